@@ -1,0 +1,89 @@
+// Package cli is the command line: a file per command, holding flags and help
+// but no logic.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+// Exit statuses. Commands that run a program pass its status on, so their own
+// failure needs one that programs rarely use.
+const (
+	exitFailure      = 1
+	exitUsage        = 2
+	exitRecorderFail = 125
+)
+
+// exitError ends a command with a status. A nil err prints nothing.
+type exitError struct {
+	status int
+	err    error
+}
+
+func (e *exitError) Error() string {
+	if e.err == nil {
+		return fmt.Sprintf("exit status %d", e.status)
+	}
+	return e.err.Error()
+}
+
+func (e *exitError) Unwrap() error { return e.err }
+
+func usageErrorf(format string, args ...any) error {
+	return &exitError{exitUsage, fmt.Errorf(format, args...)}
+}
+
+// action adapts a command's body. Its plain errors are failures; any other
+// plain error comes from cobra, and is wrong usage.
+func action(body func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := body(cmd, args)
+		if _, ok := errors.AsType[*exitError](err); ok || err == nil {
+			return err
+		}
+		return &exitError{exitFailure, err}
+	}
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "backtrail",
+		Short:         "Show what a native program did: every call, branch and instruction",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand()
+	return root
+}
+
+// Main runs the command line and returns the exit status.
+func Main(args []string) int {
+	return execute(args, os.Stdout, os.Stderr)
+}
+
+func execute(args []string, stdout, stderr io.Writer) int {
+	root := newRoot()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	exit, ok := errors.AsType[*exitError](err)
+	if !ok {
+		exit = &exitError{exitUsage, err}
+	}
+	if exit.err != nil {
+		fmt.Fprintf(stderr, "backtrail: %v\n", exit.err)
+		if exit.status == exitUsage {
+			fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
+		}
+	}
+	return exit.status
+}
