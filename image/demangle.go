@@ -1,0 +1,47 @@
+package image
+
+import (
+	"strings"
+
+	"github.com/ianlancetaylor/demangle"
+)
+
+// maxDemangledLog2 bounds a demangled name, which back references can make
+// exponentially longer than the mangled one.
+const maxDemangledLog2 = 12
+
+const pltSuffix = "@plt"
+
+// Demangle returns the source form of a C++ or Rust name, cut at about 4 KiB.
+// Rust's hash is left out. Other names come back unchanged.
+func Demangle(name string) string { return demangleWith(name) }
+
+// ShortName is like Demangle without parameter lists, template arguments and
+// return types, for narrow reports. Overloads share a short name.
+func ShortName(name string) string {
+	return demangleWith(name, demangle.NoParams, demangle.NoEnclosingParams, demangle.NoTemplateParams, demangle.NoABITags)
+}
+
+func isMangled(name string) bool {
+	return strings.HasPrefix(name, "_Z") || strings.HasPrefix(name, "_R")
+}
+
+func demangleWith(name string, options ...demangle.Option) (result string) {
+	if !isMangled(name) || len(name) > maxName {
+		return name
+	}
+	defer func() {
+		if recover() != nil { // the library lets its own faults through
+			result = name
+		}
+	}()
+	mangled := strings.TrimSuffix(name, pltSuffix)
+	plain, err := demangle.ToString(mangled, append(options, demangle.MaxLength(maxDemangledLog2))...)
+	if err != nil || plain == "" {
+		return name
+	}
+	if len(plain) >= 1<<maxDemangledLog2 {
+		plain = strings.ToValidUTF8(plain, "") + "…"
+	}
+	return plain + name[len(mangled):]
+}

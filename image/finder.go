@@ -1,0 +1,191 @@
+package image
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// Finder finds the binaries that a recording names. The zero value is ready to
+// use, and it is safe for concurrent use. It keeps no files: callers cache.
+type Finder struct {
+	// Dirs are each searched as a sysroot, by base name and as a .build-id tree,
+	// for binaries and for their separate debug files.
+	Dirs []string
+
+	// Cache is perf's build-ID cache. Empty means $PERF_BUILDID_DIR or ~/.debug.
+	Cache string
+}
+
+// NotFoundError reports that a binary is in none of the places searched.
+type NotFoundError struct {
+	Path    string
+	BuildID []byte
+}
+
+func (e *NotFoundError) Error() string {
+	if len(e.BuildID) == 0 {
+		return e.Path + ": not found"
+	}
+	return fmt.Sprintf("%s: not found (build ID %x)", e.Path, e.BuildID)
+}
+
+// Unwrap makes the error match fs.ErrNotExist.
+func (e *NotFoundError) Unwrap() error { return fs.ErrNotExist }
+
+// MismatchError reports a file with the right name from another build.
+type MismatchError struct {
+	Path        string // the file that was found
+	Want, Found []byte // build IDs; Found is empty if the file has none
+}
+
+func (e *MismatchError) Error() string {
+	if len(e.Found) == 0 {
+		return fmt.Sprintf("%s: has no build ID, want %x", e.Path, e.Want)
+	}
+	return fmt.Sprintf("%s: has build ID %x, want %x", e.Path, e.Found, e.Want)
+}
+
+// Find opens the binary that was at the recorded path. It tries Dirs, the path
+// itself and then perf's cache. If buildID is given, the file must have it. The
+// result's Name comes from the recorded path, wherever the file was found.
+//
+// The error is a *NotFoundError if no candidate exists. Otherwise it is about
+// the first that does: a *MismatchError, or the reason it can't be read.
+func (f *Finder) Find(path string, buildID []byte) (*File, error) {
+	if allZero(buildID) {
+		buildID = nil
+	}
+	var firstErr error
+	for _, candidate := range f.candidates(path, buildID) {
+		file, err := openBuild(candidate, buildID)
+		if err == nil {
+			if path != "" {
+				file.Name = baseName(path)
+			}
+			file.debugDirs = append(slices.Clone(f.Dirs), f.cache()...)
+			file.recordedPath = strings.TrimSuffix(path, deletedSuffix)
+			return file, nil
+		}
+		if firstErr == nil && !isAbsent(err) {
+			firstErr = err
+		}
+	}
+	if firstErr != nil {
+		return nil, firstErr
+	}
+	return nil, &NotFoundError{path, buildID}
+}
+
+// deletedSuffix is what Linux adds to the path of a file that was unlinked.
+const deletedSuffix = " (deleted)"
+
+func baseName(recorded string) string {
+	return path.Base(filepath.ToSlash(strings.TrimSuffix(recorded, deletedSuffix)))
+}
+
+func isAbsent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+// under joins a recorded path to dir so that ".." can't lead out of it.
+func under(dir, recorded string) string {
+	return filepath.Join(dir, filepath.Clean(string(filepath.Separator)+recorded))
+}
+
+func (f *Finder) cache() []string {
+	if dir := cmp.Or(f.Cache, os.Getenv("PERF_BUILDID_DIR")); dir != "" {
+		return []string{dir}
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		return []string{filepath.Join(home, ".debug")}
+	}
+	return nil
+}
+
+func (f *Finder) candidates(recorded string, buildID []byte) []string {
+	var list []string
+	byID := func(dir string) {
+		for _, id := range buildIDSpellings(buildID) {
+			// perf keeps a directory for each ID; other trees keep the file.
+			entry := buildIDPath(dir, id)
+			if info, err := os.Stat(entry); err == nil && info.IsDir() {
+				list = append(list, filepath.Join(entry, "elf"), filepath.Join(entry, "vdso"))
+			} else {
+				list = append(list, entry)
+			}
+		}
+	}
+	live := strings.TrimSuffix(recorded, deletedSuffix)
+	for _, dir := range f.Dirs {
+		if live != "" {
+			list = append(list, under(dir, live), under(dir, baseName(live)))
+		}
+		byID(dir)
+	}
+	// A name such as [vdso] is no path.
+	if !strings.HasPrefix(recorded, "[") {
+		list = append(list, recorded, live)
+	}
+	for _, dir := range f.cache() {
+		byID(dir)
+	}
+	return slices.Compact(list)
+}
+
+// openBuild opens a binary and checks its build ID, if one is given.
+func openBuild(path string, buildID []byte) (*File, error) {
+	file, err := Open(path)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case len(buildID) > 0 && !sameBuild(buildID, file.BuildID):
+		err = &MismatchError{path, buildID, file.BuildID}
+	case file.elf != nil && file.elf.isDebugOnly():
+		err = fmt.Errorf("%s: is a separate debug file, which holds no code", path)
+	default:
+		return file, nil
+	}
+	file.Close()
+	return nil, err
+}
+
+// perfBuildIDSize is the size to which perf pads or cuts every build ID.
+const perfBuildIDSize = 20
+
+func sameBuild(recorded, actual []byte) bool {
+	if len(recorded) == perfBuildIDSize && len(actual) > 0 {
+		var fitted [perfBuildIDSize]byte
+		copy(fitted[:], actual)
+		actual = fitted[:]
+	}
+	return bytes.Equal(recorded, actual)
+}
+
+// buildIDSpellings returns id, and the shorter IDs that perf may have padded.
+func buildIDSpellings(id []byte) [][]byte {
+	if len(id) == 0 {
+		return nil
+	}
+	list := [][]byte{id}
+	for _, size := range []int{16, 8} {
+		if len(id) == perfBuildIDSize && allZero(id[size:]) {
+			list = append(list, id[:size])
+		}
+	}
+	return list
+}
+
+func buildIDPath(dir string, id []byte) string {
+	return filepath.Join(dir, ".build-id", hex.EncodeToString(id[:1]), hex.EncodeToString(id[1:]))
+}
