@@ -1,0 +1,142 @@
+package perfdata
+
+import (
+	"encoding/binary"
+	"fmt"
+)
+
+// fields builds a little-endian structure.
+type fields []byte
+
+func (b fields) u16(v uint16) fields { return binary.LittleEndian.AppendUint16(b, v) }
+
+func (b fields) u32(values ...uint32) fields {
+	for _, v := range values {
+		b = binary.LittleEndian.AppendUint32(b, v)
+	}
+	return b
+}
+
+func (b fields) i32(values ...int32) fields {
+	for _, v := range values {
+		b = b.u32(uint32(v))
+	}
+	return b
+}
+
+func (b fields) u64(values ...uint64) fields {
+	for _, v := range values {
+		b = binary.LittleEndian.AppendUint64(b, v)
+	}
+	return b
+}
+
+// padded appends data, and zeros up to size.
+func (b fields) padded(data []byte, size uint64) fields {
+	return append(append(b, data...), make([]byte, size-uint64(len(data)))...)
+}
+
+func paddedSize(s string) uint64 { return align8(uint64(len(s)) + 1) }
+
+func (b fields) cString(s string) fields { return b.padded([]byte(s), paddedSize(s)) }
+
+func (b fields) text(s string) fields { return b.u32(uint32(paddedSize(s))).cString(s) }
+
+func bit(set bool, mask uint64) uint64 {
+	if set {
+		return mask
+	}
+	return 0
+}
+
+// The one event of a written file. Its config bits are those of the kernel's
+// intel_pt PMU. Any PMU type above the kernel's fixed ones will do.
+const (
+	writerEventID    = 1
+	writerEventName  = "intel_pt//u"
+	writerPMUType    = 8
+	writerAttrSize   = 112
+	writerSampleType = sampleIP | sampleTID | sampleTime | sampleIdentifier
+
+	configPT        = 1 << 0
+	configCYC       = 1 << 1
+	configMTC       = 1 << 9
+	configTSC       = 1 << 10
+	configNoRetComp = 1 << 11
+	configBranch    = 1 << 13
+	configMTCFreq   = 0xf << 14
+)
+
+func (b fields) attr() fields {
+	const flags = attrExcludeKernel | attrExcludeHV | attrMmap | attrComm | attrTask |
+		attrSampleIDAll | attrMmap2 | attrCommExec
+	attr := fields{}.u32(writerPMUType, writerAttrSize).
+		u64(configPT|configTSC|configBranch, 1, writerSampleType, formatID, flags)
+	return b.padded(attr, writerAttrSize)
+}
+
+// auxtraceInfo describes per-thread buffers whose TSC counts nanoseconds.
+func (b fields) auxtraceInfo() fields {
+	const shift, mult, zero, clockValid = 0, 1, 0, 1
+	const schedSwitch, snapshot, perCPU = 0, 0, 0
+	const ctcNumerator, ctcDenominator, maxNonTurboRatio, filterLength = 0, 0, 0, 0
+	return b.u32(uint32(KindIntelPT), 0).
+		u64(writerPMUType, shift, mult, zero, clockValid, configTSC, configNoRetComp).
+		u64(schedSwitch, snapshot, perCPU, configMTC, configMTCFreq).
+		u64(ctcNumerator, ctcDenominator, configCYC, maxNonTurboRatio, filterLength)
+}
+
+func (b fields) addition(kind uint32) fields {
+	return append(b, additionMagic...).u32(FormatVersion, kind)
+}
+
+// sideband encodes a kernel record, trailer included.
+func (b fields) sideband(record Record) (t Type, misc uint16, body fields, err error) {
+	h := record.Common()
+	switch r := record.(type) {
+	case *Mmap:
+		t, misc = TypeMmap2, miscUser
+		b = b.i32(h.PID, h.TID).u64(r.Addr, r.Len, r.FileOffset)
+		if id := clipBuildID(r.BuildID); len(id) > 0 {
+			misc |= miscMmapBuildID
+			b = b.u32(uint32(len(id))).padded(id, maxBuildIDSize)
+		} else {
+			b = b.u32(r.Major, r.Minor).u64(r.Inode, 0)
+		}
+		b = b.u32(r.Prot, r.Flags).cString(r.Filename)
+	case *Comm:
+		t, misc = TypeComm, uint16(bit(r.Exec, miscCommExec))
+		b = b.i32(h.PID, h.TID).cString(r.Name)
+	case *Fork:
+		t, misc = TypeFork, uint16(bit(r.Existing, miscForkExec))
+		b = b.i32(h.PID, r.ParentPID, h.TID, r.ParentTID).u64(h.Time)
+	case *Exit:
+		t = TypeExit
+		b = b.i32(h.PID, r.ParentPID, h.TID, r.ParentTID).u64(h.Time)
+	case *ItraceStart:
+		t = TypeItraceStart
+		b = b.i32(h.PID, h.TID)
+	case *Aux:
+		t = TypeAux
+		b = b.u64(r.AuxOffset, r.AuxSize, bit(r.Truncated, auxTruncated)|bit(r.Overwrite, auxOverwrite)|
+			bit(r.Partial, auxPartial)|bit(r.Collision, auxCollision))
+	default:
+		return 0, 0, nil, fmt.Errorf("perfdata: cannot write a %T", record)
+	}
+	return t, misc, b.i32(h.PID, h.TID).u64(h.Time, writerEventID), nil
+}
+
+func clipBuildID(id []byte) []byte { return id[:min(len(id), maxBuildIDSize)] }
+
+func (b fields) buildIDs(ids []BuildID) fields {
+	const hostMachine = -1
+	for _, entry := range ids {
+		id, mode := clipBuildID(entry.ID), uint16(miscUser)
+		if entry.Kernel {
+			mode = miscKernel
+		}
+		body := fields{}.i32(hostMachine).padded(id, maxBuildIDSize).u32(uint32(len(id))).cString(entry.Filename)
+		b = append(b.u32(0).u16(mode|miscBuildIDSize).u16(uint16(recordHeaderSize+len(body))), body...)
+	}
+	return b
+}

@@ -1,0 +1,181 @@
+package perfdata
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+)
+
+// Features holds facts about a recording. Any of them may be absent.
+type Features struct {
+	BuildIDs  []BuildID
+	Hostname  string
+	OSRelease string
+	// Arch is what uname -m printed.
+	Arch string
+	// CPUID is, on x86, "vendor,family,model,stepping" in decimal.
+	CPUID   string
+	Cmdline []string
+}
+
+// BuildID identifies the contents of a file that the recording refers to.
+type BuildID struct {
+	Filename string
+	// ID has at most 20 bytes. Old versions of perf pad a shorter one with
+	// zeros.
+	ID     []byte
+	Kernel bool
+}
+
+// Feature numbers: HEADER_*.
+const (
+	featureBuildID   = 2
+	featureHostname  = 3
+	featureOSRelease = 4
+	featureArch      = 6
+	featureCPUID     = 9
+	featureCmdline   = 11
+	featureEventDesc = 12
+	featureAuxtrace  = 18
+	featureDirFormat = 24
+)
+
+// featureName is empty for the features that the Reader has no use for.
+func featureName(id uint64) string {
+	switch id {
+	case featureBuildID:
+		return "build ID"
+	case featureHostname:
+		return "host name"
+	case featureOSRelease:
+		return "OS release"
+	case featureArch:
+		return "architecture"
+	case featureCPUID:
+		return "CPU ID"
+	case featureCmdline:
+		return "command line"
+	case featureEventDesc:
+		return "event name"
+	}
+	return ""
+}
+
+// featureIDs lists the bits set in the header's bitmap. It is an array of C
+// longs, whose size matters on a big-endian machine. Only the host name, which
+// perf always writes, tells that size.
+func featureIDs(bitmap []byte, order binary.ByteOrder) []uint64 {
+	flip := uint64(0)
+	has := func(id uint64) bool { return bitmap[id/8^flip]>>(id%8)&1 != 0 }
+	if order == binary.BigEndian {
+		if flip = 3; !has(featureHostname) {
+			flip = 7
+		}
+	}
+	var ids []uint64
+	for id := range uint64(8 * len(bitmap)) {
+		if has(id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func (r *Reader) readFeatures(bitmap []byte, tableOffset uint64) {
+	ids := featureIDs(bitmap, r.order)
+	table, err := r.readSection(section{tableOffset, uint64(len(ids) * sectionSize)})
+	if err != nil {
+		r.warnFeature("feature list", err)
+		return
+	}
+	for _, id := range ids {
+		switch s, name := parseSection(table), featureName(id); {
+		case id == featureDirFormat:
+			r.warn("directory", "this file is part of a directory made by perf record --threads; records in its other files are not read")
+		case name != "":
+			if c, err := r.readSection(s); err != nil {
+				r.warnFeature(name, err)
+			} else {
+				r.parseFeature(id, c)
+			}
+		case !r.holds(s):
+			r.warnCut()
+		}
+	}
+}
+
+func (r *Reader) warnFeature(name string, err error) {
+	if errors.Is(err, errCut) {
+		r.warnCut()
+		return
+	}
+	r.warn(name, "the %s section is skipped: %v", name, err)
+}
+
+func (r *Reader) parseFeature(id uint64, c *cursor) {
+	switch id {
+	case featureBuildID:
+		r.parseBuildIDs(c)
+	case featureHostname:
+		r.features.Hostname = c.text()
+	case featureOSRelease:
+		r.features.OSRelease = c.text()
+	case featureArch:
+		r.features.Arch = c.text()
+	case featureCPUID:
+		r.features.CPUID = c.text()
+	case featureCmdline:
+		args := make([]string, c.count(uint64(c.u32()), 4))
+		for i := range args {
+			args[i] = c.text()
+		}
+		if !c.short {
+			r.features.Cmdline = args
+		}
+	case featureEventDesc:
+		r.parseEventNames(c)
+	}
+	if c.short {
+		r.warnFeature(featureName(id), errors.New("it is damaged"))
+	}
+}
+
+func (r *Reader) parseBuildIDs(c *cursor) {
+	for len(c.data) > 0 {
+		_, misc, size := c.u32(), c.u16(), c.u16()
+		entry := r.cursor(c.bytes(uint64(size) - recordHeaderSize))
+		id := parseBuildID(misc, entry)
+		if entry.short {
+			c.short = true
+			return
+		}
+		r.features.BuildIDs = append(r.features.BuildIDs, id)
+	}
+}
+
+func parseBuildID(misc uint16, c *cursor) BuildID {
+	c.i32() // the machine: host or guest
+	id, size := c.bytes(maxBuildIDSize), int(c.u8())
+	c.bytes(3)
+	if misc&miscBuildIDSize != 0 {
+		id = id[:min(size, len(id))]
+	}
+	return BuildID{cString(c.rest()), bytes.Clone(id), (&Header{Misc: misc}).Kernel()}
+}
+
+func (r *Reader) parseEventNames(c *cursor) {
+	n, attrSize := c.u32(), c.u32()
+	for i := range c.count(uint64(n), 8) {
+		c.bytes(uint64(attrSize))
+		idCount, name := c.u32(), c.text()
+		ids := c.u64s(uint64(idCount))
+		switch {
+		case c.short:
+			return
+		case len(ids) > 0 && r.attrByID[ids[0]] != nil:
+			r.attrByID[ids[0]].Name = name
+		case i < len(r.attrs):
+			r.attrs[i].Name = name
+		}
+	}
+}

@@ -1,0 +1,112 @@
+package perfdata
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+)
+
+const (
+	recordHeaderSize = 8
+	maxRecordSize    = 1<<16 - 8
+	// readAhead is small so that little of a skipped payload is fetched.
+	readAhead = 8 << 10
+)
+
+// A frame is a record whose body is not yet interpreted.
+type frame struct {
+	typ    Type
+	misc   uint16
+	offset int64
+	body   []byte // valid until the next read
+	// Some records are followed by data that their size leaves out.
+	payloadOffset, payloadSize int64
+}
+
+var (
+	errCut     = errors.New("cut short")
+	errBadSize = errors.New("impossible record size")
+)
+
+// A scanner splits part of a file into frames.
+type scanner struct {
+	file     io.ReaderAt
+	order    binary.ByteOrder
+	pos, end int64
+	cut      bool // the end fell inside a payload
+
+	window      []byte
+	windowStart int64
+}
+
+// peek returns n bytes at the current position.
+func (s *scanner) peek(n int) ([]byte, error) {
+	if int64(n) > s.end-s.pos {
+		return nil, errCut
+	}
+	if s.pos < s.windowStart || s.pos+int64(n) > s.windowStart+int64(len(s.window)) {
+		size := int(min(int64(max(n, readAhead)), s.end-s.pos))
+		if cap(s.window) < size {
+			s.window = make([]byte, size)
+		}
+		s.window, s.windowStart = s.window[:size], s.pos
+		if err := readFull(s.file, s.window, s.pos); err != nil {
+			s.window = s.window[:0]
+			return nil, err
+		}
+	}
+	return s.window[s.pos-s.windowStart:][:n], nil
+}
+
+// next returns io.EOF at a clean end. After an error it stays where it was.
+func (s *scanner) next() (frame, error) {
+	if s.cut {
+		return frame{}, errCut
+	}
+	if s.pos >= s.end {
+		return frame{}, io.EOF
+	}
+	b, err := s.peek(recordHeaderSize)
+	if err != nil {
+		return frame{}, err
+	}
+	f, size := parseFrameHeader(b, s.order)
+	if size < recordHeaderSize {
+		return frame{}, errBadSize
+	}
+	if b, err = s.peek(size); err != nil {
+		return frame{}, err
+	}
+	f.offset, f.body = s.pos, b[recordHeaderSize:]
+	s.pos += int64(size)
+
+	var payload uint64
+	switch c := (cursor{data: f.body, order: s.order}); f.typ {
+	case TypeAuxtrace:
+		payload = c.u64()
+	case typeTracingData:
+		payload = align8(uint64(c.u32()))
+	}
+	if left := uint64(s.end - s.pos); payload > left {
+		payload, s.cut = left, true
+	}
+	f.payloadOffset, f.payloadSize = s.pos, int64(payload)
+	s.pos += f.payloadSize
+	return f, nil
+}
+
+func parseFrameHeader(b []byte, order binary.ByteOrder) (f frame, size int) {
+	return frame{typ: Type(order.Uint32(b)), misc: order.Uint16(b[4:])}, int(order.Uint16(b[6:]))
+}
+
+func readFull(file io.ReaderAt, b []byte, offset int64) error {
+	n, err := file.ReadAt(b, offset)
+	if n == len(b) {
+		return nil
+	}
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return fmt.Errorf("reading at offset %#x: %w", offset, err)
+}
