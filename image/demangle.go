@@ -1,7 +1,9 @@
 package image
 
 import (
+	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/ianlancetaylor/demangle"
 )
@@ -44,4 +46,27 @@ func demangleWith(name string, options ...demangle.Option) (result string) {
 		plain = strings.ToValidUTF8(plain, "") + "…"
 	}
 	return plain + name[len(mangled):]
+}
+
+// mangledHint returns text that a mangled name must contain to demangle to name,
+// or "". It spares a search from demangling a whole table.
+func mangledHint(name string) string {
+	qualified := name
+	if end := strings.IndexAny(name, "(<[@"); end >= 0 {
+		qualified = name[:end]
+	}
+	word := qualified[strings.LastIndexAny(qualified, ":~")+1:]
+	notInWord := func(r rune) bool {
+		return r > unicode.MaxASCII || r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r)
+	}
+	if strings.ContainsFunc(word, notInWord) || slices.Contains(abbreviated, word) {
+		return ""
+	}
+	return word
+}
+
+// abbreviated lists the words that mangling may replace with a code.
+var abbreviated = []string{
+	"operator", "decltype", "allocator", "string", "istream", "ostream", "iostream",
+	"basic_string", "basic_istream", "basic_ostream", "basic_iostream",
 }

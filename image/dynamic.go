@@ -1,6 +1,11 @@
 package image
 
-import "debug/elf"
+import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+)
 
 const maxDynamicBytes = 64 << 10
 
@@ -28,4 +33,138 @@ func (e *elfFile) dynamicAt(offset, size uint64) dynamicTable {
 	return table
 }
 
-func (e *elfFile) symbolSize() uint64 { return e.byClass(16, 24) }
+// linkage is what the dynamic linker reads.
+type linkage struct {
+	symbols *symbolTable    // nil in a static program
+	slots   map[uint64]slot // by address
+	got     uint64          // what an i386 stub's ebx points to
+}
+
+// linkage reads the sections, or failing that the dynamic table.
+func (f *File) linkage() linkage {
+	e := f.elf
+	link := linkage{slots: map[uint64]slot{}}
+	var err error
+	var table dynamicTable
+	if p := e.prog(elf.PT_DYNAMIC); p != nil {
+		offset, size := e.locate(p.Vaddr)
+		table = e.dynamicAt(offset, min(size, p.Filesz))
+		if table == nil && f.Dump {
+			table = e.dynamicAt(p.Off, p.Filesz) // the code's last page may show it
+		}
+		if table == nil && e.sections == nil {
+			table = e.inferDynamic()
+		}
+	}
+	if f.Dump && table != nil {
+		e.unrelocate(table)
+	}
+	link.got = table[elf.DT_PLTGOT]
+
+	if e.sections != nil {
+		link.symbols, err = e.symbolSection(elf.SHT_DYNSYM)
+		f.warn("dynamic symbols", err)
+		f.warn("relocations", e.sectionSlots(link.slots))
+		if got := cmp.Or(e.section(".got.plt"), e.section(".got")); link.got == 0 && got != nil {
+			link.got = got.Addr
+		}
+	}
+	if link.symbols == nil && table != nil {
+		quiet := f.Dump || err != nil // a dump need not be whole
+		slotsErr := e.dynamicSlots(table, link.slots)
+		link.symbols, err = e.dynamicSymbols(table, link.slots)
+		if !quiet {
+			f.warn("dynamic symbols", err)
+			f.warn("relocations", slotsErr)
+		}
+	}
+	return link
+}
+
+// dynamicSymbols reads the symbol table that the dynamic table points to.
+func (e *elfFile) dynamicSymbols(table dynamicTable, slots map[uint64]slot) (*symbolTable, error) {
+	count, err := e.dynamicSymbolCount(table)
+	if err != nil {
+		return nil, fmt.Errorf("hash table: %w", err)
+	}
+	for _, s := range slots {
+		count = max(count, s.symbol+1) // a GNU hash table can leave imports out
+	}
+	entries, err := e.readAddr(table[elf.DT_SYMTAB], count*e.symbolSize())
+	if err != nil {
+		return nil, err
+	}
+	names, err := e.readAddr(table[elf.DT_STRTAB], table[elf.DT_STRSZ])
+	if err != nil {
+		return nil, err
+	}
+	t := &symbolTable{elfFile: e, entries: entries, names: stringTable(names)}
+	if addr := table[elf.DT_VERSYM]; addr != 0 {
+		t.versions, _ = e.readAddr(addr, 2*count)
+	}
+	return t, nil
+}
+
+// dynamicSymbolCount asks a hash table, since nothing else records the count.
+func (e *elfFile) dynamicSymbolCount(table dynamicTable) (uint64, error) {
+	if addr := table[elf.DT_GNU_HASH]; addr != 0 {
+		hash, err := e.gnuHashAt(addr)
+		return hash.count(), err
+	}
+	addr := table[elf.DT_HASH]
+	if addr == 0 {
+		return 0, errors.New("there is none")
+	}
+	header, err := e.readAddr(addr, 16)
+	if err != nil {
+		return 0, err
+	}
+	if e.knownMachine() == MachineS390X { // its entries have 64 bits
+		return uint64(e.order.Uint32(header[12:])), nil
+	}
+	return uint64(e.order.Uint32(header[4:])), nil
+}
+
+// gnuHash is the part of a GNU hash table that lists each symbol's hash.
+type gnuHash struct {
+	first  uint64 // index of the first symbol listed
+	hashes []byte // 32 bits each; bit 0 ends a chain
+	end    uint64 // address after the table
+}
+
+func (h gnuHash) count() uint64 { return h.first + uint64(len(h.hashes)/4) }
+
+func (e *elfFile) gnuHashAt(addr uint64) (gnuHash, error) {
+	const headerSize, maxChainBytes = 16, 64 << 10
+	header, err := e.readAddr(addr, headerSize)
+	if err != nil {
+		return gnuHash{}, err
+	}
+	r := fields{e, header}
+	bucketCount, first, filterWords := uint64(r.u32()), uint64(r.u32()), uint64(r.u32())
+	addr += headerSize + filterWords*e.wordSize
+	buckets, err := e.readAddr(addr, 4*bucketCount)
+	if err != nil {
+		return gnuHash{}, err
+	}
+	addr += 4 * bucketCount
+	lastChain := uint64(0)
+	for r.rest = buckets; len(r.rest) > 0; {
+		lastChain = max(lastChain, uint64(r.u32()))
+	}
+	if lastChain == 0 || lastChain < first {
+		return gnuHash{first: first, end: addr}, nil
+	}
+	size := 4 * (lastChain - first)
+	_, available := e.locate(addr)
+	hashes, err := e.readAddr(addr, min(size+maxChainBytes, available))
+	if err != nil {
+		return gnuHash{}, err
+	}
+	for ; size+4 <= uint64(len(hashes)); size += 4 {
+		if e.order.Uint32(hashes[size:])&1 != 0 {
+			return gnuHash{first, hashes[:size+4], addr + size + 4}, nil
+		}
+	}
+	return gnuHash{}, errors.New("the last chain has no end")
+}

@@ -1,21 +1,17 @@
 package image
 
 import (
-	"bytes"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // Bounds on what headers may make us read.
 const (
 	maxSections  = 1 << 20
-	maxNoteBytes = 64 << 10
-	maxNoteParts = 64
-	maxBuildID   = 64
+	maxCodeParts = 64
 )
 
 // elfFile holds an ELF file's headers. debug/elf is no use here: it refuses a
@@ -27,6 +23,7 @@ type elfFile struct {
 	kind     elf.Type
 	machine  elf.Machine
 	progs    []elf.ProgHeader
+	code     []elf.ProgHeader // the executable ones of progs
 	sections []elf.SectionHeader
 	loaded   []Segment // where the bytes of each address are
 
@@ -192,8 +189,7 @@ func (e *elfFile) placeSections() {
 	for _, flags := range []elf.SectionFlag{elf.SHF_ALLOC | elf.SHF_EXECINSTR, elf.SHF_ALLOC} {
 		for i := range e.sections {
 			if s := &e.sections[i]; s.Flags&(elf.SHF_ALLOC|elf.SHF_EXECINSTR) == flags {
-				align := min(max(s.Addralign, 1), pageSize)
-				s.Addr = (next + align - 1) / align * align
+				s.Addr = alignUp(next, min(max(s.Addralign, 1), pageSize))
 				next = s.Addr + s.Size
 			}
 		}
@@ -224,6 +220,9 @@ func (e *elfFile) readProgs(offset, size, count uint64) error {
 			p.Flags = elf.ProgFlag(r.u32())
 		}
 		p.Align = r.next()
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && len(e.code) < maxCodeParts {
+			e.code = append(e.code, *p)
+		}
 	}
 	return nil
 }
@@ -324,69 +323,6 @@ func (e *elfFile) readAddr(addr, size uint64) ([]byte, error) {
 		return nil, fmt.Errorf("address %#x is not in the file", addr+available)
 	}
 	return e.src.read(offset, size)
-}
-
-// buildID looks in the sections first: a separate debug file keeps program
-// headers that no longer describe it.
-func (e *elfFile) buildID() []byte {
-	type part struct{ offset, size, align uint64 }
-	var parts []part
-	for _, s := range e.sections {
-		if s.Type == elf.SHT_NOTE {
-			parts = append(parts, part{s.Offset, s.Size, s.Addralign})
-		}
-	}
-	for _, p := range e.progs {
-		if p.Type == elf.PT_NOTE {
-			offset, size := e.locate(p.Vaddr)
-			parts = append(parts, part{offset, min(size, p.Filesz), p.Align})
-		}
-	}
-	for _, p := range parts[:min(len(parts), maxNoteParts)] {
-		if notes, err := e.src.read(p.offset, min(p.size, maxNoteBytes)); err == nil {
-			if id := e.buildIDNote(notes, p.align); id != nil {
-				return id
-			}
-		}
-	}
-	return nil
-}
-
-func (e *elfFile) buildIDNote(notes []byte, align uint64) []byte {
-	const headerSize, typeBuildID = 12, 3
-	if align != 8 {
-		align = 4
-	}
-	pad := func(n uint64) uint64 { return (n + align - 1) &^ (align - 1) }
-	for len(notes) >= headerSize {
-		r := fields{e, notes}
-		nameSize, size, kind := uint64(r.u32()), uint64(r.u32()), r.u32()
-		start := pad(headerSize + nameSize)
-		if start+size > uint64(len(notes)) {
-			break
-		}
-		if kind == typeBuildID && string(r.take(nameSize)) == "GNU\x00" && size > 0 && size <= maxBuildID {
-			return bytes.Clone(notes[start : start+size])
-		}
-		notes = notes[min(pad(start+size), uint64(len(notes))):]
-	}
-	return nil
-}
-
-// stringTable holds names that end in a zero byte. They share its memory.
-type stringTable string
-
-// maxName bounds a name, and so the time that a table with no zeros can take.
-const maxName = 16 << 10
-
-// at returns "" for an offset outside the table.
-func (t stringTable) at(offset uint32) string {
-	if uint64(offset) >= uint64(len(t)) {
-		return ""
-	}
-	rest := string(t[offset:])
-	name, _, _ := strings.Cut(rest[:min(len(rest), maxName)], "\x00")
-	return name
 }
 
 // isDebugOnly reports whether the file's code was taken out of it.

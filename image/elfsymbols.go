@@ -1,27 +1,110 @@
 package image
 
-import "debug/elf"
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+	"strings"
+)
 
-func (f *File) loadELFSymbols() *Symbols {
-	var list []Symbol
-	e := f.elf
-	for _, kind := range []elf.SectionType{elf.SHT_DYNSYM, elf.SHT_SYMTAB} {
-		s := e.sectionOfType(kind)
-		if s == nil || uint64(s.Link) >= uint64(len(e.sections)) {
-			continue
-		}
-		data, err := e.src.read(s.Offset, s.Size)
-		f.warn(s.Name, err)
-		raw, err := e.src.read(e.sections[s.Link].Offset, e.sections[s.Link].Size)
-		f.warn(s.Name, err)
-		names := stringTable(raw)
-		for ; uint64(len(data)) >= e.symbolSize(); data = data[e.symbolSize():] {
-			at := e.byClass(4, 8)
-			start, size := e.word(data[at:]), e.word(data[at+e.wordSize:])
-			if elf.ST_TYPE(data[e.byClass(12, 4)]) == elf.STT_FUNC && size > 0 {
-				list = append(list, Symbol{start, start + size, names.at(e.order.Uint32(data))})
-			}
+// candidate is a symbol that competes with its aliases to name an address.
+type candidate struct {
+	Symbol
+	limit    uint64 // end of its section
+	rank     uint16 // lower is better
+	local    bool
+	indirect bool // a GNU indirect function: the address is that of its resolver
+}
+
+// rankAlias prefers the name that a programmer would write: malloc over
+// __libc_malloc, free over the obsolete cfree, and strchr over the weak index.
+func rankAlias(name string, sized bool, kind elf.SymType, bind elf.SymBind, obsolete bool) uint16 {
+	underscores := len(name) - len(strings.TrimLeft(name, "_"))
+	var rank uint16
+	for _, worse := range [...]bool{
+		!sized, kind == elf.STT_NOTYPE, obsolete,
+		underscores > 0, bind == elf.STB_LOCAL, underscores > 1, bind == elf.STB_WEAK,
+	} {
+		rank <<= 1
+		if worse {
+			rank++
 		}
 	}
-	return NewSymbols(list)
+	return rank
+}
+
+func sortCandidates(list []candidate) {
+	slices.SortFunc(list, func(a, b candidate) int {
+		if a.Start != b.Start {
+			return cmp.Compare(a.Start, b.Start)
+		}
+		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(len(a.Name), len(b.Name)), strings.Compare(a.Name, b.Name))
+	})
+}
+
+// loadELFSymbols merges every source of names that the file has.
+func (f *File) loadELFSymbols() *Symbols {
+	list, found := f.symtab(f.elf, ".symtab")
+	if !found {
+		list, found = f.debugFileSymbols()
+	}
+	if !found {
+		list = f.miniDebugSymbols()
+	}
+	// Only a table that lists static functions shows where each label ends. One
+	// with no sizes at all comes from a program written in assembly.
+	complete := len(list) > 0 && (slices.ContainsFunc(list, func(c candidate) bool { return c.local }) ||
+		!slices.ContainsFunc(list, func(c candidate) bool { return c.End > c.Start }))
+	if !found {
+		functions, err := f.elf.goFunctions()
+		f.warn("Go function table", err)
+		list = append(list, functions...)
+	}
+
+	link := f.linkage()
+	if link.symbols != nil {
+		var err error
+		list, err = link.symbols.appendCode(list)
+		f.warn("dynamic symbols", err)
+	}
+	sortCandidates(list)
+	stubs, err := f.elf.pltStubs(link, list)
+	f.warn("PLT", err)
+	list = mergeCandidates(list, stubs)
+	f.sizeLabels(list, complete)
+
+	symbols := make([]Symbol, 0, len(list))
+	for _, c := range list {
+		if n := len(symbols); n == 0 || symbols[n-1] != c.Symbol {
+			symbols = append(symbols, c.Symbol)
+		}
+	}
+	return sortedSymbols(symbols)
+}
+
+// symtab returns the code symbols in the .symtab of e, which is f itself or its
+// debug file.
+func (f *File) symtab(e *elfFile, part string) (list []candidate, found bool) {
+	table, err := e.symbolSection(elf.SHT_SYMTAB)
+	if table != nil {
+		list, err = table.appendCode(list)
+	}
+	f.warn(part, err)
+	return list, len(list) > 0
+}
+
+// mergeCandidates merges two sorted lists. Those of a come first at an address.
+func mergeCandidates(a, b []candidate) []candidate {
+	i, j := len(a), len(b)
+	a = append(a, b...)
+	for j > 0 {
+		if i > 0 && a[i-1].Start > b[j-1].Start {
+			i--
+			a[i+j] = a[i]
+		} else {
+			j--
+			a[i+j] = b[j]
+		}
+	}
+	return a
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sort"
-	"sync"
+	"strings"
 )
 
 // Symbol is a named range of code.
@@ -17,9 +17,6 @@ type Symbol struct {
 type Symbols struct {
 	ranges []Symbol // sorted, not overlapping
 	named  []Symbol // with aliases and whole extents; by address, best name first
-
-	demangleOnce sync.Once
-	demangled    [][2]string // for each of named: the full and the short form
 }
 
 // NewSymbols builds a table from list, which may be in any order. Of symbols
@@ -82,15 +79,11 @@ func (s *Symbols) All() []Symbol { return slices.Clip(s.ranges) }
 // alias, and may be spelled as in the file or as Demangle or ShortName give it.
 // Each result has the function's whole extent and the raw name that matched.
 func (s *Symbols) Lookup(name string) []Symbol {
-	s.demangleOnce.Do(func() {
-		s.demangled = make([][2]string, len(s.named))
-		for i, sym := range s.named {
-			s.demangled[i] = [2]string{Demangle(sym.Name), ShortName(sym.Name)}
-		}
-	})
 	var found []Symbol
-	for i, sym := range s.named {
-		if sym.Name != name && s.demangled[i][0] != name && s.demangled[i][1] != name {
+	hint := mangledHint(name)
+	for _, sym := range s.named {
+		if sym.Name != name && (!isMangled(sym.Name) || !strings.Contains(sym.Name, hint) ||
+			ShortName(sym.Name) != name && Demangle(sym.Name) != name) {
 			continue
 		}
 		if n := len(found); n == 0 || found[n-1].Start != sym.Start {
