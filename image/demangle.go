@@ -21,8 +21,14 @@ func Demangle(name string) string { return demangleWith(name) }
 // ShortName is like Demangle without parameter lists, template arguments and
 // return types, for narrow reports. Overloads share a short name.
 func ShortName(name string) string {
-	return demangleWith(name, demangle.NoParams, demangle.NoEnclosingParams, demangle.NoTemplateParams, demangle.NoABITags)
+	short := demangleWith(name, demangle.NoParams, demangle.NoEnclosingParams, demangle.NoTemplateParams, demangle.NoABITags)
+	if short != name && strings.HasPrefix(name, "_R") {
+		return emptyGenerics.Replace(short)
+	}
+	return short
 }
+
+var emptyGenerics = strings.NewReplacer("::<>", "", "<>", "")
 
 func isMangled(name string) bool {
 	return strings.HasPrefix(name, "_Z") || strings.HasPrefix(name, "_R")

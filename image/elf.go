@@ -245,7 +245,7 @@ func (e *elfFile) readSections(offset, size, count, namesIndex uint64) error {
 		namesIndex = uint64(first.Link)
 	}
 	damaged := errors.New("is damaged")
-	if first.Type != elf.SHT_NULL || count > maxSections || namesIndex >= count {
+	if count > maxSections || namesIndex >= count {
 		return damaged
 	}
 	if data, err = e.src.read(offset, size*count); err != nil {
@@ -261,7 +261,7 @@ func (e *elfFile) readSections(offset, size, count, namesIndex uint64) error {
 	}
 	table := stringTable(names)
 	e.sections = make([]elf.SectionHeader, count)
-	for i := range count {
+	for i := uint64(1); i < count; i++ { // patchelf may overwrite the null entry
 		header, name := e.sectionHeader(data[i*size:])
 		header.Name = table.at(name)
 		e.sections[i] = header

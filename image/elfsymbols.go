@@ -17,13 +17,14 @@ type candidate struct {
 }
 
 // rankAlias prefers the name that a programmer would write: malloc over
-// __libc_malloc, free over the obsolete cfree, and strchr over the weak index.
+// __libc_malloc, free over the obsolete cfree, open over open64, and strchr over
+// the weak index.
 func rankAlias(name string, sized bool, kind elf.SymType, bind elf.SymBind, obsolete bool) uint16 {
 	underscores := len(name) - len(strings.TrimLeft(name, "_"))
 	var rank uint16
 	for _, worse := range [...]bool{
-		!sized, kind == elf.STT_NOTYPE, obsolete,
-		underscores > 0, bind == elf.STB_LOCAL, underscores > 1, bind == elf.STB_WEAK,
+		!sized, kind == elf.STT_NOTYPE, underscores > 0, bind == elf.STB_LOCAL, obsolete, underscores > 1,
+		strings.HasSuffix(name, "64"), bind == elf.STB_WEAK,
 	} {
 		rank <<= 1
 		if worse {

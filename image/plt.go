@@ -123,9 +123,9 @@ func (e *elfFile) pltStubs(link linkage, known []candidate) ([]candidate, error)
 				continue
 			}
 			s, ok := link.slots[slotAddr]
-			// With no sections to say so, a jump through a shared slot is a stub
-			// only right after another. Elsewhere it is a function's tail call.
-			if !ok || s.shared && e.sections == nil && addr != done {
+			// With no sections to say so, a jump through a shared slot may be a
+			// function's tail call. A stub is padded as one, or follows another.
+			if !ok || s.shared && e.sections == nil && size != stubAlign && addr != done {
 				continue
 			}
 			if name := link.targetName(s, known); name != "" {
@@ -176,7 +176,7 @@ func (e *elfFile) parseStub(code []byte, addr, got uint64) (slotAddr, size uint6
 		return 0, 0
 	}
 	at += jmpSize
-	if at == stubAlign-1 || at == jmpSize && has(twoByteNop) {
+	if at == stubAlign-1 && has("\x90") || at == jmpSize && has(twoByteNop) {
 		return slotAddr, stubAlign
 	}
 	return slotAddr, longStubSize

@@ -80,7 +80,7 @@ func (e *elfFile) tablesAfterHash(hashAddr uint64) dynamicTable {
 		elf.DT_GNU_HASH: hashAddr, elf.DT_SYMTAB: addr,
 		elf.DT_STRTAB: addr + size, elf.DT_STRSZ: uint64(len(t.names)),
 	}
-	if start, end := e.findJumpSlots(data[size:], hash.count()); end > start {
+	if start, end := e.findRelocations(data[size:], hash.count()); end > start {
 		table[elf.DT_JMPREL], table[elf.DT_PLTRELSZ] = addr+size+start, end-start
 	}
 	return table
@@ -94,22 +94,26 @@ func hashName(name string) uint32 {
 	return hash
 }
 
-// findJumpSlots returns the first run of x86 PLT relocations in data. A false
-// one would do no harm: it names a stub only if that stub jumps through its slot.
-func (e *elfFile) findJumpSlots(data []byte, symbolCount uint64) (start, end uint64) {
+// findRelocations returns the x86 relocations in data, from the first pair that
+// fill slots. A false one would do no harm: it names a stub only if that stub
+// jumps through its slot.
+func (e *elfFile) findRelocations(data []byte, symbolCount uint64) (start, end uint64) {
+	const lastKind = 63
 	size := e.byClass(2, 3) * e.wordSize
-	matches := func(at uint64) bool {
-		if at+size > uint64(len(data)) {
-			return false
+	kindAt := func(at uint64) uint64 {
+		if at+size <= uint64(len(data)) {
+			if kind, symbol := e.relocationInfo(data[at:]); kind <= lastKind && symbol < symbolCount {
+				return kind
+			}
 		}
-		kind, symbol := e.relocationInfo(data[at:])
-		return kind == relocJumpSlot && symbol > 0 && symbol < symbolCount
+		return 0
 	}
+	fillsSlot := func(at uint64) bool { return kindAt(at) == relocJumpSlot || kindAt(at) == relocGlobalData }
 	for ; start < uint64(len(data)); start += e.wordSize {
-		for end = start; matches(end); {
-			end += size
-		}
-		if end-start >= 2*size {
+		if fillsSlot(start) && fillsSlot(start+size) {
+			for end = start; kindAt(end) != 0; {
+				end += size
+			}
 			return start, end
 		}
 	}
