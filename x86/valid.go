@@ -1,14 +1,27 @@
 package x86
 
-// plainlyValid reports whether i is a legacy instruction of 16- or 32-bit code,
-// where every one-byte opcode is defined.
-func (i *Inst) plainlyValid() bool { return i.Mode != Mode64 && i.Map == 0 }
+//go:generate go test -run ^TestGeneratedTablesAreCurrent$ -update
 
-// valid rejects the one-byte opcodes that 64-bit mode dropped.
-func (i *Inst) valid() bool {
-	switch i.Opcode {
-	case 0x06, 0x07, 0x0e, 0x16, 0x17, 0x1e, 0x1f, 0x27, 0x2f, 0x37, 0x3f, 0x60, 0x61, 0x82, 0x9a, 0xce, 0xd4, 0xd6, 0xea:
-		return i.Map != 0
+// plainlyValid is the fast path of valid: it knows the opcodes of maps 0 and 1
+// that are defined whatever their prefixes, lock and REX2 aside.
+func (i *Inst) plainlyValid() bool {
+	if i.Map>>1|uint8(i.Encoding)|uint8(i.Prefixes&(PrefixLock|PrefixREX2)) != 0 {
+		return false
 	}
-	return true
+	form := i.ModRM>>3&7 | i.ModRM>>4&(i.ModRM>>3)&8 // reg, plus 8 if mod is 3
+	return plainForms[i.Mode>>6&1][uint(i.Map&1)<<8|uint(i.Opcode)]>>form&1 != 0
+}
+
+// valid reports whether a row of the table matches i.
+func (i *Inst) valid() bool {
+	has := i.traits()
+	for _, allows := range allowedTraits[firstAllowed[i.slot()]:] {
+		if has&^allows == 0 {
+			return true
+		}
+		if allows == 0 {
+			break
+		}
+	}
+	return false
 }
