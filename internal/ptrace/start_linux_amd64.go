@@ -1,0 +1,130 @@
+package ptrace
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// If the tracer dies, so do its tracees: left in mid-step they would crash.
+const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_EXITKILL |
+	unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK |
+	unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACEEXIT
+
+// Start runs the program at path and returns with its thread stopped before the
+// first instruction. The program gets our environment and inheritable
+// descriptors, and the signal mask and ignored signals that we started with.
+func Start(path string, argv []string, stdio [3]*os.File) (*Tracer, error) {
+	pid, err := forkExec(path, argv, stdio)
+	if errors.Is(err, unix.EPERM) {
+		return nil, fmt.Errorf("%w (ptrace may be forbidden by kernel.yama.ptrace_scope or a seccomp profile, or backtrail is itself being traced)", err)
+	} else if err != nil {
+		return nil, err
+	}
+	t := &Tracer{root: pid}
+	if err := t.seize(); err != nil {
+		if !t.reaped {
+			_ = unix.Kill(pid, unix.SIGKILL)
+			for stop, err := t.Wait(false); err == nil; stop, err = t.Wait(false) {
+				_ = stop.Thread.Continue()
+			}
+			_, _ = t.ExitStatus()
+		}
+		return nil, fmt.Errorf("attaching to it: %w", err)
+	}
+	return t, nil
+}
+
+// IgnoredAtStart returns the signals that this process was told to ignore.
+func IgnoredAtStart() SignalSet {
+	ignored, _ := inheritedSignals()
+	return ignored
+}
+
+func forkExec(path string, argv []string, stdio [3]*os.File) (int, error) {
+	// Go has put its own handlers on ignored signals, which exec would turn
+	// into the default action.
+	ignored := IgnoredAtStart()
+	for s := unix.Signal(1); s <= 64; s++ {
+		if !ignored.Has(s) {
+			continue
+		}
+		signal.Ignore(s)
+		if s == unix.SIGCHLD || s == unix.SIGURG {
+			defer handleAgain(s) // wait needs one, and Go's scheduler the other
+		}
+	}
+	defer runtime.KeepAlive(stdio)
+	return syscall.ForkExec(path, argv, &syscall.ProcAttr{
+		Env:   os.Environ(),
+		Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},
+		Sys:   &syscall.SysProcAttr{Ptrace: true},
+	})
+}
+
+func handleAgain(s unix.Signal) {
+	c := make(chan os.Signal, 1)
+	signal.Notify(c, s)
+	signal.Stop(c)
+}
+
+// seize trades PTRACE_TRACEME, which is all that Go offers, for PTRACE_SEIZE,
+// without which job control cannot work. SIGSTOP holds the program meanwhile,
+// and other signals stay pending.
+func (t *Tracer) seize() error {
+	thread := Thread(t.root)
+	if err := t.await(unix.SIGTRAP); err != nil {
+		return err
+	}
+	if err := thread.SetBlocked(^SetOf(unix.SIGCONT)); err != nil {
+		return err
+	}
+	if err := thread.Detach(unix.SIGSTOP); err != nil {
+		return err
+	}
+	if _, err := t.nextStartupStop(); err != nil {
+		return err
+	}
+	if err := thread.request(unix.PTRACE_SEIZE, options); err != nil {
+		return err
+	}
+	if err := unix.Kill(t.root, unix.SIGCONT); err != nil {
+		return err
+	}
+	if err := t.await(unix.SIGCONT); err != nil {
+		return err
+	}
+	_, blocked := inheritedSignals()
+	return thread.SetBlocked(blocked)
+}
+
+// await resumes the program until it stops for a signal that is already due.
+func (t *Tracer) await(due unix.Signal) error {
+	for {
+		stop, err := t.nextStartupStop()
+		if err != nil || stop.Kind == Signal && stop.Signal == due {
+			return err
+		}
+		if err := stop.Thread.Continue(); err != nil {
+			return err
+		}
+	}
+}
+
+func (t *Tracer) nextStartupStop() (Stop, error) {
+	_, status, err := wait(t.root, unix.WALL|unix.WUNTRACED)
+	if err != nil {
+		return Stop{}, err
+	}
+	stop := classify(t.root, status)
+	if stop.Kind == Gone {
+		t.status, t.reaped = status, true
+		return stop, errors.New("it ended before its first instruction")
+	}
+	return stop, nil
+}

@@ -1,0 +1,153 @@
+package record
+
+import (
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/internal/ptrace"
+)
+
+// relayDelay is how far apart we and the program may see a signal that was sent
+// to our process group.
+const relayDelay = 200 * time.Millisecond
+
+var relayedSignals = []unix.Signal{
+	unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT,
+}
+
+// A relay lets the recorder stand in for the program: a signal sent to both
+// arrives once, and one sent to the recorder alone is passed on.
+type relay struct {
+	incoming chan os.Signal // nil if the relay is off
+
+	mutex        sync.Mutex
+	pid          int // 0 unless the program is running
+	lastSeen     map[unix.Signal]time.Time
+	suspended    bool // the program is
+	suspendAsked bool // of the recorder
+}
+
+var activeRelays atomic.Int32
+
+// keepSuspendWorking stands in for SIGTSTP's default action between recordings,
+// because Go never restores it once the signal has been caught.
+var keepSuspendWorking = sync.OnceFunc(func() {
+	c := make(chan os.Signal, 1)
+	signal.Notify(c, unix.SIGTSTP)
+	go func() {
+		for range c {
+			if activeRelays.Load() == 0 {
+				suspendSelf()
+			}
+		}
+	}()
+})
+
+func suspendSelf() { _ = unix.Kill(os.Getpid(), unix.SIGSTOP) }
+
+// newRelay starts catching signals, and holds them until start.
+func newRelay(on bool) *relay {
+	r := &relay{lastSeen: map[unix.Signal]time.Time{}}
+	if !on {
+		return r
+	}
+	activeRelays.Add(1)
+	r.incoming = make(chan os.Signal, len(relayedSignals))
+	ignored := ptrace.IgnoredAtStart()
+	for _, s := range relayedSignals {
+		if !ignored.Has(s) {
+			signal.Notify(r.incoming, s)
+		}
+	}
+	if !ignored.Has(unix.SIGTSTP) {
+		keepSuspendWorking()
+	}
+	return r
+}
+
+func (r *relay) start(pid int) {
+	r.pid = pid
+	if r.incoming == nil {
+		return
+	}
+	go func() {
+		for s := range r.incoming {
+			r.recorderGot(s.(unix.Signal))
+		}
+	}()
+}
+
+func (r *relay) close() {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.pid = 0
+	if r.incoming != nil {
+		signal.Stop(r.incoming)
+		close(r.incoming)
+		activeRelays.Add(-1)
+	}
+}
+
+func (r *relay) recorderGot(s unix.Signal) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if s == unix.SIGTSTP {
+		r.suspendAsked = true
+		if r.suspendIfDue() {
+			return
+		}
+	}
+	// A program that reads its signals with sigwait or signalfd is not seen to
+	// get them, and must not get Ctrl-C twice.
+	if (s == unix.SIGINT || s == unix.SIGQUIT || s == unix.SIGTSTP) && inForeground() {
+		return
+	}
+	earliest := time.Now().Add(-relayDelay)
+	time.AfterFunc(relayDelay, func() {
+		r.mutex.Lock()
+		defer r.mutex.Unlock()
+		if r.pid != 0 && r.lastSeen[s].Before(earliest) {
+			_ = unix.Kill(r.pid, s)
+		}
+	})
+}
+
+func inForeground() bool {
+	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(tty)
+	group, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP)
+	return err == nil && int(group) == unix.Getpgrp()
+}
+
+func (r *relay) programGot(s unix.Signal) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.lastSeen[s] = time.Now()
+}
+
+func (r *relay) programSuspended(suspended bool) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.suspended = suspended
+	r.suspendIfDue()
+}
+
+// suspendIfDue stops the recorder only after the program has stopped, since its
+// SIGTSTP handler cannot run without us.
+func (r *relay) suspendIfDue() bool {
+	due := r.suspended && r.suspendAsked
+	if due {
+		r.suspendAsked = false
+		r.lastSeen[unix.SIGTSTP] = time.Now()
+		suspendSelf()
+	}
+	return due
+}
