@@ -58,13 +58,14 @@ func newRelay(on bool) *relay {
 	}
 	activeRelays.Add(1)
 	r.incoming = make(chan os.Signal, len(relayedSignals))
-	ignored := ptrace.IgnoredAtStart()
+	// Catching an ignored signal would make the program lose that setting.
+	self, _ := ptrace.Thread(os.Getpid()).Status() // without /proc, recording fails anyway
 	for _, s := range relayedSignals {
-		if !ignored.Has(s) {
+		if !self.Ignored.Has(s) {
 			signal.Notify(r.incoming, s)
 		}
 	}
-	if !ignored.Has(unix.SIGTSTP) {
+	if !self.Ignored.Has(unix.SIGTSTP) {
 		keepSuspendWorking()
 	}
 	return r

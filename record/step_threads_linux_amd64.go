@@ -38,7 +38,7 @@ type thread struct {
 
 func (s *stepper) startFirstThread() {
 	id := ptrace.Thread(s.tracer.PID())
-	p := &process{pid: int(id), parentPID: os.Getpid(), ignoresTrap: ptrace.IgnoredAtStart().Has(unix.SIGTRAP)}
+	p := &process{pid: int(id), parentPID: os.Getpid()}
 	s.processes[p.pid] = p
 	t := s.addThread(id, p)
 	if err := s.loadProgram(t); err != nil {

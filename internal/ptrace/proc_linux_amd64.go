@@ -52,11 +52,6 @@ func (t Thread) Status() (Status, error) {
 	return s, err
 }
 
-func ignoredNow() SignalSet {
-	status, _ := Thread(os.Getpid()).Status() // without /proc, tracing fails anyway
-	return status.Ignored
-}
-
 // A Mapping is a line of /proc/TID/maps.
 type Mapping struct {
 	Start, End, Offset uint64

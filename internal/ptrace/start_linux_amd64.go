@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime"
 	"syscall"
 
@@ -18,7 +17,7 @@ const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_EXITKILL |
 
 // Start runs the program at path and returns with its thread stopped before the
 // first instruction. The program gets our environment and inheritable
-// descriptors, and the signal mask and ignored signals that we started with.
+// descriptors, and what the Go runtime has left of our signal state.
 func Start(path string, argv []string, stdio [3]*os.File) (*Tracer, error) {
 	pid, err := forkExec(path, argv, stdio)
 	if errors.Is(err, unix.EPERM) {
@@ -40,25 +39,7 @@ func Start(path string, argv []string, stdio [3]*os.File) (*Tracer, error) {
 	return t, nil
 }
 
-// IgnoredAtStart returns the signals that this process was told to ignore.
-func IgnoredAtStart() SignalSet {
-	ignored, _ := inheritedSignals()
-	return ignored
-}
-
 func forkExec(path string, argv []string, stdio [3]*os.File) (int, error) {
-	// Go has put its own handlers on ignored signals, which exec would turn
-	// into the default action.
-	ignored := IgnoredAtStart()
-	for s := unix.Signal(1); s <= 64; s++ {
-		if !ignored.Has(s) {
-			continue
-		}
-		signal.Ignore(s)
-		if s == unix.SIGCHLD || s == unix.SIGURG {
-			defer handleAgain(s) // wait needs one, and Go's scheduler the other
-		}
-	}
 	defer runtime.KeepAlive(stdio)
 	return syscall.ForkExec(path, argv, &syscall.ProcAttr{
 		Env:   os.Environ(),
@@ -67,18 +48,16 @@ func forkExec(path string, argv []string, stdio [3]*os.File) (int, error) {
 	})
 }
 
-func handleAgain(s unix.Signal) {
-	c := make(chan os.Signal, 1)
-	signal.Notify(c, s)
-	signal.Stop(c)
-}
-
 // seize trades PTRACE_TRACEME, which is all that Go offers, for PTRACE_SEIZE,
 // without which job control cannot work. SIGSTOP holds the program meanwhile,
 // and other signals stay pending.
 func (t *Tracer) seize() error {
 	thread := Thread(t.root)
 	if err := t.await(unix.SIGTRAP); err != nil {
+		return err
+	}
+	blocked, err := thread.Blocked()
+	if err != nil {
 		return err
 	}
 	if err := thread.SetBlocked(^SetOf(unix.SIGCONT)); err != nil {
@@ -99,7 +78,6 @@ func (t *Tracer) seize() error {
 	if err := t.await(unix.SIGCONT); err != nil {
 		return err
 	}
-	_, blocked := inheritedSignals()
 	return thread.SetBlocked(blocked)
 }
 
