@@ -27,8 +27,7 @@ func (e *elfFile) isDump() bool {
 			codeMoved = codeMoved || p.Flags&elf.PF_X != 0 && p.Off < e.src.size
 		}
 	}
-	// A dump that was saved for its code is never much longer than the program,
-	// so an intact file is settled without further reads.
+	// Section headers that end the file are the usual case, and need no more reads.
 	if !mapsHeader || e.sections != nil && e.src.size <= fileEnd {
 		return false
 	}
@@ -48,7 +47,16 @@ func (e *elfFile) isDump() bool {
 	}
 	// Whole pages, and no proof. Unless code moved, both readings put it at the
 	// same addresses, and only a dump's reading keeps every byte.
-	return !codeMoved || e.sectionsEnd != 0 && e.src.size > fileEnd
+	return !codeMoved || e.sectionsEnd != 0 && e.src.size > fileEnd || e.lacksFirstCodePage(base)
+}
+
+// lacksFirstCodePage reports whether there is a page of zeros where a dump would
+// have its first page of code, and a file would be in the middle of its code.
+func (e *elfFile) lacksFirstCodePage(base uint64) bool {
+	p := e.code[0]
+	at := (p.Vaddr - base) &^ (pageSize - 1)
+	page, err := e.src.read(at, pageSize)
+	return err == nil && at >= p.Off && at+pageSize <= p.Off+p.Filesz && allZero(page)
 }
 
 // judgeByDynamic looks for the dynamic table in both of its possible places.

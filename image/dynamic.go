@@ -33,6 +33,26 @@ func (e *elfFile) dynamicAt(offset, size uint64) dynamicTable {
 	return table
 }
 
+// dynamic returns the file's dynamic table, or nil.
+func (e *elfFile) dynamic(dump bool) dynamicTable {
+	p := e.prog(elf.PT_DYNAMIC)
+	if p == nil {
+		return nil
+	}
+	offset, size := e.locate(p.Vaddr)
+	table := e.dynamicAt(offset, min(size, p.Filesz))
+	switch {
+	case table != nil && dump:
+		e.unrelocate(table)
+	case dump:
+		table = e.dynamicAt(p.Off, p.Filesz) // the code's last page may show it
+	}
+	if table == nil && e.sections == nil {
+		return e.inferDynamic()
+	}
+	return table
+}
+
 // linkage is what the dynamic linker reads.
 type linkage struct {
 	symbols *symbolTable    // nil in a static program
@@ -45,20 +65,7 @@ func (f *File) linkage() linkage {
 	e := f.elf
 	link := linkage{slots: map[uint64]slot{}}
 	var err error
-	var table dynamicTable
-	if p := e.prog(elf.PT_DYNAMIC); p != nil {
-		offset, size := e.locate(p.Vaddr)
-		table = e.dynamicAt(offset, min(size, p.Filesz))
-		if table == nil && f.Dump {
-			table = e.dynamicAt(p.Off, p.Filesz) // the code's last page may show it
-		}
-		if table == nil && e.sections == nil {
-			table = e.inferDynamic()
-		}
-	}
-	if f.Dump && table != nil {
-		e.unrelocate(table)
-	}
+	table := e.dynamic(f.Dump)
 	link.got = table[elf.DT_PLTGOT]
 
 	if e.sections != nil {

@@ -58,7 +58,9 @@ func (f *File) loadELFSymbols() *Symbols {
 		!slices.ContainsFunc(list, func(c candidate) bool { return c.End > c.Start }))
 	if !found {
 		functions, err := f.elf.goFunctions()
-		f.warn("Go function table", err)
+		if !f.Dump { // a dump need not be whole
+			f.warn("Go function table", err)
+		}
 		list = append(list, functions...)
 	}
 

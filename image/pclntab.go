@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -39,7 +40,7 @@ func (e *elfFile) goFunctions() ([]candidate, error) {
 		return nil, nil
 	}
 	// An external linker may merge the table into another section.
-	tries := 8
+	tries, lastErr := 8, errors.New("is not in the file")
 	for _, s := range e.loaded[:min(len(e.loaded), maxGoSegments)] {
 		data, err := e.src.read(s.Offset, s.Size)
 		if err != nil {
@@ -47,14 +48,15 @@ func (e *elfFile) goFunctions() ([]candidate, error) {
 		}
 		for at := -s.Addr % 4; at < s.Size && tries > 0; at += 4 {
 			if t := (goTable{e, s.Addr + at, data[at:]}); t.magic() != 0 {
-				if list, _ := t.functions(); len(list) > 0 {
+				list, err := t.functions()
+				if len(list) > 0 {
 					return list, nil
 				}
-				tries--
+				tries, lastErr = tries-1, cmp.Or(err, lastErr)
 			}
 		}
 	}
-	return nil, nil
+	return nil, lastErr
 }
 
 const maxGoSegments = 8
@@ -134,7 +136,8 @@ func (t goTable) textStart(namesAddr uint64) uint64 {
 		}
 	}
 	// Some linkers leave pointers zero, and give their values only in relocations.
-	relocations, _ := t.contents(t.sectionOfType(elf.SHT_RELA))
+	dynamic := t.dynamic(false)
+	relocations, _ := t.readAddr(dynamic[elf.DT_RELA], dynamic[elf.DT_RELASZ]) //nolint:misspell // an ELF term
 	pointers := func(yield func(addr, value uint64) bool) {
 		for r := relocations; uint64(len(r)) >= 3*w && yield(t.word(r), t.word(r[2*w:])); {
 			r = r[3*w:]

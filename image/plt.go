@@ -57,12 +57,12 @@ func (e *elfFile) sectionSlots(slots map[uint64]slot) error {
 		return nil
 	}
 	for _, part := range []string{".dyn", ".got", ".plt", ".iplt"} {
-		if s := e.section(".rela"+part, ".rel"+part); s != nil && (s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL) {
+		if s := e.section(".rela"+part, ".rel"+part); s != nil && (s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL) { //nolint:misspell // an ELF term
 			table, err := e.contents(s)
 			if err != nil {
 				return fmt.Errorf("%s: %w", s.Name, err)
 			}
-			e.addSlots(slots, table, s.Type == elf.SHT_RELA)
+			e.addSlots(slots, table, s.Type == elf.SHT_RELA) //nolint:misspell // an ELF term
 		}
 	}
 	return nil
@@ -73,7 +73,7 @@ func (e *elfFile) dynamicSlots(table dynamicTable, slots map[uint64]slot) error 
 		return nil
 	}
 	for _, tags := range [][2]elf.DynTag{
-		{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}, {elf.DT_REL, elf.DT_RELSZ},
+		{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}, {elf.DT_REL, elf.DT_RELSZ}, //nolint:misspell // an ELF term
 	} {
 		data, err := e.readAddr(table[tags[0]], table[tags[1]])
 		if err != nil {
@@ -109,12 +109,12 @@ func (e *elfFile) pltStubs(link linkage, known []candidate) ([]candidate, error)
 		return nil, nil
 	}
 	var stubs []candidate
-	done := uint64(0)
+	sure, sureEnd, done := 0, uint64(0), uint64(0) // stubs[sure:] await proof
 	for _, area := range e.stubAreas() {
 		offset, available := e.locate(area.Addr)
 		code, err := e.src.read(offset, min(area.Size, available))
 		if err != nil {
-			return stubs, err
+			return stubs[:sure], err
 		}
 		for at := uint64(0); at < uint64(len(code)); at += stubAlign {
 			addr := area.Addr + at
@@ -122,19 +122,24 @@ func (e *elfFile) pltStubs(link linkage, known []candidate) ([]candidate, error)
 			if size == 0 || addr < done {
 				continue
 			}
-			s, ok := link.slots[slotAddr]
-			// With no sections to say so, a jump through a shared slot may be a
-			// function's tail call. A stub is padded as one, or follows another.
-			if !ok || s.shared && e.sections == nil && size != stubAlign && addr != done {
+			s := link.slots[slotAddr]
+			name := link.targetName(s, known)
+			if name == "" {
 				continue
 			}
-			if name := link.targetName(s, known); name != "" {
-				done = addr + min(size, uint64(len(code))-at)
-				stubs = append(stubs, candidate{Symbol: Symbol{addr, done, name + pltSuffix}})
+			if addr != done {
+				stubs = stubs[:sure]
+			}
+			done = addr + min(size, uint64(len(code))-at)
+			stubs = append(stubs, candidate{Symbol: Symbol{addr, done, name + pltSuffix}})
+			// With no sections to say so, a jump through a shared slot may be a
+			// function's tail call. A stub is padded as one, or adjoins another.
+			if !s.shared || e.sections != nil || size == stubAlign || addr == sureEnd {
+				sure, sureEnd = len(stubs), done
 			}
 		}
 	}
-	return stubs, nil
+	return stubs[:sure], nil
 }
 
 // parseStub returns the slot and the size of the stub that code begins with. The
@@ -184,8 +189,8 @@ func (e *elfFile) parseStub(code []byte, addr, got uint64) (slotAddr, size uint6
 
 // targetName returns the name of the function behind a slot, or "".
 func (l linkage) targetName(s slot, known []candidate) string {
-	if s.symbol != 0 {
-		if l.symbols == nil || s.symbol >= l.symbols.count() {
+	if s.resolver == 0 {
+		if s.symbol == 0 || l.symbols == nil || s.symbol >= l.symbols.count() {
 			return ""
 		}
 		name, _ := l.symbols.name(s.symbol)
