@@ -111,6 +111,9 @@ func (r *Reader) addAttr(a *Attr) {
 	r.attrs = append(r.attrs, a)
 	for _, id := range a.IDs {
 		r.attrByID[id] = a
+		if name, ok := r.earlyNames[id]; ok {
+			a.Name = name
+		}
 	}
 }
 

@@ -176,6 +176,8 @@ func (r *Reader) parseEventNames(c *cursor) {
 			r.attrByID[ids[0]].Name = name
 		case i < len(r.attrs):
 			r.attrs[i].Name = name
+		case len(ids) > 0:
+			r.earlyNames[ids[0]] = name
 		}
 	}
 }

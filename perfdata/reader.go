@@ -34,9 +34,10 @@ type Reader struct {
 	inflater *inflater
 	err      error
 
-	attrs    []*Attr
-	attrByID map[uint64]*Attr
-	features Features
+	attrs      []*Attr
+	attrByID   map[uint64]*Attr
+	earlyNames map[uint64]string // by ID: a pipe can name events before it describes them
+	features   Features
 
 	warnings []string
 	warned   map[string]bool
@@ -45,7 +46,10 @@ type Reader struct {
 // NewReader reads the header of a file of the given size. If the file lacks
 // perf's magic number, the error is [ErrFormat].
 func NewReader(file io.ReaderAt, size int64) (*Reader, error) {
-	r := &Reader{file: file, size: size, attrByID: map[uint64]*Attr{}, warned: map[string]bool{}}
+	r := &Reader{
+		file: file, size: size,
+		attrByID: map[uint64]*Attr{}, earlyNames: map[uint64]string{}, warned: map[string]bool{},
+	}
 	if size < int64(len(magicLittleEndian)) {
 		return nil, ErrFormat
 	}
