@@ -21,15 +21,25 @@ const windowMask = 31
 
 func (w *window) at(offset uint) byte { return w[offset&windowMask] }
 
-// signed returns the little-endian integer of 0 to 8 bytes at offset.
+// signed returns the little-endian integer of 0, 1, 2, 4 or 8 bytes at offset.
 func (w *window) signed(offset uint, size uint8) int64 {
-	unused := 64 - 8*uint(size)
-	return int64(binary.LittleEndian.Uint64(w[offset&windowMask:])<<unused) >> (unused & 63)
+	offset &= windowMask
+	// Multiplying moves the field to the top, or clears it if its size is 0.
+	return int64(binary.LittleEndian.Uint64(w[offset:offset+8])*toTop[size&15]) >> (-8 * int(size) & 63)
 }
+
+var toTop = [16]uint64{1: 1 << 56, 2: 1 << 48, 4: 1 << 32, 8: 1}
 
 // Decode decodes the instruction at the start of code into inst. It does not
 // allocate. After an error, inst is zero. An unknown mode gives [ErrInvalid].
 func Decode(code []byte, mode Mode, inst *Inst) error {
+	if len(code) >= len(window{}) && (mode == Mode64 || mode == Mode32) && inst.decodePlain((*window)(code), mode) {
+		return nil
+	}
+	return inst.decodeAny(code, mode)
+}
+
+func (i *Inst) decodeAny(code []byte, mode Mode) error {
 	var w *window
 	if len(code) >= len(w) {
 		w = (*window)(code)
@@ -37,51 +47,43 @@ func Decode(code []byte, mode Mode, inst *Inst) error {
 		w = new(window)
 		copy(w[:], code)
 	}
-	*inst = Inst{Mode: mode}
-	n, ok := inst.decode(w)
+	*i = Inst{Mode: mode}
+	n, ok := i.readFields(w)
 	if !ok || n > MaxLen || n > uint(len(code)) {
-		*inst = Inst{}
+		*i = Inst{}
 		if n > uint(len(code)) && len(code) < MaxLen {
 			return ErrTruncated
 		}
 		return ErrInvalid
 	}
-	inst.Len = uint8(n)
-	// The bytes past the end are cleared, so that equal instructions compare equal.
-	le, keep := binary.LittleEndian, byteMasks[16-n:]
-	le.PutUint64(inst.raw[:], le.Uint64(w[:])&le.Uint64(keep))
-	le.PutUint64(inst.raw[8:], le.Uint64(w[8:])&le.Uint64(keep[8:]))
+	i.setBytes(w, n)
 	return nil
 }
 
-var byteMasks = [32]byte{255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255}
+// setBytes keeps n bytes and clears the rest, so that equal instructions compare equal.
+func (i *Inst) setBytes(w *window, n uint) {
+	i.Len = uint8(n)
+	keep := &byteMasks[n&15]
+	binary.LittleEndian.PutUint64(i.raw[:], binary.LittleEndian.Uint64(w[:])&keep[0])
+	binary.LittleEndian.PutUint64(i.raw[8:], binary.LittleEndian.Uint64(w[8:])&keep[1])
+}
 
-// decode returns the instruction's length or, if it is invalid, how many bytes
-// it took to know that.
-func (i *Inst) decode(w *window) (n uint, ok bool) {
-	if i.Mode == Mode64 {
-		i.OpSize, i.AddrSize = 4, 8
-		// A lone REX prefix is too common to predict, so it is taken without a branch.
-		var rex uint8
-		if w[0]&0xf0 == 0x40 {
-			rex = 1
-		}
-		n = uint(rex)
-		i.Prefixes = Prefixes(-rex) & PrefixREX
-		i.Ext = Ext(w[0] & 15 & -rex)
-		i.OpSize += uint8(i.Ext&ExtW) >> 1
-	} else {
-		if i.Mode != Mode32 && i.Mode != Mode16 {
-			return 0, false
-		}
-		i.OpSize, i.AddrSize = uint8(i.Mode/8), uint8(i.Mode/8)
+var byteMasks = [16][2]uint64{
+	{0}, {1<<8 - 1}, {1<<16 - 1}, {1<<24 - 1}, {1<<32 - 1}, {1<<40 - 1}, {1<<48 - 1}, {1<<56 - 1},
+	{ones}, {ones, 1<<8 - 1}, {ones, 1<<16 - 1}, {ones, 1<<24 - 1},
+	{ones, 1<<32 - 1}, {ones, 1<<40 - 1}, {ones, 1<<48 - 1}, {ones, 1<<56 - 1},
+}
+
+const ones = 1<<64 - 1
+
+// readFields returns the instruction's length or, if it is invalid, how many
+// bytes it took to know that.
+func (i *Inst) readFields(w *window) (n uint, ok bool) {
+	if i.Mode != Mode64 && i.Mode != Mode32 && i.Mode != Mode16 {
+		return 0, false
 	}
+	n = i.readPrefixes(w)
 	opcode := w.at(n)
-	if legacyPrefixes[opcode] != 0 || i.Mode == Mode64 && opcode&0xf0 == 0x40 {
-		n = i.readPrefixes(w)
-		opcode = w.at(n)
-	}
-
 	form := legacyLayouts[opcode]
 	switch {
 	case opcode == 0x0f:
@@ -101,25 +103,17 @@ func (i *Inst) decode(w *window) (n uint, ok bool) {
 	i.Opcode, i.OpcodeOffset = w.at(n), uint8(n)
 	n++
 
-	known := n
 	if form&withModRM != 0 {
-		known++
 		n = i.readModRM(w, n)
 	}
 	size := immSizes[form&immMask][i.OpSize>>2&3]
 	if form&irregular != 0 {
 		n = i.finishIrregular(w, n, size)
-		if i.HasModRM {
-			known = uint(i.OpcodeOffset) + 2
-		}
 	} else {
 		n = i.readImm(w, n, size)
 	}
-	if !i.plainlyValid() && !i.valid() {
-		if i.is(1, 0x0f) { // 3DNow! keeps its opcode last
-			return n, false
-		}
-		return known, false
+	if !i.plainlyValid() && !i.someRowAllows(i.traits()) {
+		return i.invalidAfter(n), false
 	}
 	return n, true
 }
@@ -142,11 +136,12 @@ func (i *Inst) readPrefixes(w *window) (n uint) {
 		}
 		if prefix != 0 {
 			set, rex = set|prefix, 0
-		} else if i.Mode == Mode64 && b&0xf0 == 0x40 {
-			rex = b
-		} else {
+			continue
+		}
+		if i.Mode != Mode64 || b&0xf0 != 0x40 {
 			break
 		}
+		rex = b
 	}
 	i.PrefixLen = uint8(n)
 	if rex != 0 {
@@ -155,6 +150,7 @@ func (i *Inst) readPrefixes(w *window) (n uint) {
 	}
 	i.Prefixes, i.Ext = set, Ext(rex&15)
 	i.setOpSize(set&PrefixOpSize != 0)
+	i.AddrSize = uint8(i.Mode / 8)
 	if set&PrefixAddrSize != 0 {
 		i.AddrSize = 4
 		if i.Mode == Mode32 {
@@ -183,20 +179,16 @@ func (i *Inst) readModRM(w *window, n uint) uint {
 	if modrm >= 0xc0 {
 		return n
 	}
-	mod, base := modrm>>6, modrm&7
-	size := mod * mod // 0, 1 or 4 bytes
+	size := addressings[modrm] >> 1
 	if i.AddrSize == 2 {
-		size = mod
+		size = modrm >> 6
 		if modrm&0xc7 == 6 {
 			size = 2
 		}
-	} else {
-		if base == 4 {
-			i.HasSIB, i.SIB = true, w.at(n)
-			base = i.SIB & 7
-			n++
-		}
-		if mod<<3|base == 5 {
+	} else if addressings[modrm]&1 != 0 {
+		i.HasSIB, i.SIB = true, w.at(n)
+		n++
+		if modrm < 0x40 && i.SIB&7 == 5 {
 			size = 4
 		}
 	}

@@ -28,7 +28,7 @@ const (
 )
 
 // optIn are the traits that a row has only if an operand or a flag allows them.
-const optIn = hasL3 | hasBMemory | anyBReg | anyMask | anyZero | hasLockReg | hasLockMemory |
+const optIn = hasL3 | hasBMemory | anyBReg | anyMask | anyZero | hasZeroUnmasked | hasLockReg | hasLockMemory |
 	hasX4Reg | hasV | hasV3 | hasV4
 
 var prefixTraits = map[string]traits{"-": anyPrefix, "NP": hasNP, "66": has66, "F3": hasF3, "F2": hasF2}
@@ -179,14 +179,15 @@ func (r *row) setOperands(list string, kind byte) error {
 
 // allowOperand narrows or widens the row's traits to what o can encode.
 func (r *row) allowOperand(o operand, kind byte) {
-	eightOnly := o.class == classMask || o.class == classTile || o.class == classBound
+	eightOnly := o.class == classMask || o.class == classTile || o.class == classBound ||
+		o.class == classControl || o.class == classDebug
 	switch o.field {
 	case fieldReg:
 		r.allows &^= (hasR3 | hasR4).when(eightOnly)
 	case fieldV:
 		r.allows |= hasV | (hasV3 | hasV4).when(!eightOnly)
 	case fieldRegisterRM:
-		r.allows &^= anyMemory | (hasB3 | hasB4).when(o.class == classTile)
+		r.allows &^= anyMemory | (hasB3 | hasB4 | hasX3Reg).when(o.class == classTile)
 	case fieldMemory:
 		r.allows &^= anyRM
 	case fieldSIB:
@@ -194,7 +195,7 @@ func (r *row) allowOperand(o operand, kind byte) {
 	case fieldVSIB, fieldHalfVSIB:
 		r.allows &^= anyRM | hasMemory | hasRIP
 		if kind == kindEVEX { // the mask tracks progress, and V' extends the index
-			r.allows = r.allows&^(hasNoMask|anyZero) | hasV4
+			r.allows = r.allows&^(hasNoMask|anyZero|hasX4Memory) | hasV4
 		}
 	}
 	if o.class == classBound && o.field == fieldRM {
@@ -228,6 +229,7 @@ var flagEffects = map[string]flagEffect{
 	"rm0":    {forbid: anyMemory | anyRM&^hasRM0},
 	"rip":    {forbid: hasMemory | hasSIB},
 	"low":    {forbid: hasB3 | hasB4},
+	"cr8":    {allow: hasR3},
 	"lock":   {allow: hasLockMemory},
 
 	"w0":  {kinds: "VXEAP", forbid: hasW1},

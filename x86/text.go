@@ -73,7 +73,6 @@ func (p *printer) has(flag rowFlags) bool { return p.row.flags&flag != 0 }
 // spare 66 or REX, are left out.
 func (p *printer) prefixes() {
 	i := p.inst
-	p.putIf(p.has(flagNoFlags) && i.Vector.Mask != 0, "{nf} ")
 	if i.Prefixes&PrefixAddrSize != 0 && i.Op == OpLoop {
 		p.put("addr")
 		p.decimal(8 * int(i.AddrSize))
@@ -89,6 +88,7 @@ func (p *printer) prefixes() {
 		p.put(p.repeatPrefix())
 	}
 	p.putIf(i.Prefixes&PrefixLock != 0, "lock ")
+	p.putIf(p.has(flagNoFlags) && i.Vector.Mask != 0, "{nf} ")
 }
 
 func (p *printer) noTrack() bool {
@@ -130,7 +130,8 @@ func (p *printer) suffix() {
 	i := p.inst
 	switch {
 	case p.att && p.has(flagSuffix) && p.memory != nil:
-		p.put(integerSuffixes[p.memory.memorySize.bytes(i)])
+		size := p.memory.memorySize
+		p.putIf(size != sizeY || i.Mode == Mode64, integerSuffixes[size.bytes(i)])
 	case p.att && p.lengthIsHidden() && !i.Vector.Broadcast:
 		p.put(vectorSuffixes[sizeX.bytes(i)])
 	case p.has(flagOddSize) && (!i.HasModRM || p.att && p.memory != nil):

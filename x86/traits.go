@@ -62,6 +62,7 @@ const (
 	// The rest can be forbidden, but not demanded.
 	hasZeroReg
 	hasZeroMemory
+	hasZeroUnmasked
 	hasLockReg
 	hasLockMemory
 	hasOpSizePrefix
@@ -69,9 +70,11 @@ const (
 	hasR4    // to 16 or more
 	hasB3    // a register in ModRM.rm or in the opcode is extended
 	hasB4    // to 16 or more
+	hasX3Reg // EVEX.X extends a vector register in ModRM.rm
 	hasX4Reg // EVEX.U is clear on a register form
-	hasV     // vvvv is not 0
-	hasV3    // and is 8 or more
+	hasX4Memory
+	hasV  // vvvv is not 0
+	hasV3 // and is 8 or more
 	hasV4
 
 	allTraits = hasV4<<1 - 1
@@ -124,11 +127,9 @@ func (i *Inst) traits() traits {
 	t |= hasNoREX2 | hasNP<<(v.PP&3) | hasV.when(v.V&15 != 0) | hasV4.when(v.V&16 != 0) |
 		hasV3.when(v.V&8 != 0 && i.Mode == Mode64) |
 		hasNoMask.or(hasMaskOther, v.Mask != 0).or(hasMask4, v.Mask == 4) |
-		hasZeroMemory.or(hasZeroReg, register).when(v.Zeroing) |
-		hasX4Reg.when(register && i.Ext&ExtX4 != 0)
-	if v.Zeroing && v.Mask == 0 {
-		return ^traits(0) // no row allows this
-	}
+		hasZeroMemory.or(hasZeroReg, register).or(hasZeroUnmasked, v.Mask == 0).when(v.Zeroing) |
+		hasX3Reg.when(register && i.Encoding == EVEX && i.Ext&ExtX != 0) |
+		hasX4Memory.or(hasX4Reg, register).when(i.Ext&ExtX4 != 0)
 	if v.Broadcast && register {
 		return t | hasBRegL0.or(hasBRegLx, v.L != 0)
 	}

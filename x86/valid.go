@@ -2,19 +2,29 @@ package x86
 
 //go:generate go test -run ^TestGeneratedTablesAreCurrent$ -update
 
-// plainlyValid is the fast path of valid: it knows the opcodes of maps 0 and 1
+// plainlyValid is the fast test of validity: it knows the opcodes of maps 0 and 1
 // that are defined whatever their prefixes, lock and REX2 aside.
 func (i *Inst) plainlyValid() bool {
 	if i.Map>>1|uint8(i.Encoding)|uint8(i.Prefixes&(PrefixLock|PrefixREX2)) != 0 {
 		return false
 	}
-	form := i.ModRM>>3&7 | i.ModRM>>4&(i.ModRM>>3)&8 // reg, plus 8 if mod is 3
-	return plainForms[i.Mode>>6&1][uint(i.Map&1)<<8|uint(i.Opcode)]>>form&1 != 0
+	return plainForms[i.Mode>>6&1][uint(i.Map&1)<<8|uint(i.Opcode)]>>formOf(i.ModRM)&1 != 0
 }
 
-// valid reports whether a row of the table matches i.
-func (i *Inst) valid() bool {
-	has := i.traits()
+// invalidAfter returns how many of its n bytes show that i is invalid.
+func (i *Inst) invalidAfter(n uint) uint {
+	const knownAtOpcode = anyPrefix | hasW0 | hasW1 | hasLongMode | hasShortMode
+	switch {
+	case i.is(1, 0x0f): // 3DNow! keeps its opcode last
+		return n
+	case i.HasModRM && i.someRowAllows(i.traits()&knownAtOpcode):
+		return uint(i.OpcodeOffset) + 2
+	}
+	return uint(i.OpcodeOffset) + 1
+}
+
+// someRowAllows reports whether the table has a row for i's opcode and these traits.
+func (i *Inst) someRowAllows(has traits) bool {
 	for _, allows := range allowedTraits[firstAllowed[i.slot()]:] {
 		if has&^allows == 0 {
 			return true
