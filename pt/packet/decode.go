@@ -17,6 +17,13 @@ var (
 // block the bytes of a BIP are those of a TNT elsewhere. The zero value is
 // ready to use.
 type Decoder struct {
+	// SKD007 works around the erratum in which an OVF overwrites the second
+	// byte of a CYC. The three bytes decode as one OVF.
+	SKD007 bool
+	// SKZ84 works around the erratum in which a guest's TMA has junk in it and
+	// a byte too many. Where reserved bits show that, the TMA is marked Corrupt.
+	SKZ84 bool
+
 	itemBytes uint8 // of the open PEBS block, or 0
 }
 
@@ -39,12 +46,18 @@ func (d *Decoder) Decode(data []byte, p *Packet) error {
 	case op == opPad:
 	case op == opExt:
 		err = p.decodeExtended(data)
+		if d.SKZ84 && p.Kind == TMA && errors.Is(err, ErrPayload) {
+			err = p.read(TMA, data, 2, 6)
+			p.Payload, p.Flags = 0, Corrupt
+		}
 	case op&7 == 4 && d.itemBytes != 0:
 		p.Type, p.Count = op>>3, uint16(d.itemBytes)
 		err = p.read(BIP, data, 1, int(d.itemBytes))
 	case op&1 == 0:
 		p.Kind, p.Payload = TNT8, uint64(op>>1)
 		p.dropStopBit()
+	case op&7 == 7 && d.SKD007 && len(data) > 2 && data[1] == opExt && data[2] == extOVF:
+		p.Kind, p.Size = OVF, 3
 	case op&3 == 3:
 		err = p.decodeCYC(data)
 	default:

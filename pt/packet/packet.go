@@ -74,6 +74,7 @@ const (
 	NonRoot                    // the processor runs a guest
 	HasCount                   // Count is valid
 	Multiple                   // several triggers fired
+	Corrupt                    // an erratum destroyed the packet's fields
 )
 
 // The leaves of a Mode packet, for [Packet.Type].

@@ -21,7 +21,7 @@ func (p Packet) AppendFields(dst []byte) []byte {
 	for _, flag := range [...]struct {
 		bit  Flags
 		name string
-	}{{HasIP, "ip"}, {NonRoot, "non-root"}, {Multiple, "multiple"}} {
+	}{{HasIP, "ip"}, {NonRoot, "non-root"}, {Multiple, "multiple"}, {Corrupt, "corrupt"}} {
 		if p.Flags&flag.bit == 0 {
 			continue
 		}

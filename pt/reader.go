@@ -1,0 +1,171 @@
+package pt
+
+import (
+	"io"
+	"runtime"
+	"sync"
+)
+
+const (
+	// chunkSize fits a core's cache, and spreads even a small trace over cores.
+	chunkSize = 256 << 10
+	// chunkBatches is more than a chunk yields unless its PSBs are far apart, so
+	// workers seldom wait for the consumer.
+	chunkBatches = 64
+	// maxWorkers limits the default: each has a graph, and one consumer can't keep more busy.
+	maxWorkers = 16
+)
+
+// Decoder holds the workers that decode traces, and their caches. Its readers
+// share them, so what one has learned about the code speeds up the next.
+type Decoder struct {
+	config     Config
+	chunkSize  int64
+	graphLimit int
+	slots      chan struct{} // a token for each chunk being decoded
+
+	mutex   sync.Mutex
+	idle    []*worker
+	workers int
+}
+
+type worker struct {
+	graph   *graph
+	scanner scanner
+}
+
+// NewDecoder returns a decoder for traces from one kind of processor.
+func NewDecoder(config Config) *Decoder {
+	if config.Workers <= 0 {
+		config.Workers = min(runtime.GOMAXPROCS(0), maxWorkers)
+	}
+	return &Decoder{config: config, chunkSize: chunkSize, graphLimit: maxGraphSize, slots: make(chan struct{}, config.Workers)}
+}
+
+func (d *Decoder) takeWorker() *worker {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if n := len(d.idle) - 1; n >= 0 {
+		w := d.idle[n]
+		d.idle = d.idle[:n]
+		return w
+	}
+	d.workers++
+	return &worker{newGraph(d.workers-1, 0), scanner{buffer: make([]byte, d.chunkSize+2*lookahead)}}
+}
+
+func (d *Decoder) returnWorker(w *worker) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.idle = append(d.idle, w)
+}
+
+// Reader gives the flow of some streams, one stream after another.
+type Reader struct {
+	// ReadAhead is how many chunks of 256 KiB may be decoded ahead of Next.
+	// Lower it when many readers are open at once.
+	ReadAhead int
+
+	decoder *Decoder
+	streams []Stream
+	next    chunk // the first that has no job yet
+	jobs    []*job
+	current *Batch
+	closed  chan struct{}
+	running sync.WaitGroup
+}
+
+// job is a chunk that is being decoded. err is set before batches is closed.
+type job struct {
+	batches chan *Batch
+	err     error
+}
+
+// NewReader returns a reader of streams. It must be closed.
+func (d *Decoder) NewReader(streams ...Stream) *Reader {
+	return &Reader{ReadAhead: 3 * d.config.Workers, decoder: d, streams: streams, closed: make(chan struct{})}
+}
+
+// Next returns the next batch, which is valid until the next call, or io.EOF.
+// Other errors come from reading a stream: faults in the trace itself are gaps.
+func (r *Reader) Next() (*Batch, error) {
+	if r.current != nil {
+		batchPool.Put(r.current)
+		r.current = nil
+	}
+	for {
+		for len(r.jobs) < max(r.ReadAhead, 1) && r.next.streamIndex < len(r.streams) {
+			r.startJob()
+		}
+		if len(r.jobs) == 0 {
+			return nil, io.EOF
+		}
+		if r.current = <-r.jobs[0].batches; r.current != nil {
+			return r.current, nil
+		}
+		if err := r.jobs[0].err; err != nil {
+			return nil, err
+		}
+		r.jobs = r.jobs[1:]
+	}
+}
+
+func (r *Reader) startJob() {
+	c := r.next
+	c.stream = &r.streams[c.streamIndex]
+	c.end = min(c.start+r.decoder.chunkSize, c.stream.Size)
+	if r.next.start = c.end; c.end == c.stream.Size {
+		r.next = chunk{streamIndex: c.streamIndex + 1}
+	}
+	j := &job{batches: make(chan *Batch, chunkBatches)}
+	r.jobs = append(r.jobs, j)
+	r.running.Go(func() {
+		defer close(j.batches)
+		j.err = r.decode(c, j.batches)
+	})
+}
+
+func (r *Reader) decode(c chunk, batches chan<- *Batch) error {
+	d := r.decoder
+	d.slots <- struct{}{}
+	defer func() { <-d.slots }()
+	w := d.takeWorker()
+	defer d.returnWorker(w)
+
+	f := newFollower(&d.config, c, w.graph, func(b *Batch) {
+		select {
+		case batches <- b:
+			return
+		default:
+		}
+		// The consumer may be waiting for a chunk that needs this slot.
+		<-d.slots
+		select {
+		case batches <- b:
+		case <-r.closed:
+		}
+		d.slots <- struct{}{}
+	})
+	err := f.run(&w.scanner, d.graphLimit, r.isClosed)
+	batchPool.Put(f.batch)
+	w.graph = f.graph
+	return err
+}
+
+func (r *Reader) isClosed() bool {
+	select {
+	case <-r.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// Close stops decoding, and returns once the streams are no longer read.
+func (r *Reader) Close() {
+	if !r.isClosed() {
+		close(r.closed)
+	}
+	r.running.Wait()
+	r.streams, r.jobs = nil, nil
+}

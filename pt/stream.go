@@ -1,0 +1,64 @@
+package pt
+
+import (
+	"io"
+
+	"github.com/backtrail/backtrail/image"
+)
+
+// Stream is an unbroken sequence of packets.
+type Stream struct {
+	Data io.ReaderAt
+	Size int64
+
+	// Offset is added to the positions that events report.
+	Offset int64
+	// Lost says that trace data was dropped before this stream.
+	Lost bool
+	// Reference is a time stamp counter value from about the time of the
+	// trace, or 0. It supplies the high bits that TSC packets lack.
+	Reference uint64
+
+	// Context says what was running. It is asked again wherever the answer
+	// can have changed, from several goroutines at once.
+	Context func(Moment) Context
+}
+
+// Moment is what the trace itself knows about a point in it.
+type Moment struct {
+	TSC uint64 // 0 if the trace has no time
+	CR3 uint64 // 0 if the trace has not said
+}
+
+// Context is what was running at some [Moment].
+type Context struct {
+	Space *image.Space
+	// Thread is the caller's own name for the thread.
+	Thread int
+	// Until, unless 0, is the TSC at which the kernel switches to another thread.
+	Until uint64
+}
+
+// Detail says how much a [Reader] reports. Less is faster.
+type Detail uint8
+
+// The levels of detail. Each includes those before it.
+const (
+	Counts Detail = iota // totals, gaps and context switches
+	Flow                 // runs and all events but Tick
+	Timed                // Tick events too
+)
+
+// Config describes the processor that wrote a trace, and how to decode it.
+type Config struct {
+	Detail Detail
+	CPU    CPU
+	Clock  Clock
+
+	// Traced reports whether the address filters pass addr, which lies in m or,
+	// if m is nil, in no known mapping. It may be nil. Only erratum SKL014 needs it.
+	Traced func(addr uint64, m *image.Mapping) bool
+
+	// Workers is the most chunks decoded at once; 0 means one for each core.
+	Workers int
+}
