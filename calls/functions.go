@@ -1,0 +1,131 @@
+package calls
+
+import (
+	"fmt"
+
+	"github.com/backtrail/backtrail/image"
+)
+
+// Function is a function of the traced program.
+type Function struct {
+	// Module is nil for code that no mapping covers, and for the mark of a gap.
+	Module *image.Module
+	// Addr is where the function starts in its module's file.
+	Addr uint64
+	// Symbol is its name in that file, or "".
+	Symbol string
+
+	offset uint64 // from the module's load address
+}
+
+// GapName names the frame that stands for calls lost in a gap.
+const GapName = "[gap]"
+
+// Name returns the demangled symbol or, without one, module+0xOFFSET.
+func (f *Function) Name() string { return f.name(image.Demangle) }
+
+// ShortName is like Name without C++ and Rust parameters.
+func (f *Function) ShortName() string { return f.name(image.ShortName) }
+
+func (f *Function) name(demangle func(string) string) string {
+	if f.Symbol != "" {
+		return demangle(f.Symbol)
+	}
+	return fmt.Sprintf("%s+%#x", f.Module.Name(), f.offset)
+}
+
+// functionID indexes catalog.functions.
+type functionID int32
+
+const (
+	noFunction functionID = iota
+	gapFunction
+)
+
+// region is a function that has a symbol, or all of a module that has none.
+// Leaving a region other than by a call or a return is leaving the function.
+type region int32
+
+// site is an address, and what is known of the function around it.
+type site struct {
+	addr    uint64
+	mapping *image.Mapping
+	region  region
+	// function is the one that runs if the site is entered. Without a symbol, it
+	// is filled in when that first happens.
+	function functionID
+	named    bool // a symbol covers the site
+	start    bool // a symbol or the program starts here
+}
+
+type functionKey struct {
+	module *image.Module
+	addr   uint64
+}
+
+// catalog numbers functions and regions.
+type catalog struct {
+	functions []*Function
+	byAddr    map[functionKey]functionID
+	regions   map[functionKey]region
+}
+
+// unnamedAddr stands for all of a module's code that has no symbol.
+const unnamedAddr = ^uint64(0)
+
+func newCatalog() catalog {
+	return catalog{
+		functions: []*Function{noFunction: nil, gapFunction: {Symbol: GapName}},
+		byAddr:    map[functionKey]functionID{},
+		regions:   map[functionKey]region{},
+	}
+}
+
+// locate describes an address in a mapping, which may be nil.
+func (c *catalog) locate(m *image.Mapping, addr uint64) site {
+	s := site{addr: addr, mapping: m}
+	key := functionKey{addr: unnamedAddr}
+	if m != nil {
+		key.module = m.Module
+		if file, err := m.Module.File(); err == nil {
+			linked := addr - m.Bias()
+			s.start = linked == file.Entry && file.Entry != 0
+			if symbol, ok := file.Symbols().At(linked); ok {
+				key.addr, s.named, s.start = symbol.Start, true, linked == symbol.Start
+				s.function = c.function(key, symbol.Name)
+			}
+		}
+	}
+	if s.region = c.regions[key]; s.region == 0 {
+		s.region = region(len(c.regions) + 1)
+		c.regions[key] = s.region
+	}
+	return s
+}
+
+// entered returns the function that runs when s is entered.
+func (c *catalog) entered(s *site) functionID {
+	if s.function == noFunction {
+		key := functionKey{addr: s.addr}
+		if s.mapping != nil {
+			key = functionKey{s.mapping.Module, s.addr - s.mapping.Bias()}
+		}
+		s.function = c.function(key, "")
+	}
+	return s.function
+}
+
+func (c *catalog) function(key functionKey, symbol string) functionID {
+	id, ok := c.byAddr[key]
+	if !ok {
+		f := &Function{Module: key.module, Addr: key.addr, Symbol: symbol, offset: key.addr}
+		if key.module != nil {
+			if file, err := key.module.File(); err == nil {
+				f.offset -= file.Base()
+			}
+		}
+		id = functionID(len(c.functions))
+		c.functions, c.byAddr[key] = append(c.functions, f), id
+	}
+	return id
+}

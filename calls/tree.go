@@ -1,0 +1,160 @@
+package calls
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/backtrail/backtrail/pt"
+	"github.com/backtrail/backtrail/trace"
+)
+
+// Node is a function, reached by the chain of calls that its ancestors are.
+type Node struct {
+	Function *Function // nil in the root
+	Calls    uint64
+	// Self counts the instructions in the function, and Total those in its callees too.
+	Self, Total uint64
+	// Children are the callees, the largest Total first.
+	Children []*Node
+}
+
+// Tree is the call tree of all threads together.
+type Tree struct {
+	Root *Node
+	// Threads is the number of threads that executed anything.
+	Threads int
+	// Last holds, by thread ID, the stack at the end of the trace, innermost first.
+	Last map[int32][]*Function
+}
+
+// Build reads a trace and returns its call tree.
+func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
+	tracker := NewTracker()
+	summary, err := t.Read(pt.Flow, func(s *trace.Stretch) error {
+		tracker.Add(s)
+		return nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return tracker.Tree(), summary, nil
+}
+
+// Tree returns the call tree of all that has been added.
+func (t *Tracker) Tree() *Tree {
+	merged, root := t.mergeThreads()
+	nodes := make([]Node, len(merged.all))
+	children := make([]int, len(nodes))
+	// A child comes after its parent, so going backwards adds up totals.
+	for id := len(nodes) - 1; id >= int(root); id-- {
+		p, node := merged.all[id], &nodes[id]
+		node.Function, node.Calls, node.Self = t.catalog.functions[p.function], p.calls, p.self
+		node.Total += p.self
+		nodes[p.parent].Total += node.Total
+		children[p.parent]++
+	}
+	links := make([]*Node, len(nodes))
+	for id := int(root); id < len(nodes); id++ {
+		nodes[id].Children, links = links[:0:children[id]], links[children[id]:]
+		parent := &nodes[merged.all[id].parent]
+		parent.Children = append(parent.Children, &nodes[id])
+	}
+	for id := range nodes {
+		slices.SortStableFunc(nodes[id].Children, func(a, b *Node) int { return cmp.Compare(b.Total, a.Total) })
+	}
+	last := map[int32][]*Function{}
+	for _, s := range t.order {
+		if s.instructions > 0 {
+			last[s.thread.TID] = s.functions()
+		}
+	}
+	return &Tree{Root: &nodes[root], Threads: len(last), Last: last}
+}
+
+// functions returns the stack, innermost first.
+func (s *stack) functions() (list []*Function) {
+	for id := s.top().path; s.paths.all[id].parent != 0; id = s.paths.all[id].parent {
+		list = append(list, s.catalog.functions[s.paths.all[id].function])
+	}
+	return list
+}
+
+// mergeThreads adds up the threads' trees in one, whose parents precede their children.
+func (t *Tracker) mergeThreads() (merged paths, root pathID) {
+	merged = newPaths()
+	root = merged.newRoot()
+	twins := make([]pathID, len(t.paths.all))
+	for _, s := range t.order {
+		twins[s.frames[0].path] = root
+	}
+	var chain []pathID
+	for id := 1; id < len(twins); id++ {
+		for up := pathID(id); twins[up] == 0; up = t.paths.all[up].parent {
+			chain = append(chain, up)
+		}
+		for _, down := range slices.Backward(chain) {
+			p := t.paths.all[down]
+			twins[down] = merged.child(twins[p.parent], p.function)
+			merged.all[twins[down]].calls += p.calls
+			merged.all[twins[down]].self += p.self
+		}
+		chain = chain[:0]
+	}
+	return merged, root
+}
+
+// Walk visits the nodes below the root, each before its children, which are
+// skipped if visit returns false. It passes the chain of nodes that ends in the
+// one visited, in a slice that it reuses.
+func (t *Tree) Walk(visit func(chain []*Node) bool) {
+	var chain []*Node
+	todo := [][]*Node{t.Root.Children}
+	for len(todo) > 0 {
+		depth := len(todo) - 1
+		if len(todo[depth]) == 0 {
+			todo = todo[:depth]
+			continue
+		}
+		node := todo[depth][0]
+		todo[depth] = todo[depth][1:]
+		if chain = append(chain[:depth], node); visit(chain) {
+			todo = append(todo, node.Children)
+		}
+	}
+}
+
+// Cost is what one function did, wherever it was called from.
+type Cost struct {
+	Function *Function
+	// Total counts a recursive function's instructions once.
+	Calls, Self, Total uint64
+}
+
+// Costs returns each function's cost, the largest Self first.
+func (t *Tree) Costs() []Cost {
+	var costs []Cost
+	index := map[*Function]int{}
+	var open []int   // the costs of the current chain
+	var active []int // by cost: how often it is in that chain
+	t.Walk(func(chain []*Node) bool {
+		for ; len(open) >= len(chain); open = open[:len(open)-1] {
+			active[open[len(open)-1]]--
+		}
+		node := chain[len(chain)-1]
+		i, ok := index[node.Function]
+		if !ok {
+			i, index[node.Function] = len(costs), len(costs)
+			costs, active = append(costs, Cost{Function: node.Function}), append(active, 0)
+		}
+		costs[i].Calls += node.Calls
+		costs[i].Self += node.Self
+		if active[i] == 0 {
+			costs[i].Total += node.Total
+		}
+		open = append(open, i)
+		active[i]++
+		return true
+	})
+	slices.SortStableFunc(costs, func(a, b Cost) int { return cmp.Or(cmp.Compare(b.Self, a.Self), cmp.Compare(b.Total, a.Total)) })
+	return costs
+}

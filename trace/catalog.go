@@ -1,0 +1,119 @@
+package trace
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/perfdata"
+)
+
+// ErrGenerated is why a module that never was a file has none.
+var ErrGenerated = errors.New("the code was generated at run time and is not in the recording")
+
+const (
+	kernelName = "[kernel.kallsyms]"
+	vdsoName   = "[vdso]"
+)
+
+// catalog turns records into modules and mappings. Equal ones are shared, so
+// that processes share the decoder's work on them.
+type catalog struct {
+	finder   image.Finder
+	buildIDs map[string][]byte
+	byName   map[moduleKey]*image.Module
+	mappings map[mappingKey]*image.Mapping
+	modules  []*image.Module
+}
+
+type moduleKey struct{ path, identity string }
+
+type mappingKey struct {
+	module             *image.Module
+	start, end, offset uint64
+	bytes              string
+}
+
+func newCatalog(buildIDs []perfdata.BuildID, dirs []string) *catalog {
+	c := &catalog{
+		finder: image.Finder{Dirs: dirs}, buildIDs: map[string][]byte{},
+		byName: map[moduleKey]*image.Module{}, mappings: map[mappingKey]*image.Mapping{},
+	}
+	for _, entry := range buildIDs {
+		c.buildIDs[entry.Filename] = entry.ID
+	}
+	return c
+}
+
+func (c *catalog) module(key moduleKey, buildID []byte, open func() (*image.File, error)) *image.Module {
+	if c.byName[key] == nil {
+		c.byName[key] = image.NewModule(key.path, buildID, open)
+		c.modules = append(c.modules, c.byName[key])
+	}
+	return c.byName[key]
+}
+
+func (c *catalog) mapping(key mappingKey, bytes []byte) *image.Mapping {
+	if c.mappings[key] == nil {
+		c.mappings[key] = &image.Mapping{Start: key.start, End: key.end, Offset: key.offset, Module: key.module, Bytes: bytes}
+	}
+	return c.mappings[key]
+}
+
+func (c *catalog) generated(name string) *image.Module {
+	return c.module(moduleKey{path: name}, nil, func() (*image.File, error) { return nil, ErrGenerated })
+}
+
+func isGenerated(name string) bool {
+	for _, prefix := range []string{"//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "[heap", "[stack", "[anon", "[vsyscall"} {
+		if strings.HasPrefix(name, prefix) {
+			return true
+		}
+	}
+	return name == ""
+}
+
+// mapped returns the mapping that an mmap record describes.
+func (c *catalog) mapped(r *perfdata.Mmap) *image.Mapping {
+	key := mappingKey{start: r.Addr, end: r.Addr + r.Len, offset: r.FileOffset}
+	if key.end < key.start {
+		key.end = ^uint64(0)
+	}
+	path := r.Filename
+	if strings.HasPrefix(path, kernelName) {
+		path, key.offset = kernelName, 0
+	}
+	buildID := r.BuildID
+	if buildID == nil {
+		buildID = c.buildIDs[path]
+	}
+	switch {
+	case r.Kernel():
+		key.module = c.module(moduleKey{path, string(buildID)}, buildID, func() (*image.File, error) { return nil, ErrKernel })
+	case isGenerated(path):
+		// Such code is known by its address.
+		key.module, key.offset = c.generated(path), r.Addr
+	default:
+		key.module = c.module(moduleKey{path, string(buildID)}, buildID, func() (*image.File, error) { return c.finder.Find(path, buildID) })
+	}
+	return c.mapping(key, nil)
+}
+
+// ErrKernel is why the kernel and its modules have no file: they patch their
+// own code, so no file holds what ran.
+var ErrKernel = errors.New("kernel code is not in the recording")
+
+// carried returns the mapping of code that the recording itself holds. under
+// is the mapping that it lies over, or nil.
+func (c *catalog) carried(r *perfdata.Code, under *image.Mapping) *image.Mapping {
+	key := mappingKey{start: r.Addr, end: r.Addr + uint64(len(r.Bytes)), bytes: string(r.Bytes)}
+	switch {
+	case r.Name == vdsoName:
+		key.module = c.module(moduleKey{r.Name, key.bytes}, nil, func() (*image.File, error) { return image.Parse(r.Name, r.Bytes) })
+	case under != nil:
+		key.module, key.offset = under.Module, under.Offset+r.Addr-under.Start
+	default:
+		key.module, key.offset = c.generated(r.Name), r.Addr
+	}
+	return c.mapping(key, r.Bytes)
+}

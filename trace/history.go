@@ -1,0 +1,170 @@
+package trace
+
+import (
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/perfdata"
+)
+
+// history is what the sideband records say about processes, threads and CPUs.
+type history struct {
+	catalog   *catalog
+	kernel    *image.Space
+	overlays  []*image.Mapping
+	processes map[int32]*image.Timeline
+	threads   map[int32][]*Thread // by ID, oldest first
+	cpus      map[int32]*schedule
+	switches  bool // context switches were recorded
+}
+
+// schedule lists who ran on a CPU.
+type schedule struct {
+	slots []slot
+	// left is when the last thread left for one that is not traced, or 0.
+	left uint64
+	// complete means that every thread on the CPU is traced.
+	complete bool
+}
+
+// slot is a turn, and the time from which trace is taken to belong to it. A
+// trace's clock runs late, so that is as soon as the thread before has left.
+type slot struct {
+	turn
+	since uint64
+}
+
+func newHistory(c *catalog) *history {
+	return &history{catalog: c, processes: map[int32]*image.Timeline{}, threads: map[int32][]*Thread{}, cpus: map[int32]*schedule{}}
+}
+
+// replay applies records, which must be in time order.
+func (h *history) replay(records []perfdata.Record) {
+	for _, record := range records {
+		if r, ok := record.(*perfdata.Mmap); ok && r.Kernel() {
+			h.kernel = h.kernel.With(h.catalog.mapped(r))
+		}
+	}
+	for _, record := range records {
+		switch r := record.(type) {
+		case *perfdata.Mmap:
+			if !r.Kernel() && r.Prot&perfdata.ProtExec != 0 {
+				h.thread(r.PID, r.TID)
+				h.process(r.PID).Map(r.Time, h.catalog.mapped(r))
+			}
+		case *perfdata.Code:
+			process := h.process(r.PID)
+			process.Map(r.Time, h.catalog.carried(r, process.Last().Find(r.Addr)))
+		case *perfdata.Comm:
+			h.rename(r)
+		case *perfdata.Fork:
+			h.fork(r)
+		case *perfdata.ItraceStart:
+			h.enter(r.CPU, r.PID, r.TID, r.Time)
+		case *perfdata.Switch:
+			h.contextSwitch(r)
+		}
+	}
+}
+
+func (h *history) process(pid int32) *image.Timeline {
+	if h.processes[pid] == nil {
+		timeline := &image.Timeline{}
+		timeline.Reset(0, h.kernel)
+		for _, m := range h.overlays {
+			timeline.Overlay(m)
+		}
+		h.processes[pid] = timeline
+	}
+	return h.processes[pid]
+}
+
+// overlay maps code over every process at all times.
+func (h *history) overlay(mappings []*image.Mapping) {
+	h.overlays = append(h.overlays, mappings...)
+	for _, timeline := range h.processes {
+		for _, m := range mappings {
+			timeline.Overlay(m)
+		}
+	}
+}
+
+// thread returns the newest thread with an ID.
+func (h *history) thread(pid, tid int32) *Thread {
+	if lives := h.threads[tid]; len(lives) > 0 {
+		return lives[len(lives)-1]
+	}
+	return h.newThread(pid, tid, "", 0)
+}
+
+func (h *history) newThread(pid, tid int32, name string, born uint64) *Thread {
+	thread := &Thread{PID: pid, TID: tid, Name: name, born: born}
+	h.threads[tid] = append(h.threads[tid], thread)
+	return thread
+}
+
+func (h *history) rename(r *perfdata.Comm) {
+	if !r.Exec {
+		h.thread(r.PID, r.TID).Name = r.Name
+		return
+	}
+	h.process(r.PID).Reset(r.Time, h.kernel)
+	thread := h.newThread(r.PID, r.TID, r.Name, r.Time)
+	if cpu := h.cpus[r.CPU]; cpu != nil && cpu.left == 0 {
+		cpu.add(thread, r.Time)
+	}
+}
+
+func (h *history) fork(r *perfdata.Fork) {
+	var name string
+	if parents := h.threads[r.ParentTID]; len(parents) > 0 {
+		name = parents[len(parents)-1].Name
+	}
+	if r.Existing {
+		h.thread(r.PID, r.TID)
+		return
+	}
+	h.newThread(r.PID, r.TID, name, r.Time)
+	if r.PID != r.ParentPID {
+		h.process(r.PID).Reset(r.Time, h.process(r.ParentPID).Last())
+	}
+}
+
+func (h *history) contextSwitch(r *perfdata.Switch) {
+	h.switches = true
+	wide := r.Type == perfdata.TypeSwitchCPUWide
+	switch {
+	case !r.Out:
+		h.enter(r.CPU, r.PID, r.TID, r.Time)
+	case wide:
+		h.enter(r.CPU, r.OtherPID, r.OtherTID, r.Time)
+	case h.cpus[r.CPU] != nil:
+		h.cpus[r.CPU].left = r.Time
+	}
+	if cpu := h.cpus[r.CPU]; cpu != nil && wide {
+		cpu.complete = true
+	}
+}
+
+// enter notes that a thread is on a CPU.
+func (h *history) enter(cpu, pid, tid int32, time uint64) {
+	if tid < 0 {
+		return
+	}
+	thread := h.thread(pid, tid)
+	if cpu < 0 {
+		return
+	}
+	if h.cpus[cpu] == nil {
+		h.cpus[cpu] = &schedule{}
+	}
+	h.cpus[cpu].add(thread, time)
+}
+
+func (s *schedule) add(thread *Thread, time uint64) {
+	since := time
+	if s.left != 0 {
+		since = s.left
+	} else if n := len(s.slots); n > 0 && s.slots[n-1].thread == thread {
+		return
+	}
+	s.slots, s.left = append(s.slots, slot{turn{thread, time}, since}), 0
+}

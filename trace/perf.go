@@ -1,0 +1,183 @@
+package trace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/perfdata"
+	"github.com/backtrail/backtrail/pt"
+)
+
+// contents is what one pass over a perf.data finds.
+type contents struct {
+	info     *perfdata.AuxtraceInfo
+	clock    perfdata.Clock
+	pieces   []*perfdata.Auxtrace
+	losses   []*perfdata.Aux
+	sideband []perfdata.Record
+	dropped  uint64 // sideband records
+}
+
+func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt) error {
+	c, err := t.scan(reader)
+	if err != nil {
+		return err
+	}
+	t.Warnings = reader.Warnings()
+	if err := c.checkKind(t.Records[perfdata.TypeSample] > 0, t.Warnings); err != nil {
+		return err
+	}
+	info, features := c.info.IntelPT, reader.Features()
+	t.configure(info, reader.Attrs(), features.CPUID)
+	if t.clock = info.Clock; !t.clock.Valid {
+		t.clock = c.clock
+	}
+
+	history := newHistory(newCatalog(features.BuildIDs, t.options.Binaries))
+	slices.SortStableFunc(c.sideband, func(a, b perfdata.Record) int { return cmp.Compare(a.Common().Time, b.Common().Time) })
+	history.replay(c.sideband)
+	t.modules = history.catalog.modules
+	for _, img := range t.options.Images {
+		mappings, err := t.loadImage(img)
+		if err != nil {
+			return err
+		}
+		history.overlay(mappings)
+	}
+
+	t.Buffers = assemble(data, c.pieces, c.losses, info.Snapshot)
+	for _, buffer := range t.Buffers {
+		context := t.contextOf(buffer, history)
+		for i := range buffer.streams {
+			buffer.streams[i].Context = context
+		}
+	}
+	t.warnOfLimits(c, history)
+	return nil
+}
+
+func (t *Trace) scan(reader *perfdata.Reader) (*contents, error) {
+	t.Records = map[perfdata.Type]uint64{}
+	c := &contents{}
+	for {
+		record, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			return c, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		t.Records[record.Common().Type]++
+		switch r := record.(type) {
+		case *perfdata.AuxtraceInfo:
+			c.info = r
+		case *perfdata.TimeConv:
+			c.clock = r.Clock
+		case *perfdata.Auxtrace:
+			c.pieces = append(c.pieces, r)
+		case *perfdata.Aux:
+			if r.Truncated || r.Partial {
+				c.losses = append(c.losses, r)
+			}
+		case *perfdata.Lost:
+			c.dropped += r.Count
+		case *perfdata.Mmap, *perfdata.Code, *perfdata.Comm, *perfdata.Fork, *perfdata.Switch, *perfdata.ItraceStart:
+			c.sideband = append(c.sideband, record)
+		}
+	}
+}
+
+// checkKind says why a perf.data is not one that can be decoded.
+func (c *contents) checkKind(hasSamples bool, warnings []string) error {
+	switch {
+	case c.info != nil && c.info.IntelPT != nil:
+		return nil
+	case c.info != nil && c.info.Kind != perfdata.KindIntelPT:
+		return fmt.Errorf("this recording holds a trace of kind %s; only Intel PT can be decoded", c.info.Kind)
+	case len(warnings) > 0 && !hasSamples:
+		return fmt.Errorf("no Intel PT trace can be found in this recording: %s", strings.Join(warnings, "; "))
+	}
+	return errors.New("this recording holds no Intel PT trace; make one with 'backtrail record' or 'perf record -e intel_pt//u'")
+}
+
+func (t *Trace) configure(info *perfdata.IntelPT, attrs []*perfdata.Attr, cpuid string) {
+	t.config.Clock = pt.Clock{
+		TSCTicks: info.TSCCTCNumerator, CrystalTicks: info.TSCCTCDenominator,
+		NominalRatio: uint8(info.MaxNonTurboRatio),
+	}
+	for _, attr := range attrs {
+		if attr.Type == info.PMUType && info.MTCFreqBits != 0 {
+			t.config.Clock.MTCShift = uint8(attr.Config & info.MTCFreqBits >> bits.TrailingZeros64(info.MTCFreqBits))
+		}
+	}
+	if model, ok := strings.CutPrefix(cpuid, "GenuineIntel,"); ok {
+		// An unreadable model is an unknown one, which is safe.
+		t.config.CPU, _ = pt.ParseCPU(strings.ReplaceAll(model, ",", "/"))
+	}
+	t.config.Traced = parseFilters(info.Filter)
+}
+
+func (t *Trace) warnOfLimits(c *contents, h *history) {
+	warn := func(condition bool, format string, args ...any) {
+		if condition {
+			t.Warnings = append(t.Warnings, fmt.Sprintf(format, args...))
+		}
+	}
+	perCPU := slices.ContainsFunc(t.Buffers, func(b *Buffer) bool { return b.CPU >= 0 })
+	warn(len(c.pieces) == 0, "the recording holds no trace data")
+	warn(c.dropped > 0, "the kernel dropped %d records; mappings and threads may be wrong", c.dropped)
+	warn(perCPU && len(h.threads) > 1 && !h.switches,
+		"the recording has no context switch records; threads that shared a CPU can't be told apart")
+	warn(perCPU && len(h.threads) > 1 && !t.clock.Valid,
+		"the recording has no time conversion; threads that shared a CPU can't be told apart")
+	warn(c.info.IntelPT.Snapshot && len(c.pieces) > len(t.Buffers),
+		"the recording has several snapshots; where they overlap, instructions are counted twice")
+}
+
+// filter is one of perf's address filters. With a file, it holds file offsets.
+type filter struct {
+	stop        bool
+	start, size uint64
+	file        string
+}
+
+// parseFilters reads "filter 0x1130/0x20@/bin/ls,stop 0x…", as perf stores it.
+func parseFilters(text string) func(uint64, *image.Mapping) bool {
+	var filters []filter
+	for item := range strings.SplitSeq(text, ",") {
+		var f filter
+		var action string
+		item, f.file, _ = strings.Cut(item, "@")
+		if n, _ := fmt.Sscanf(item, "%s 0x%x/0x%x", &action, &f.start, &f.size); n == 3 {
+			f.stop = action != "filter"
+			filters = append(filters, f)
+		}
+	}
+	if len(filters) == 0 {
+		return nil
+	}
+	return func(addr uint64, m *image.Mapping) bool {
+		limited, passed := false, false
+		for _, f := range filters {
+			inside := f.covers(addr, m)
+			if f.stop && inside {
+				return false
+			}
+			limited, passed = limited || !f.stop, passed || inside
+		}
+		return passed || !limited
+	}
+}
+
+func (f filter) covers(addr uint64, m *image.Mapping) bool {
+	if f.file == "" {
+		return addr-f.start < f.size
+	}
+	return m != nil && m.Module.Path == f.file && addr-m.Start+m.Offset-f.start < f.size
+}

@@ -1,0 +1,197 @@
+// Package trace opens any recording, a perf.data or raw Intel PT packets, and
+// gives what each thread did.
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/perfdata"
+	"github.com/backtrail/backtrail/pt"
+)
+
+// Options supply what a recording leaves out. The zero value suits a perf.data
+// on the machine that recorded it.
+type Options struct {
+	// Images is the code of a raw trace. In a perf.data, it lies over the
+	// recorded mappings of every process.
+	Images []Image
+	// Binaries are folders in which to look for programs and debug files.
+	Binaries []string
+
+	// CPU and Clock, where not zero, replace what the recording says.
+	CPU   pt.CPU
+	Clock pt.Clock
+	// Filters are the address ranges that a raw trace was limited to.
+	Filters []Range
+
+	// Workers is the most cores to decode on; 0 means all.
+	Workers int
+	// Progress, if not nil, is told how many bytes of trace have been read.
+	Progress func(done, total uint64)
+}
+
+// Image is a file of code and the address at which it was loaded: that of a
+// flat file's first byte, or of an ELF or PE file's lowest segment.
+type Image struct {
+	Path string
+	Addr uint64
+	// CR3, unless 0, limits the image to one address space of a raw trace.
+	CR3 uint64
+}
+
+// Range is the addresses from First to Last, both included.
+type Range struct{ First, Last uint64 }
+
+// Thread is a thread for as long as it ran one program: exec starts another.
+// PID and TID are -1 if unknown.
+type Thread struct {
+	PID, TID int32
+	Name     string
+
+	born uint64
+}
+
+// Buffer is the trace of one CPU or of one thread. The other field is -1; in a
+// raw trace, both are.
+type Buffer struct {
+	CPU, TID int32
+
+	streams []pt.Stream
+}
+
+// Size returns the buffer's length in bytes.
+func (b *Buffer) Size() (size uint64) {
+	for _, stream := range b.streams {
+		size += uint64(stream.Size)
+	}
+	return size
+}
+
+// String names the buffer, as "cpu 3", "thread 1234" or "trace".
+func (b *Buffer) String() string {
+	switch {
+	case b.CPU >= 0:
+		return fmt.Sprint("cpu ", b.CPU)
+	case b.TID >= 0:
+		return fmt.Sprint("thread ", b.TID)
+	}
+	return "trace"
+}
+
+// Trace is an open recording.
+type Trace struct {
+	Buffers []*Buffer
+	// Records counts the records of a perf.data by type. It is nil for a raw trace.
+	Records map[perfdata.Type]uint64
+	// Warnings has a line for each defect that did not stop the file from opening.
+	Warnings []string
+
+	options Options
+	config  pt.Config
+	clock   perfdata.Clock
+	turns   []turn // indexed by pt.Context.Thread
+	modules []*image.Module
+	file    io.Closer
+}
+
+// turn is a thread's stay on a CPU, or its whole life if it has its own buffer.
+type turn struct {
+	thread *Thread
+	start  uint64 // in nanoseconds
+}
+
+// Open opens the recording at path, or on standard input if path is "-".
+func Open(path string, options Options) (*Trace, error) {
+	file, err := openSeekable(path)
+	if err != nil {
+		return nil, err
+	}
+	t, err := New(file, file.size, options)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), file.Close())
+	}
+	t.file = file
+	return t, nil
+}
+
+// New is like Open for a recording that is at hand.
+func New(data io.ReaderAt, size int64, options Options) (*Trace, error) {
+	t := &Trace{options: options}
+	reader, err := perfdata.NewReader(data, size)
+	switch {
+	case errors.Is(err, perfdata.ErrFormat):
+		err = t.loadRaw(data, size)
+	case err == nil:
+		err = t.loadPerf(reader, data)
+	}
+	if err != nil {
+		return nil, err
+	}
+	t.config.Workers = options.Workers
+	if options.CPU != (pt.CPU{}) {
+		t.config.CPU = options.CPU
+	}
+	if options.Clock != (pt.Clock{}) {
+		t.config.Clock = options.Clock
+	}
+	return t, nil
+}
+
+// Close closes the file that Open opened.
+func (t *Trace) Close() error {
+	if t.file == nil {
+		return nil
+	}
+	return t.file.Close()
+}
+
+// IsRaw reports whether the recording is bare packets.
+func (t *Trace) IsRaw() bool { return t.Records == nil }
+
+// Size returns how many bytes of trace the recording holds.
+func (t *Trace) Size() (size uint64) {
+	for _, buffer := range t.Buffers {
+		size += buffer.Size()
+	}
+	return size
+}
+
+// Time converts a time stamp counter value to the recording's nanoseconds. It
+// reports false if tsc is 0 or the recording gives no conversion.
+func (t *Trace) Time(tsc uint64) (uint64, bool) {
+	if tsc == 0 || !t.clock.Valid {
+		return 0, false
+	}
+	return t.clock.Time(tsc), true
+}
+
+// loadImage returns the mappings of an image that the user named.
+func (t *Trace) loadImage(img Image) ([]*image.Mapping, error) {
+	file, err := image.Open(img.Path)
+	if err == nil && file.BuildID != nil && !file.Dump && len(t.options.Binaries) > 0 {
+		// A file from the finder looks for its debug file in the same folders.
+		file, err = (&image.Finder{Dirs: t.options.Binaries}).Find(img.Path, file.BuildID)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("image: %w", err)
+	}
+	mappings, err := image.Load(file, img.Addr)
+	if err != nil {
+		return nil, fmt.Errorf("image: %w", err)
+	}
+	t.modules = append(t.modules, mappings[0].Module)
+	return mappings, nil
+}
+
+// ModuleWarnings returns a line for each broken part of the binaries used so far.
+func (t *Trace) ModuleWarnings() (warnings []string) {
+	for _, module := range t.modules {
+		if file := module.Opened(); file != nil {
+			warnings = append(warnings, file.Warnings()...)
+		}
+	}
+	return warnings
+}
