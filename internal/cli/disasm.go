@@ -2,13 +2,11 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/backtrail/backtrail/internal/disasm"
-	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -31,9 +29,9 @@ instruction are listed as (invalid) or (truncated), and the listing goes on.`,
   backtrail disasm boot.bin@0x7c00 --bits 16 --json`,
 		Args: cobra.ExactArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			var ok bool
-			if opts.Syntax, ok = map[string]x86.Syntax{"intel": x86.Intel, "att": x86.ATT}[syntax]; !ok {
-				return usageErrorf("--syntax must be intel or att, not %q", syntax)
+			var err error
+			if opts.Syntax, err = parseSyntax(syntax); err != nil {
+				return err
 			}
 			if cmd.Flags().Changed("bits") && bits != 16 && bits != 32 && bits != 64 {
 				return usageErrorf("--bits must be 16, 32 or 64, not %d", bits)
@@ -48,9 +46,7 @@ instruction are listed as (invalid) or (truncated), and the listing goes on.`,
 				return err
 			}
 			err = program.List(cmd.OutOrStdout(), opts)
-			for _, warning := range program.File.Warnings() {
-				fmt.Fprintf(cmd.ErrOrStderr(), "backtrail: warning: %s\n", text.Printable(warning))
-			}
+			warn(cmd.ErrOrStderr(), program.File.Warnings())
 			if errors.Is(err, syscall.EPIPE) {
 				return nil // the reader has seen enough
 			}
@@ -63,4 +59,12 @@ instruction are listed as (invalid) or (truncated), and the listing goes on.`,
 	flags.StringVar(&syntax, "syntax", "intel", "assembly dialect: `intel|att`")
 	flags.IntVar(&bits, "bits", 0, "decode as `16|32|64`-bit code (default: the file's own; 64 for a flat file)")
 	return cmd
+}
+
+func parseSyntax(name string) (x86.Syntax, error) {
+	syntax, ok := map[string]x86.Syntax{"intel": x86.Intel, "att": x86.ATT}[name]
+	if !ok {
+		return 0, usageErrorf("--syntax must be intel or att, not %q", name)
+	}
+	return syntax, nil
 }

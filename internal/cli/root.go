@@ -57,8 +57,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newDisasm())
-	root.AddCommand(newRecord())
+	root.AddCommand(newRun(), newRecord(), newReport(), newDecode(), newDisasm())
 	return root
 }
 

@@ -1,0 +1,116 @@
+// Package report writes summaries of a call tree, and of what a trace lacked.
+package report
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/text"
+)
+
+// Format is a kind of report.
+type Format string
+
+// The formats.
+const (
+	Top    Format = "top"    // functions by the instructions that they ran
+	Tree   Format = "tree"   // callees under their callers
+	Folded Format = "folded" // a line for each stack, as flame graph tools read it
+)
+
+var writers = map[Format]func(*bufio.Writer, *calls.Tree, Options){Top: writeTop, Tree: writeTree, Folded: writeFolded}
+
+// ParseFormat returns the format of that name.
+func ParseFormat(name string) (Format, error) {
+	if writers[Format(name)] == nil {
+		return "", fmt.Errorf("unknown format %q; choose from %v", name, slices.Sorted(maps.Keys(writers)))
+	}
+	return Format(name), nil
+}
+
+// Options shape a report. The zero value gives all of it, as text.
+type Options struct {
+	// JSON asks for one object a line.
+	JSON bool
+	// Limit, unless 0, keeps only that many of the heaviest rows of Top or Tree.
+	Limit int
+	// Width, unless 0, is the most columns that Top or Tree may take as text.
+	Width int
+}
+
+// Write writes a report on a call tree.
+func Write(w io.Writer, tree *calls.Tree, format Format, options Options) error {
+	if _, err := ParseFormat(string(format)); err != nil {
+		return err
+	}
+	out := bufio.NewWriterSize(w, 64<<10)
+	writers[format](out, tree, options)
+	return out.Flush()
+}
+
+func writeHeadline(w *bufio.Writer, tree *calls.Tree) {
+	var total uint64
+	tree.Walk(func(chain []*calls.Node) bool {
+		total += chain[len(chain)-1].Calls
+		return true
+	})
+	fmt.Fprintf(w, "%s and %s in %s\n\n",
+		counted(tree.Root.Total, "instruction"), counted(total, "call"), counted(uint64(tree.Threads), "thread"))
+}
+
+func counted(n uint64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return text.Count(n) + " " + noun
+}
+
+func percent(part, whole uint64) float64 { return 100 * float64(part) / float64(max(whole, 1)) }
+
+// fit returns a function's name in at most width columns, or whole if width is 0.
+func fit(f *calls.Function, width int) string {
+	name := text.Printable(f.Name())
+	if width > 0 && utf8.RuneCountInString(name) > width {
+		name = shorten(text.Printable(f.ShortName()), width)
+	}
+	return name
+}
+
+// shorten cuts the middle out of s, since both ends of a name tell the most.
+func shorten(s string, width int) string {
+	runes := []rune(s)
+	if len(runes) <= width {
+		return s
+	}
+	head := (width - 1) / 2
+	return string(runes[:head]) + "…" + string(runes[len(runes)-(width-1-head):])
+}
+
+// memoized caches a function's label, which deep trees need over and over.
+func memoized(label func(*calls.Function) string) func(*calls.Function) string {
+	labels := map[*calls.Function]string{}
+	return func(f *calls.Function) string {
+		s, ok := labels[f]
+		if !ok {
+			s = label(f)
+			labels[f] = s
+		}
+		return s
+	}
+}
+
+// jsonIdentity returns the members that name a function in JSON.
+func jsonIdentity(f *calls.Function) string {
+	b := text.AppendJSONString([]byte(`"function":`), f.Name())
+	return string(text.AppendJSONString(append(b, `,"module":`...), f.Module.Name()))
+}
+
+func pad(s string, width int) string {
+	return s + strings.Repeat(" ", max(width-utf8.RuneCountInString(s), 0))
+}
