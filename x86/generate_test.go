@@ -71,11 +71,11 @@ func writeList[T any](out *bytes.Buffer, verb string, perLine int, values []T) {
 }
 
 func plainFormsOf(rows *table, mode traits) []uint16 {
-	plain := mode | anyPrefix | hasOpSizePrefix | hasW0 | hasW1 | hasL0 | hasNoB | hasNoMask | hasNoREX2 | hasR3 | hasB3
+	plain := mode | hasNP | hasW0 | hasW1 | hasL0 | hasNoB | hasNoMask | hasNoREX2 | hasR3 | hasB3
 	forms := make([]uint16, 512)
 	for k := range forms {
 		for form := range 16 {
-			has := plain | hasReg0<<(form&7) | anyMemory.or(anyRM, form >= 8)
+			has := plain | (anyPrefix | hasOpSizePrefix).when(k < 256) | hasReg0<<(form&7) | anyMemory.or(anyRM, form >= 8)
 			for _, r := range rows[slotOf(Legacy, uint8(k>>8), byte(k))] {
 				if has&^r.allows == 0 {
 					forms[k] |= 1 << form

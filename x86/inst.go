@@ -134,20 +134,22 @@ func (i *Inst) Bytes() []byte {
 // bytes say so: for relative branches, jmpabs, and xbegin's fallback address.
 // Direct far branches have no target here, since it depends on a segment's base.
 func (i *Inst) Target(addr uint64) (target uint64, direct bool) {
-	if i.Branch != BranchConditional && i.Branch != BranchUnconditional && !i.isXBegin() {
-		if i.isJmpAbs() {
-			return uint64(i.Imm), true
+	if i.isJmpAbs() {
+		return uint64(i.Imm), true
+	}
+	mask := uint64(ones)
+	if i.Mode != Mode64 {
+		mask = 0xffffffff
+		if i.OpSize == 2 && !i.isXBegin() { // xbegin never wraps at 16 bits
+			mask = 0xffff
 		}
-		return 0, false
 	}
-	target = addr + uint64(i.Len) + uint64(int64(i.Rel))
-	switch {
-	case i.Mode == Mode64:
-		return target, true
-	case i.OpSize == 2 && i.Branch != BranchNone: // xbegin never wraps at 16 bits
-		return target & 0xffff, true
+	// Whether an instruction branches is hard to predict, so this only masks.
+	relative := bit(i.Branch.isRelative())
+	if i.isXBegin() {
+		relative = 1
 	}
-	return target & 0xffffffff, true
+	return (addr + uint64(i.Len) + uint64(i.Rel)) & mask & -uint64(relative), relative != 0
 }
 
 // RIPTarget returns the address of the RIP-relative memory operand of the
@@ -204,9 +206,9 @@ func (i *Inst) is(opcodeMap uint8, opcode byte) bool {
 	return i.Opcode == opcode && i.Map == opcodeMap && i.Encoding == Legacy
 }
 
-func (i *Inst) isXBegin() bool { return i.is(0, 0xc7) && i.ModRM == 0xf8 }
+func (i *Inst) isXBegin() bool { return i.ModRM == 0xf8 && i.is(0, 0xc7) }
 
-func (i *Inst) isJmpAbs() bool { return i.is(0, 0xa1) && i.Prefixes&PrefixREX2 != 0 }
+func (i *Inst) isJmpAbs() bool { return i.Prefixes&PrefixREX2 != 0 && i.is(0, 0xa1) }
 
 func (i *Inst) isRIPRelative() bool {
 	return i.Mode == Mode64 && i.ModRM&0xc7 == 5 && i.DispSize != 0

@@ -1,6 +1,6 @@
 package x86
 
-// finishIrregular classifies a branch and reads what follows ModRM, for the
+// finishIrregular classifies a far or indirect branch and reads what follows ModRM, for the
 // opcodes whose layout is marked irregular. size is the immediate's size
 // according to that layout. It returns the instruction's length.
 func (i *Inst) finishIrregular(w *window, n uint, size uint8) uint {
@@ -8,21 +8,8 @@ func (i *Inst) finishIrregular(w *window, n uint, size uint8) uint {
 	if i.Map == 1 {
 		opcode |= 0x0f00
 	}
-	if opcode&0xfff0 == 0x70 || opcode&0xfff0 == 0x0f80 {
-		return i.readRelative(w, n, size, OpJcc, BranchConditional)
-	}
 	var secondSize uint8
 	switch opcode {
-	case 0xe8:
-		return i.readRelative(w, n, size, OpCall, BranchUnconditional)
-	case 0xe9, 0xeb:
-		return i.readRelative(w, n, size, OpJmp, BranchUnconditional)
-	case 0xe0, 0xe1, 0xe2:
-		return i.readRelative(w, n, size, OpLoop, BranchConditional)
-	case 0xe3:
-		return i.readRelative(w, n, size, OpJcc, BranchConditional)
-	case 0xc2, 0xc3:
-		i.Op, i.Branch = OpRet, BranchIndirect
 	case 0xff:
 		switch reg {
 		case 2, 3:
@@ -54,12 +41,6 @@ func (i *Inst) finishIrregular(w *window, n uint, size uint8) uint {
 			return i.readDisp(w, n, i.AddrSize)
 		}
 		i.Op, i.Branch, size = OpJmp, BranchIndirect, 8
-	case 0xc7:
-		n = i.readImm(w, n, min(i.OpSize, 4))
-		if i.isXBegin() {
-			i.Rel = int32(i.Imm)
-		}
-		return n
 	case 0xc8: // enter
 		secondSize = 1
 	case 0xf6: // only test has an immediate
@@ -80,18 +61,9 @@ func (i *Inst) finishIrregular(w *window, n uint, size uint8) uint {
 	}
 	n = i.readImm(w, n, size)
 	if secondSize != 0 {
-		i.Imm2, i.Imm2Size = uint16(w.signed(n, 2))&(0xffff>>(16-8*secondSize)), secondSize
+		i.Imm2, i.Imm2Size = uint16(w.signed(n, -1)&fieldMask(secondSize)), secondSize
 	}
 	return n + uint(secondSize)
-}
-
-func (i *Inst) readRelative(w *window, n uint, size uint8, op Op, branch Branch) uint {
-	if size == 2 && i.Mode == Mode64 {
-		size = 4
-	}
-	n = i.readImm(w, n, size)
-	i.Op, i.Branch, i.Rel = op, branch, int32(i.Imm)
-	return n
 }
 
 func (i *Inst) setFar(op Op) { i.Op, i.Branch, i.Far = op, BranchIndirect, true }

@@ -1,47 +1,64 @@
 package x86
 
-// A layout says what follows an opcode: an immediate kind and two flags.
+// A layout says what follows an opcode, and whether the instruction is a near
+// branch. The names are short, for the grid below.
 type layout uint8
 
 const (
-	immNone  layout = iota
-	immByte         // 1 byte
-	immWord         // 2 bytes
-	immDword        // 4 bytes
-	immZ            // 2 or 4 bytes, by operand size
-	immV            // 2, 4 or 8 bytes, by operand size
-	immMask  layout = 7
+	no layout = iota // nothing
+	ib               // an immediate byte
+	iw               // an immediate word
+	iz               // an immediate of 2 or 4 bytes, by operand size
+	iv               // an immediate of 2, 4 or 8 bytes, by operand size
+	cb               // jcc, with a distance of one byte
+	cz               // jcc
+	jb               // jmp
+	jz               // jmp
+	lb               // loop
+	kz               // call
+	rt               // ret
+	rw               // ret, with a word
 
-	withModRM layout = 1 << 3
-	// irregular opcodes branch, or have a layout that depends on more than the
-	// opcode. Inst.finishIrregular completes them.
-	irregular layout = 1 << 4
+	// Layouts with ModRM lie 8 apart, so that an addressing can be added.
+	withModRM layout = 1 << 5
+	mr               = withModRM
+	mb               = withModRM + 8
+	mz               = withModRM + 16
+	md               = withModRM + 24
+
+	// irregular opcodes need more than a layout: see Inst.finishIrregular.
+	irregular layout = 1 << 6
+	xx               = irregular | no
+	xb               = irregular | ib
+	xw               = irregular | iw
+	xz               = irregular | iz
+	xm               = irregular | mr
 )
 
-// immSizes is indexed by immediate kind and by operand size / 4.
-var immSizes = [immMask + 1][4]uint8{
-	immByte:  {1, 1, 1},
-	immWord:  {2, 2, 2},
-	immDword: {4, 4, 4},
-	immZ:     {2, 4, 4},
-	immV:     {2, 4, 8},
+// A tail describes the end of an instruction that has a given layout.
+type tail struct {
+	immSizes [4]uint8 // indexed by operand size / 4
+	op       Op
+	branch   Branch
 }
 
-// Short names for the grids below.
-const (
-	no = immNone
-	ib = immByte
-	iz = immZ
-	iv = immV
-	mr = withModRM
-	mb = withModRM | immByte
-	mz = withModRM | immZ
-	xx = irregular
-	xb = irregular | immByte
-	xw = irregular | immWord
-	xz = irregular | immZ
-	xm = irregular | withModRM
-)
+var tails = [irregular]tail{
+	ib: {immSizes: [4]uint8{1, 1, 1}},
+	mb: {immSizes: [4]uint8{1, 1, 1}},
+	iw: {immSizes: [4]uint8{2, 2, 2}},
+	iz: {immSizes: [4]uint8{2, 4, 4}},
+	mz: {immSizes: [4]uint8{2, 4, 4}},
+	md: {immSizes: [4]uint8{4, 4, 4}},
+	iv: {immSizes: [4]uint8{2, 4, 8}},
+	cb: {[4]uint8{1, 1, 1}, OpJcc, BranchConditional},
+	cz: {[4]uint8{2, 4, 4}, OpJcc, BranchConditional},
+	jb: {[4]uint8{1, 1, 1}, OpJmp, BranchUnconditional},
+	jz: {[4]uint8{2, 4, 4}, OpJmp, BranchUnconditional},
+	lb: {[4]uint8{1, 1, 1}, OpLoop, BranchConditional},
+	kz: {[4]uint8{2, 4, 4}, OpCall, BranchUnconditional},
+	rt: {[4]uint8{}, OpRet, BranchIndirect},
+	rw: {[4]uint8{2, 2, 2}, OpRet, BranchIndirect},
+}
 
 // legacyLayouts covers the one-byte map and then map 0F, a row per high nibble.
 var legacyLayouts = [512]layout{
@@ -52,14 +69,14 @@ var legacyLayouts = [512]layout{
 	no, no, no, no, no, no, no, no, no, no, no, no, no, no, no, no, // 40
 	no, no, no, no, no, no, no, no, no, no, no, no, no, no, no, no, // 50
 	no, no, mr, mr, no, no, no, no, iz, mz, ib, mb, no, no, no, no, // 60
-	xb, xb, xb, xb, xb, xb, xb, xb, xb, xb, xb, xb, xb, xb, xb, xb, // 70
+	cb, cb, cb, cb, cb, cb, cb, cb, cb, cb, cb, cb, cb, cb, cb, cb, // 70
 	mb, mz, mb, mb, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, // 80
 	no, no, no, no, no, no, no, no, no, no, xz, no, no, no, no, no, // 90
 	xx, xx, xx, xx, no, no, no, no, ib, iz, no, no, no, no, no, no, // A0
 	ib, ib, ib, ib, ib, ib, ib, ib, iv, iv, iv, iv, iv, iv, iv, iv, // B0
-	mb, mb, xw, xx, mr, mr, mb, xm, xw, no, xw, xx, xx, xb, xx, xx, // C0
+	mb, mb, rw, rt, mr, mr, mb, mz, xw, no, xw, xx, xx, xb, xx, xx, // C0
 	mr, mr, mr, mr, ib, ib, no, no, mr, mr, mr, mr, mr, mr, mr, mr, // D0
-	xb, xb, xb, xb, ib, ib, ib, ib, xz, xz, xz, xb, no, no, no, no, // E0
+	lb, lb, lb, cb, ib, ib, ib, ib, kz, jz, xz, jb, no, no, no, no, // E0
 	no, xx, no, no, no, no, xm, xm, no, no, no, no, no, no, mr, xm, // F0
 
 	mr, xm, mr, mr, no, xx, no, xx, no, no, no, no, no, mr, no, mb, // 0F 00
@@ -70,7 +87,7 @@ var legacyLayouts = [512]layout{
 	mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, // 0F 50
 	mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, // 0F 60
 	mb, mb, mb, mb, mr, mr, mr, no, xm, mr, no, no, mr, mr, mr, mr, // 0F 70
-	xz, xz, xz, xz, xz, xz, xz, xz, xz, xz, xz, xz, xz, xz, xz, xz, // 0F 80
+	cz, cz, cz, cz, cz, cz, cz, cz, cz, cz, cz, cz, cz, cz, cz, cz, // 0F 80
 	mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, // 0F 90
 	no, no, no, mr, mb, mr, mr, mr, no, no, no, mr, mb, mr, mr, mr, // 0F A0
 	mr, mr, mr, mr, mr, mr, mr, mr, mr, mr, mb, mr, mr, mr, mr, mr, // 0F B0
@@ -102,7 +119,7 @@ func vectorLayout(opcodeMap uint8, opcode byte) layout {
 			return xm
 		}
 	case 7, 10:
-		return withModRM | immDword
+		return md
 	}
 	return mr
 }
@@ -117,3 +134,39 @@ var legacyPrefixes = [256]Prefixes{
 
 // escapes marks the bytes that may start a REX2, VEX, XOP or EVEX prefix.
 var escapes = [256]bool{0x62: true, 0x8f: true, 0xc4: true, 0xc5: true, 0xd5: true}
+
+// An addressing says what follows ModRM when addresses have 32 or 64 bits.
+type addressing uint8
+
+const (
+	noModRM addressing = iota
+	modrmOnly
+	disp8
+	disp32
+	_
+	sibOnly
+	sibDisp8
+	sibDisp32
+)
+
+func (a addressing) hasSIB() bool { return a >= sibOnly }
+
+func (a addressing) dispSize() uint8 { return [4]uint8{disp8: 1, disp32: 4}[a&3] }
+
+// addressings is indexed by ModRM.
+var addressings = func() (table [256]addressing) {
+	for modrm := range table {
+		mod, rm := addressing(modrm>>6), modrm&7
+		switch {
+		case mod == 3:
+			table[modrm] = modrmOnly
+		case rm == 4:
+			table[modrm] = sibOnly + mod
+		case rm == 5 && mod == 0:
+			table[modrm] = disp32
+		default:
+			table[modrm] = modrmOnly + mod
+		}
+	}
+	return table
+}()

@@ -89,6 +89,8 @@ func (b Branch) String() string {
 	return branchNames[b]
 }
 
+func (b Branch) isRelative() bool { return b-BranchConditional < 2 }
+
 // PerfFlags is a set of perf's PERF_IP_FLAG_* bits.
 type PerfFlags uint32
 

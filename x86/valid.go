@@ -3,12 +3,13 @@ package x86
 //go:generate go test -run ^TestGeneratedTablesAreCurrent$ -update
 
 // plainlyValid is the fast test of validity: it knows the opcodes of maps 0 and 1
-// that are defined whatever their prefixes, lock and REX2 aside.
+// that are defined without a mandatory prefix, lock or REX2.
 func (i *Inst) plainlyValid() bool {
-	if i.Map>>1|uint8(i.Encoding)|uint8(i.Prefixes&(PrefixLock|PrefixREX2)) != 0 {
+	mandatory := i.Map == 1 && i.Prefixes&(PrefixOpSize|PrefixRep|PrefixRepNE) != 0
+	if mandatory || i.Map > 1 || i.Encoding != Legacy || i.Prefixes&(PrefixLock|PrefixREX2) != 0 {
 		return false
 	}
-	return plainForms[i.Mode>>6&1][uint(i.Map&1)<<8|uint(i.Opcode)]>>formOf(i.ModRM)&1 != 0
+	return plainForms[i.Mode>>6&1][uint(i.Map&1)<<8|uint(i.Opcode)]&formBits[i.ModRM] != 0
 }
 
 // invalidAfter returns how many of its n bytes show that i is invalid.
