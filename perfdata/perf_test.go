@@ -25,12 +25,12 @@ func readFile(t *testing.T, path string) []byte {
 	return data
 }
 
-func runPerf(t *testing.T, stdin *os.File, args ...string) (stdout []byte, stderr string, err error) {
+func runPerf(t *testing.T, stdin []byte, args ...string) (stdout []byte, stderr string, err error) {
 	t.Helper()
 	var messages bytes.Buffer
 	cmd := exec.Command(testenv.Tool(t, "perf"), args...)
 	cmd.Env = append(os.Environ(), "HOME="+t.TempDir(), "DEBUGINFOD_URLS=")
-	cmd.Stdin, cmd.Stderr = stdin, &messages
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(stdin), &messages
 	stdout, err = cmd.Output()
 	return stdout, messages.String(), err
 }
@@ -38,15 +38,11 @@ func runPerf(t *testing.T, stdin *os.File, args ...string) (stdout []byte, stder
 // checkCounts compares the number of records of each type with perf's.
 func checkCounts(t *testing.T, path string, got contents) {
 	t.Helper()
-	file, err := os.Open(path)
-	if err != nil {
-		t.Fatal(err)
+	data := readFile(t, path)
+	if data[8] == pipeHeaderSize {
+		path = "-" // perf reads some piped files only from a pipe
 	}
-	defer file.Close()
-	if data := readFile(t, path); data[8] == pipeHeaderSize {
-		path = "-" // perf reads some piped files only from stdin
-	}
-	out, stderr, err := runPerf(t, file, "report", "--stats", "--force", "-i", path)
+	out, stderr, err := runPerf(t, data, "report", "--stats", "--force", "-i", path)
 	if err != nil {
 		t.Fatalf("perf report: %v\n%s", err, stderr)
 	}

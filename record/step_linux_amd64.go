@@ -175,7 +175,8 @@ func (s *stepper) settle(t *thread, stepped bool) error {
 		return nil
 	}
 	stayed := t.regs.Rip == t.next.addr
-	ran := stepped && !(stayed && t.next.IsRepString()) || !stayed && t.regs.Rip != t.next.rip
+	repeating := stayed && t.next.IsRepString()
+	ran := stepped && !repeating || !stayed && t.regs.Rip != t.next.rip
 	if ran {
 		s.recordStep(t)
 	}

@@ -107,6 +107,10 @@ func TestChildrenAndExec(t *testing.T) {
 	}
 }
 
+func TestThreadOutlivesItsLeader(t *testing.T) {
+	recordCommand(t, compile(t, "act", "-static"), "abdicate").checkWithPerfToo(t, 6)
+}
+
 func TestLibrariesComeAndGo(t *testing.T) {
 	first := compile(t, "plugin", "-shared", "-fPIC", "-DROUNDS=1")
 	second := compile(t, "plugin", "-shared", "-fPIC", "-DROUNDS=2")

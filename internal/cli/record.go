@@ -55,12 +55,15 @@ func (f *recordFlags) record(cmd *cobra.Command, command []string, output string
 	if err != nil {
 		return record.Result{}, usageErrorf("%w", err)
 	}
+	progress := newProgress(cmd.ErrOrStderr(), "backtrail: instructions recorded:")
 	result, err := record.Run(record.Options{
 		Command:      command,
 		Output:       output,
 		Engine:       engine,
 		RelaySignals: true,
+		Progress:     func(instructions uint64) { progress.update(instructions, 0) },
 	})
+	progress.finish()
 	for _, warning := range result.Warnings {
 		fmt.Fprintf(cmd.ErrOrStderr(), "backtrail: warning: %s\n", warning)
 	}

@@ -69,7 +69,9 @@ func (t *Tracer) seize() error {
 	if _, err := t.nextStartupStop(); err != nil {
 		return err
 	}
-	if err := thread.request(unix.PTRACE_SEIZE, options); err != nil {
+	if err := thread.request(unix.PTRACE_SEIZE, options); errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("%w (tracing needs permission to read the program's file)", unix.EPERM)
+	} else if err != nil {
 		return err
 	}
 	if err := unix.Kill(t.root, unix.SIGCONT); err != nil {

@@ -1,6 +1,7 @@
 // Does the one thing that argv[1] names.
 #include "check.h"
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/resource.h>
 
 static volatile int hits;
@@ -12,6 +13,12 @@ static void suspend(int signal, siginfo_t *info, void *context)
 	CHECK(write(1, "suspending\n", 11) == 11);
 	raise(SIGSTOP);
 	hits++;
+}
+
+static void *outlive(void *unused)
+{
+	nap(100);
+	exit(6);
 }
 
 static void print_signals(void)
@@ -36,6 +43,10 @@ int main(int argc, char **argv)
 		__asm__ volatile(".globl crash_site; crash_site: movl $1, 0x1234");
 	if (!strcmp(act, "kill"))
 		raise(atoi(argv[2]));
+	if (!strcmp(act, "abdicate")) {
+		pthread_create(&(pthread_t){0}, NULL, outlive, NULL);
+		syscall(SYS_exit, 0);
+	}
 	if (!strcmp(act, "echo")) {
 		CHECK(write(1, text, read(0, text, sizeof text)) > 0);
 		CHECK(write(3, "three", 5) == 5 && fcntl(4, F_GETFD) == -1);
