@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 )
 
 // Bounds on what headers may make us read.
@@ -25,7 +26,7 @@ type elfFile struct {
 	progs    []elf.ProgHeader
 	code     []elf.ProgHeader // the executable ones of progs
 	sections []elf.SectionHeader
-	loaded   []Segment // where the bytes of each address are
+	loaded   []Segment // where the bytes of each address are, sorted
 
 	sectionsEnd uint64 // where the header says that the section headers end, or 0
 }
@@ -117,7 +118,7 @@ func (f *File) loadELF(head []byte) error {
 		e.placeSections()
 	}
 	f.layOutELF(sectionsErr)
-	e.loaded = f.Segments
+	e.loaded = slices.SortedStableFunc(slices.Values(f.Segments), compareSegments)
 	f.BuildID = e.buildID()
 	return nil
 }
@@ -308,9 +309,9 @@ func (e *elfFile) prog(kind elf.ProgType) *elf.ProgHeader {
 // locate returns the file offset of an address, and how many bytes follow it in
 // its segment.
 func (e *elfFile) locate(addr uint64) (offset, size uint64) {
-	for _, s := range e.loaded {
-		if skip := addr - s.Addr; skip < s.Size {
-			return s.Offset + skip, s.Size - skip
+	if n := sort.Search(len(e.loaded), func(i int) bool { return e.loaded[i].Addr > addr }); n > 0 {
+		if s := e.loaded[n-1]; addr-s.Addr < s.Size {
+			return s.Offset + (addr - s.Addr), s.Size - (addr - s.Addr)
 		}
 	}
 	return 0, 0

@@ -74,6 +74,9 @@ func (f *Finder) Find(path string, buildID []byte) (*File, error) {
 			}
 			file.debugDirs = append(slices.Clone(f.Dirs), f.cache()...)
 			file.recordedPath = strings.TrimSuffix(path, deletedSuffix)
+			if buildID == nil && candidate == file.recordedPath && candidate != path {
+				file.warn("identity", errors.New("the recorded file was deleted, and no build ID shows that this is the same"))
+			}
 			return file, nil
 		}
 		if firstErr == nil && !isAbsent(err) {

@@ -37,9 +37,15 @@ func TestFinderRecordedPath(t *testing.T) {
 	finder := image.Finder{Cache: t.TempDir()}
 	for _, id := range [][]byte{nil, shortID, paddedID, make([]byte, 20)} {
 		for _, recorded := range []string{path, path + " (deleted)"} {
-			if f, err := finder.Find(recorded, id); err != nil || f.Path != path {
-				t.Errorf("Find(%q, %x): %v", recorded, id, err)
+			f, err := finder.Find(recorded, id)
+			if err != nil || f.Path != path {
+				t.Fatalf("Find(%q, %x): %v", recorded, id, err)
 			}
+			warning := ""
+			if recorded != path && !bytes.HasPrefix(id, shortID) {
+				warning = "was deleted"
+			}
+			wantWarning(t, f, warning)
 		}
 	}
 	for _, id := range [][]byte{[]byte("another!"), shortID[:4]} {

@@ -108,7 +108,7 @@ func (t *symbolTable) appendCode(list []candidate) ([]candidate, error) {
 			continue
 		}
 		name, obsolete := t.name(i)
-		if name == "" || kind == elf.STT_NOTYPE && isMarker(name) {
+		if name == "" || kind == elf.STT_NOTYPE && isMarker(name) || isMoldStub(name) {
 			continue
 		}
 		bind := elf.ST_BIND(s.info)
@@ -158,6 +158,11 @@ func (t *symbolTable) place(i uint64, s symbolEntry) (start, limit uint64) {
 		return 0, 0
 	}
 	return s.value, section.Addr + section.Size
+}
+
+// isMoldStub reports whether name is mold's for a stub, which gets the usual one.
+func isMoldStub(name string) bool {
+	return strings.HasSuffix(name, "$plt") || strings.HasSuffix(name, "$pltgot")
 }
 
 // isMarker reports whether a label is one that tools make for their own use.

@@ -38,7 +38,7 @@ func goTableOf(magic uint32) []byte {
 var goMagics = []uint32{go12Magic, go116Magic, go118Magic, go120Magic}
 
 func parseGoTable(data []byte) ([]candidate, error) {
-	return goTable{elfFile: &elfFile{order: binary.LittleEndian, wordSize: 8}, data: data}.functions()
+	return goTable{elfFile: &elfFile{src: memorySource(data), order: binary.LittleEndian, wordSize: 8}, data: data}.functions()
 }
 
 func TestGoTablesOfEachRelease(t *testing.T) {

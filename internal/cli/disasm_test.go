@@ -152,6 +152,9 @@ func TestDisasmListing(t *testing.T) {
 	if got := disasmText(t, path); !slices.Equal(strings.Fields(got), strings.Fields(want)) {
 		t.Errorf("got\n%s", got)
 	}
+	if got := disasmText(t, disasmInput(t, "lea", "\x48\x8d\x05\x10\x00\x00\x00")+"@0x100"); !strings.HasSuffix(got, "  # 0x117\n") {
+		t.Errorf("the RIP-relative address is not shown:\n%s", got)
+	}
 	if got := disasmText(t, path, "--at", "0x1006"); !strings.Contains(got, "\n> 1005:") || strings.Count(got, "\n>") != 1 {
 		t.Errorf("the address is not marked:\n%s", got)
 	}

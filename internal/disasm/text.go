@@ -66,12 +66,10 @@ func (t *textFormat) line(dst []byte, l *line) []byte {
 	dst = append(dst, spaces[:max(bytesColumn-2*len(l.bytes), 0)]...)
 	dst = l.appendText(append(dst, "  "...), t.syntax)
 
-	target, known := l.inst.Target(l.addr)
-	if !known {
-		target, known = l.inst.RIPTarget(l.addr)
-	}
-	if known {
+	if target, ok := l.inst.Target(l.addr); ok {
 		dst = t.appendSymbol(dst, target-t.bias)
+	} else if operand, ok := l.inst.RIPTarget(l.addr); ok {
+		dst = t.appendSymbol(text.AppendHex(append(dst, "  # 0x"...), operand), operand-t.bias)
 	}
 	return append(dst, '\n')
 }
