@@ -28,7 +28,7 @@ const (
 
 	// irregular opcodes need more than a layout: see Inst.finishIrregular.
 	irregular layout = 1 << 6
-	xx               = irregular | no
+	xx               = irregular
 	xb               = irregular | ib
 	xw               = irregular | iw
 	xz               = irregular | iz

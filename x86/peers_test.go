@@ -13,7 +13,7 @@ func wholeWords(patterns string) *regexp.Regexp {
 
 var recentNames = wholeWords(`
 	a(add|and|or|xor) cmp\*xadd eret[su] lkgs pbndkb (rd|wr)msrlist wrmsrns u(rd|wr)msr v?movrs.* prefetchrst2
-	tcmm.* tcvtrow.* tdp(fp16|.*f8)ps tileloaddrs.* tilemovrow tmmultf32ps
+	tcmm.* tcvtrow.* tdp(fp16|.*f8)ps tileloaddrs.* tilemovrow t?tmmultf32ps t2rp.* tconj.* tt(cmm|dp|rans).*
 	vbcstne.* vcvtne[eo].* vpdpb(ss|su|uu)ds? vpdpw(su|us|uu)ds? vsha512.* vsm[34].*
 	v(add|sub|mul|div|min|max|sqrt|cmp\?|comis|fn?m(add|sub)\d+|fpclass|getexp|getmant|rcp|reduce|rndscale|rsqrt|scalef)bf16
 	vu?comx.* vcvt.*f8.* vcvt2ps2phx vcvt.*2iu?bs vcvtt.*2u?(dq|qq|si)s vdpphps vminmax.*
@@ -46,7 +46,7 @@ func usesAPX(inst *Inst) bool {
 	return r.flags&flagVector == 0 || inst.Ext&(ExtB4|ExtX4) != 0 || generalReg && inst.Ext&ExtR4 != 0
 }
 
-var needDistinctRegisters = wholeWords(`vp?gather[dq].* vfc?m(add|ul)c[ps]h tdp.* tcmm.* tmmul.* pop2`)
+var needDistinctRegisters = wholeWords(`vp?gather[dq].* vfc?m(add|ul)c[ps]h t?tdp.* t?tcmm.* tconjtcmm.* t?tmmul.* pop2`)
 
 // lenientlyAccepted reports whether inst breaks one of the rules that Decode
 // doesn't check: that certain registers differ, and those of MPX, without which

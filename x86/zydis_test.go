@@ -49,7 +49,7 @@ func TestAgainstZydis(t *testing.T) {
 					t.Fatalf("Zydis answered %d of %d cells", len(lines), len(cells))
 				}
 				for k, line := range lines {
-					inst := compareWithZydis(diffs, cells[k][:], uint64(k*cellSize), mode, line)
+					inst := compareWithZydis(diffs, data[k*cellSize:], uint64(k*cellSize), mode, line)
 					if line != "0" {
 						valid++
 						byEncoding[inst.Encoding]++
@@ -64,8 +64,8 @@ func TestAgainstZydis(t *testing.T) {
 	}
 }
 
-func compareWithZydis(diffs differences, cell []byte, addr uint64, mode Mode, line string) (inst Inst) {
-	err := Decode(cell, mode, &inst)
+func compareWithZydis(diffs differences, code []byte, addr uint64, mode Mode, line string) (inst Inst) {
+	err, cell := Decode(code, mode, &inst), code[:cellSize]
 	length, rest, valid := strings.Cut(line, " ")
 	name, target, _ := strings.Cut(rest, " ")
 	switch {
