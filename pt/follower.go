@@ -37,6 +37,7 @@ type follower struct {
 
 	batch     *Batch
 	discarded Event
+	flushed   Block // the last that has left the batch
 	accounted int64 // bytes of the chunk before this are in a batch already
 	offset    int64 // of the packet being handled
 	packets   packet.Decoder
@@ -200,9 +201,8 @@ func (f *follower) ip() uint64 {
 // gap reports that the flow is unknown from ip on.
 func (f *follower) gap(cause Cause, ip uint64) {
 	culprit := ip
-	if runs := f.batch.Runs; ip == 0 && len(runs) > 0 && (cause == Mismatch || cause == BadReturn) {
-		path := f.graph.Path(runs[len(runs)-1])
-		culprit = f.graph.Block(path[len(path)-1]).Last()
+	if last := f.lastBlock(); ip == 0 && (cause == Mismatch || cause == BadReturn) {
+		culprit = last.Last()
 	}
 	event := f.emit(Gap, ip)
 	event.Cause, event.Target = cause, culprit

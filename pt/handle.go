@@ -175,7 +175,7 @@ func (f *follower) handleFUP(ip uint64) {
 		f.desync(StrayPacket)
 		return
 	case following:
-		if f.aborting && f.errata.has(bdm64) && !f.plan(goal{ip: ip, hasIP: true}).reached {
+		if f.aborting && f.errata.has(bdm64) && f.lastBlock().Exit.needsTrace() && !f.plan(goal{ip: ip, hasIP: true}).reached {
 			f.at = f.resolve(ip)
 		}
 		f.walkTo(ip)

@@ -86,6 +86,8 @@ func (f *follower) arrive(h header) {
 	switch {
 	case f.status == deferred:
 		f.gap(Mismatch, 0)
+	case f.status == following && h.on && h.mode != 0 && h.mode != f.nextMode && f.overflowIP == 0:
+		f.gap(StrayPacket, f.ip())
 	case f.status == following && h.on:
 		f.walkTo(h.ip)
 	case f.status == following && f.overflowIP != 0:

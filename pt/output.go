@@ -34,7 +34,17 @@ func (f *follower) makeRoom() {
 	}
 }
 
+// lastBlock returns the block that executed last, or an empty one.
+func (f *follower) lastBlock() *Block {
+	if len(f.batch.Runs) == 0 {
+		return &f.flushed
+	}
+	path := f.graph.Path(f.batch.Runs[len(f.batch.Runs)-1])
+	return f.graph.Block(path[len(path)-1])
+}
+
 func (f *follower) fold() {
+	f.flushed = *f.lastBlock()
 	f.batch.Totals.Add(f.graph.count(f.batch.Runs))
 	f.batch.Runs = f.batch.Runs[:0]
 }
@@ -42,6 +52,7 @@ func (f *follower) fold() {
 // flush hands the batch over and starts another.
 func (f *follower) flush() {
 	b := f.batch
+	f.flushed = *f.lastBlock()
 	if f.config.Detail == Counts {
 		f.fold()
 	}
