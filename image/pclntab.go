@@ -137,7 +137,7 @@ func (t goTable) textStart(namesAddr uint64) uint64 {
 	}
 	// Some linkers leave pointers zero, and give their values only in relocations.
 	dynamic := t.dynamic(false)
-	relocations, _ := t.readAddr(dynamic[elf.DT_RELA], dynamic[elf.DT_RELASZ]) //nolint:misspell // an ELF term
+	relocations, _ := t.readAddr(dynamic[elf.DT_RELA], dynamic[elf.DT_RELASZ])
 	pointers := func(yield func(addr, value uint64) bool) {
 		for r := relocations; uint64(len(r)) >= 3*w && yield(t.word(r), t.word(r[2*w:])); {
 			r = r[3*w:]

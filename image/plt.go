@@ -57,12 +57,12 @@ func (e *elfFile) sectionSlots(slots map[uint64]slot) error {
 		return nil
 	}
 	for _, part := range []string{".dyn", ".got", ".plt", ".iplt"} {
-		if s := e.section(".rela"+part, ".rel"+part); s != nil && (s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL) { //nolint:misspell // an ELF term
+		if s := e.section(".rela"+part, ".rel"+part); s != nil && (s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL) {
 			table, err := e.contents(s)
 			if err != nil {
 				return fmt.Errorf("%s: %w", s.Name, err)
 			}
-			e.addSlots(slots, table, s.Type == elf.SHT_RELA) //nolint:misspell // an ELF term
+			e.addSlots(slots, table, s.Type == elf.SHT_RELA)
 		}
 	}
 	return nil
@@ -73,7 +73,7 @@ func (e *elfFile) dynamicSlots(table dynamicTable, slots map[uint64]slot) error 
 		return nil
 	}
 	for _, tags := range [][2]elf.DynTag{
-		{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}, {elf.DT_REL, elf.DT_RELSZ}, //nolint:misspell // an ELF term
+		{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}, {elf.DT_REL, elf.DT_RELSZ},
 	} {
 		data, err := e.readAddr(table[tags[0]], table[tags[1]])
 		if err != nil {

@@ -26,7 +26,7 @@ func (e *elfFile) unrelocate(table dynamicTable) {
 		}
 		for _, tag := range []elf.DynTag{
 			elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_SYMTAB, elf.DT_STRTAB, elf.DT_VERSYM,
-			elf.DT_PLTGOT, elf.DT_JMPREL, elf.DT_REL, elf.DT_RELA, //nolint:misspell // an ELF term
+			elf.DT_PLTGOT, elf.DT_JMPREL, elf.DT_REL, elf.DT_RELA,
 		} {
 			if table[tag] != 0 {
 				table[tag] -= bias

@@ -7,11 +7,11 @@ import (
 	"github.com/backtrail/backtrail/x86"
 )
 
-// BlockID and RunID are dense indexes into a [Graph].
-type (
-	BlockID uint32
-	RunID   uint32
-)
+// BlockID is a dense index into the blocks of a [Graph].
+type BlockID uint32
+
+// RunID is a dense index into the runs of a [Graph].
+type RunID uint32
 
 // Graph holds the blocks and runs that a worker has met so far. Graphs with the
 // same Slot and Generation agree on all IDs, so a consumer can cache by ID.
