@@ -160,8 +160,8 @@ func TestStacksOfARealProgram(t *testing.T) {
 					stack = stack[i+1:]
 				}
 			}
-			if before, _, ok := strings.Cut(stack, "raise;"); ok {
-				stack = before + "…;handler"
+			if before, _, ok := strings.Cut(stack, "with_signal;"); ok && name == "handler" {
+				stack = before + "with_signal;…;handler"
 			}
 			got = append(got, fmt.Sprint(stack, " ", last.Calls))
 		}

@@ -85,9 +85,9 @@ func twoCPUs(t testing.TB) (data []byte, want string) {
 	f.leave(where{10, 10, 350, 1})
 	const start = "psb tsc:d0 exec:64 psbend"
 	cpu0 := pttest.Script(start + visit(110, 0x1000) + visit(210, 0x1000) + visit(260, 0x1000) + visit(410, 0x1000) + visit(460, 0x1000))
-	f.trace(0, cpu0[:48])
+	f.trace(0, cpu0[:50])
 	f.trace(1, pttest.Script(start+visit(150, 0x1001)))
-	f.trace(0, cpu0[48:])
+	f.trace(0, cpu0[50:])
 	return f.bytes(), "10:1000 10:1001 10:1001 20:1000 20:1001 20:1000 20:1002 10:1000 10:1001 10:1000 10:1002"
 }
 
