@@ -51,12 +51,25 @@ func compile(t *testing.T, name string, flags ...string) string {
 	return testenv.Compile(t, "gcc", name, args...)
 }
 
+// clearEnvironment saves steps: the C library scans every variable at start.
+func clearEnvironment() (restore func()) {
+	saved := os.Environ()
+	os.Clearenv()
+	return func() {
+		for _, variable := range saved {
+			name, value, _ := strings.Cut(variable, "=")
+			os.Setenv(name, value)
+		}
+	}
+}
+
 func recordCommand(t *testing.T, command ...string) recording {
 	t.Helper()
 	dir := t.TempDir()
 	r := recording{path: filepath.Join(dir, "test.data"), stepped: flows{}}
 	stdout := must(os.Create(filepath.Join(dir, "stdout")))(t)
 	defer stdout.Close()
+	defer clearEnvironment()()
 	r.Result = must(Run(Options{
 		Command: command, Output: r.path, Stdout: stdout,
 		executed: func(tid int, addr uint64) { r.stepped[tid] = append(r.stepped[tid], addr) },

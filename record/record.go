@@ -49,7 +49,8 @@ type Options struct {
 	// the signals that would end it, and stops when Ctrl-Z stops the program.
 	RelaySignals bool
 	// Progress, if set, gets the number of instructions so far, a few times a
-	// second and from another goroutine. No call outlasts Run.
+	// second while the program is busy. It is called from another goroutine,
+	// and never after Run has returned.
 	Progress func(instructions uint64)
 
 	// executed lets tests see each instruction as it is recorded.

@@ -97,8 +97,8 @@ func startError(path string, err error) error {
 	return fmt.Errorf("cannot run %s: %w%s", path, err, hint)
 }
 
-// startTicking saves the recording and reports progress at intervals, even
-// while the program sleeps.
+// startTicking saves the recording at intervals, even while the program sleeps,
+// and reports progress.
 func (s *session) startTicking() (stop func()) {
 	quit := make(chan struct{})
 	var ticking sync.WaitGroup
@@ -111,16 +111,31 @@ func (s *session) startTicking() (stop func()) {
 			}
 			s.mutex.Lock()
 			s.out.flush()
-			instructions := s.instructions
 			s.mutex.Unlock()
-			if s.options.Progress != nil {
-				s.options.Progress(instructions)
-			}
+			s.reportProgress()
 		}
 	})
 	return func() {
 		close(quit)
 		ticking.Wait()
+	}
+}
+
+// reportProgress is silent while the program waits, so that a progress line does
+// not wipe out its prompt.
+func (s *session) reportProgress() {
+	if s.options.Progress == nil {
+		return
+	}
+	count := func() uint64 {
+		s.mutex.Lock()
+		defer s.mutex.Unlock()
+		return s.instructions
+	}
+	before := count()
+	time.Sleep(tickPeriod / 25)
+	if after := count(); after != before {
+		s.options.Progress(after)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
@@ -88,12 +89,11 @@ func (s *space) refresh(thread ptrace.Thread) {
 }
 
 func (s *space) find(addr uint64) *mapping {
-	for i := range s.mappings {
-		if m := &s.mappings[i]; m.Start <= addr && addr < m.End {
-			return m
-		}
+	i := sort.Search(len(s.mappings), func(i int) bool { return addr < s.mappings[i].End })
+	if i == len(s.mappings) || addr < s.mappings[i].Start {
+		return nil
 	}
-	return nil
+	return &s.mappings[i]
 }
 
 // includes reports whether part, which starts inside m, is still a part of it.

@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 func recorderCommand(t *testing.T, sizeLimit int, output string, command ...string) *exec.Cmd {
 	args := append([]string{recorderArg, strconv.Itoa(sizeLimit), output}, command...)
 	cmd := exec.CommandContext(t.Context(), must(os.Executable())(t), args...)
-	cmd.Env = []string{"GREETING=hello"}
+	cmd.Env = []string{"GREETING=hello", "GOCOVERDIR=" + t.TempDir()}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return cmd
 }

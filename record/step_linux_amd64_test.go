@@ -200,6 +200,17 @@ func TestDaemonsRunOn(t *testing.T) {
 	}
 }
 
+func TestProgress(t *testing.T) {
+	var counts []uint64
+	result := must(Run(Options{
+		Command: []string{compile(t, "flow", "-static")}, Output: os.DevNull, Stdout: must(os.Create(t.TempDir() + "/out"))(t),
+		Progress: func(instructions uint64) { counts = append(counts, instructions) },
+	}))(t)
+	if len(counts) == 0 || !slices.IsSorted(counts) || counts[len(counts)-1] > result.Instructions {
+		t.Errorf("progress %v of %d", counts, result.Instructions)
+	}
+}
+
 func TestOutputFile(t *testing.T) {
 	dir := t.TempDir()
 	output := writeFile(t, filepath.Join(dir, "test.data"), []byte("previous"))
