@@ -56,6 +56,8 @@ var flowCases = []struct {
 		want: "[enable 10] 10 [disable 0]"},
 	{name: "mov cr3 with its PIP does not", code: "0f22d8 0f07", packets: "start:10 pip:a000 tip_pgd",
 		want: "[enable 10] 10 [pip 13] 13 [disable 0]"},
+	{name: "a PIP whose instruction is missing", code: "0f22d8 f4", packets: "start:10 pip:a000 pip:b000",
+		want: "[enable 10] 10 [pip 13] 13 [no-code 14] [pip 0]"},
 	{name: "ptwrite", code: "90 f30faee0 f30faee0 0f05", packets: "start:10 ptw:1 ptw+:2 fup:15 tip_pgd",
 		want: "[enable 10] 10 11 [ptw 15] 15 [ptw 19] 19 [disable 0]"},
 	{name: "power events take their FUP", code: "90 f4 0f05", packets: "start:10 mwait:1 pwre:1 exstop+ fup:11 pwrx:1 tip_pgd",

@@ -86,8 +86,11 @@ func (f *follower) walkTo(ip uint64) {
 // that comes before any branch that needs trace.
 func (f *follower) walkPast(m marker) bool {
 	r := f.plan(goal{marker: m})
-	if r.reached {
+	if r.reached || r.problem != 0 {
 		f.walk(r)
+	}
+	if r.problem != 0 {
+		f.gap(r.problem, f.ip())
 	}
 	return r.reached
 }
