@@ -70,6 +70,7 @@ type Reader struct {
 	streams []Stream
 	next    chunk // the first that has no job yet
 	jobs    []*job
+	started chan struct{} // closed once the newest job has a slot
 	current *Batch
 	closed  chan struct{}
 	running sync.WaitGroup
@@ -119,16 +120,25 @@ func (r *Reader) startJob() {
 	}
 	j := &job{batches: make(chan *Batch, chunkBatches)}
 	r.jobs = append(r.jobs, j)
+	before, started := r.started, make(chan struct{})
+	r.started = started
 	r.running.Go(func() {
 		defer close(j.batches)
+		// Chunks start in order, or the consumer would wait for the last to start.
+		if before != nil {
+			<-before
+		}
+		r.decoder.slots <- struct{}{}
+		defer func() { <-r.decoder.slots }()
+		close(started)
+		// With every core busy, this is the consumer's chance to run and queue more.
+		runtime.Gosched()
 		j.err = r.decode(c, j.batches)
 	})
 }
 
 func (r *Reader) decode(c chunk, batches chan<- *Batch) error {
 	d := r.decoder
-	d.slots <- struct{}{}
-	defer func() { <-d.slots }()
 	w := d.takeWorker()
 	defer d.returnWorker(w)
 
