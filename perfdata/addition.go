@@ -17,6 +17,10 @@ const additionMagic = "BKTRAIL\x00"
 const (
 	additionRecorder = 1
 	additionCode     = 2
+	additionBinary   = 3
+	additionLink     = 4
+	additionText     = 5
+	additionSymbols  = 6
 )
 
 // VersionError means that a newer backtrail made the recording.
@@ -64,6 +68,14 @@ func (r *Reader) parseAddition(f *frame) (Record, error) {
 		record = &Recorder{f.header(), c.text()}
 	case kind == additionCode:
 		record = r.parseCode(f, c)
+	case kind == additionBinary:
+		record = parseBinary(f.header(), c)
+	case kind == additionLink:
+		r.linked = c.u32()
+	case kind == additionText:
+		record = parseText(f.header(), c)
+	case kind == additionSymbols:
+		record = parseSymbols(f.header(), c)
 	default:
 		r.warn(fmt.Sprint("addition ", kind), "backtrail records of unknown kind %d are skipped (the first is at offset %#x); a newer backtrail may read them", kind, f.offset)
 	}

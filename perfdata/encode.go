@@ -75,13 +75,12 @@ func (b fields) attr() fields {
 	return b.padded(attr, writerAttrSize)
 }
 
-// auxtraceInfo describes per-thread buffers whose TSC counts nanoseconds.
-func (b fields) auxtraceInfo() fields {
-	const shift, mult, zero, clockValid = 0, 1, 0, 1
+// auxtraceInfo describes per-thread buffers.
+func (b fields) auxtraceInfo(clock Clock) fields {
 	const schedSwitch, snapshot, perCPU = 0, 0, 0
 	const ctcNumerator, ctcDenominator, maxNonTurboRatio, filterLength = 0, 0, 0, 0
 	return b.u32(uint32(KindIntelPT), 0).
-		u64(writerPMUType, shift, mult, zero, clockValid, configTSC, configNoRetComp).
+		u64(writerPMUType, clock.Shift, clock.Mult, clock.Zero, bit(clock.Valid, 1), configTSC, configNoRetComp).
 		u64(schedSwitch, snapshot, perCPU, configMTC, configMTCFreq).
 		u64(ctcNumerator, ctcDenominator, configCYC, maxNonTurboRatio, filterLength)
 }

@@ -33,6 +33,7 @@ type Reader struct {
 	records  scanner
 	inflater *inflater
 	err      error
+	linked   uint32 // the binary that the next record maps
 
 	attrs      []*Attr
 	attrByID   map[uint64]*Attr
@@ -102,7 +103,12 @@ func (r *Reader) Next() (Record, error) {
 			break
 		}
 		if f.typ != typeEventType || !isAddition(f.body) {
-			return r.parse(&f), nil
+			record := r.parse(&f)
+			if m, ok := record.(*Mmap); ok {
+				m.Binary = r.linked
+			}
+			r.linked = 0
+			return record, nil
 		}
 		var record Record
 		if record, r.err = r.parseAddition(&f); record != nil {

@@ -57,6 +57,8 @@ type Mmap struct {
 	Inode        uint64
 	// Filename is a path, or a name such as "[vdso]" or "//anon".
 	Filename string
+	// Binary, unless 0, is the ID of the [Binary] that is mapped.
+	Binary uint32
 }
 
 // Comm gives a thread's name.

@@ -20,8 +20,7 @@ const (
 var errFinished = errors.New("perfdata: the recording is finished")
 
 // A Writer streams a recording of user-space Intel PT, with a buffer for each
-// thread, return compression, and TSC packets that count the same nanoseconds
-// as the records' times.
+// thread, return compression, and TSC packets.
 //
 // Whatever has been flushed can be read even if [Writer.Finish] never runs.
 // After a failed write, all methods return that error.
@@ -37,8 +36,8 @@ type Writer struct {
 }
 
 // NewWriter starts a recording in an empty file. The engine's name goes into
-// the [Recorder] record.
-func NewWriter(file io.WriterAt, engine string) (*Writer, error) {
+// the [Recorder] record, and clock turns TSC packets into the records' times.
+func NewWriter(file io.WriterAt, engine string, clock Clock) (*Writer, error) {
 	w := &Writer{
 		file:       file,
 		out:        bufio.NewWriterSize(io.NewOffsetWriter(file, 0), 64<<10),
@@ -46,7 +45,7 @@ func NewWriter(file io.WriterAt, engine string) (*Writer, error) {
 	}
 	w.write(fileHeader(0, 0).u64(writerEventID).attr().u64(writerIDOffset, 8))
 	w.record(typeEventType, 0, fields{}.addition(additionRecorder).text(engine))
-	w.record(TypeAuxtraceInfo, 0, fields{}.auxtraceInfo())
+	w.record(TypeAuxtraceInfo, 0, fields{}.auxtraceInfo(clock))
 	if err := w.Flush(); err != nil {
 		return nil, err
 	}
@@ -60,11 +59,28 @@ func fileHeader(dataSize, features uint64) fields {
 		u64(features, 0, 0, 0)
 }
 
-// Write adds a [Mmap], [Comm], [Fork], [Exit], [ItraceStart], [Aux] or [Code].
-// Of the header it uses PID, TID and Time. Times must not decrease.
+// Write adds a [Mmap], [Comm], [Fork], [Exit], [ItraceStart], [Aux], [Code],
+// [Binary], [Text] or [Symbols]. Of the header it uses PID, TID and Time.
+// Times must not decrease.
 func (w *Writer) Write(record Record) error {
-	if code, ok := record.(*Code); ok {
-		return w.writeCode(code)
+	switch r := record.(type) {
+	case *Code:
+		w.writeCode(r)
+	case *Binary:
+		w.writeBinary(r)
+	case *Text:
+		w.writeText(r)
+	case *Symbols:
+		w.writeSymbols(r)
+	default:
+		return w.writeSideband(record)
+	}
+	return w.err
+}
+
+func (w *Writer) writeSideband(record Record) error {
+	if m, ok := record.(*Mmap); ok && m.Binary != 0 {
+		w.record(typeEventType, 0, w.body[:0].addition(additionLink).u32(m.Binary))
 	}
 	t, misc, body, err := w.body[:0].sideband(record)
 	if err != nil {
@@ -75,7 +91,7 @@ func (w *Writer) Write(record Record) error {
 	return w.err
 }
 
-func (w *Writer) writeCode(code *Code) error {
+func (w *Writer) writeCode(code *Code) {
 	name := code.Name[:min(len(code.Name), maxNameSize)]
 	for addr, rest := code.Addr, code.Bytes; len(rest) > 0; {
 		part := rest[:min(len(rest), maxCodePart)]
@@ -86,26 +102,44 @@ func (w *Writer) writeCode(code *Code) error {
 		w.record(typeEventType, 0, w.body)
 		addr += uint64(len(part))
 	}
-	return w.err
 }
 
 // WriteTrace appends whole packets to the trace of thread tid. Each thread has
-// its own buffer index, counting from 0. time is that of the last packet.
-func (w *Writer) WriteTrace(index uint32, tid int32, time uint64, packets []byte) error {
-	if len(packets) == 0 {
+// its own buffer index, counting from 0. tsc is a reading of the time stamp
+// counter from after the last packet. The packets may come in several parts.
+func (w *Writer) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte) error {
+	var length uint64
+	for _, part := range packets {
+		length += uint64(len(part))
+	}
+	if length == 0 {
 		return w.err
 	}
 	const anyCPU = -1
 	var padding [8]byte // a zero byte is a PAD packet
-	start, size := w.offset, align8(uint64(len(packets)))
-	w.body = w.body[:0].u64(size, w.traceSizes[index], time).u32(index).i32(tid, anyCPU, 0)
+	start, size := w.offset, align8(length)
+	w.body = w.body[:0].u64(size, w.traceSizes[index], tsc).u32(index).i32(tid, anyCPU, 0)
 	w.record(TypeAuxtrace, 0, w.body)
 	w.traceIndex = w.traceIndex.u64(start, w.offset-start)
-	w.write(packets)
-	w.write(padding[:size-uint64(len(packets))])
+	for _, part := range packets {
+		if len(part) > w.out.Available() {
+			_ = w.Flush() // an empty buffer passes large writes on uncopied
+		}
+		w.write(part)
+	}
+	w.write(padding[:size-length])
 	w.traceSizes[index] += size
 	// This lets perf process the records so far, and not hold all to sort them.
 	w.record(typeFinishedRound, 0, nil)
+	return w.err
+}
+
+// SkipTrace notes that size bytes of a buffer's trace were dropped.
+func (w *Writer) SkipTrace(index uint32, size uint64) { w.traceSizes[index] += size }
+
+// EndTrace says that a buffer will get no more packets.
+func (w *Writer) EndTrace(index uint32) error {
+	delete(w.traceSizes, index)
 	return w.err
 }
 

@@ -30,6 +30,7 @@ var (
 		BuildIDs: []BuildID{{Filename: "/bin/prog", ID: []byte{1, 2, 3}}},
 		Hostname: "host", OSRelease: "6.1", Arch: "x86_64", CPUID: "GenuineIntel,6,78,3", Cmdline: []string{"backtrail", "", "12345678"},
 	}
+	exampleClock = Clock{Valid: true, Shift: 1, Mult: 2, Zero: 3}
 	exampleTrace = []byte(strings.Repeat("\x02\x82", 8) + "\x02\x23") // PSB, PSBEND
 )
 
@@ -54,7 +55,7 @@ func exampleRecords(codeSize int) []Record {
 func writeExample(tb testing.TB, codeSize int) []byte {
 	tb.Helper()
 	var file memoryFile
-	w, err := NewWriter(&file, "step")
+	w, err := NewWriter(&file, "step", exampleClock)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -75,7 +76,7 @@ func TestRoundTrip(t *testing.T) {
 		equal(t, got.Features(), exampleFeatures)
 		equal(t, only[*Recorder](got)[0].Engine, "step")
 		pt, attr := only[*AuxtraceInfo](got)[0].IntelPT, got.Attrs()[0]
-		if pt.Clock.Time(12345) != 12345 || pt.PerCPU || attr.Type != pt.PMUType || attr.Config&pt.TSCBit == 0 || attr.Config&pt.NoRetCompBit != 0 || !attr.ExcludeKernel {
+		if pt.Clock != exampleClock || pt.PerCPU || attr.Type != pt.PMUType || attr.Config&pt.TSCBit == 0 || attr.Config&pt.NoRetCompBit != 0 || !attr.ExcludeKernel {
 			t.Errorf("%+v for %+v", pt, attr)
 		}
 		for i, record := range got.records[2:][:len(want)] {
@@ -130,7 +131,7 @@ func TestCutCodeKeepsItsFirstParts(t *testing.T) {
 }
 
 func TestWriterErrors(t *testing.T) {
-	w, err := NewWriter(&memoryFile{limit: 1000}, "step")
+	w, err := NewWriter(&memoryFile{limit: 1000}, "step", exampleClock)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -140,7 +141,7 @@ func TestWriterErrors(t *testing.T) {
 	if err := w.WriteTrace(0, 1, 1, make([]byte, 100_000)); !errors.Is(err, errFull) || !errors.Is(w.Finish(Features{}), errFull) {
 		t.Errorf("on a full disk: %v", err)
 	}
-	if w, err = NewWriter(&memoryFile{}, "step"); err != nil || w.Write(&Comm{Name: strings.Repeat("x", 70_000)}) == nil {
+	if w, err = NewWriter(&memoryFile{}, "step", exampleClock); err != nil || w.Write(&Comm{Name: strings.Repeat("x", 70_000)}) == nil {
 		t.Error("an oversized record was accepted")
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math/bits"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -71,7 +72,7 @@ func recordCommand(t *testing.T, command ...string) recording {
 	defer stdout.Close()
 	defer clearEnvironment()()
 	r.Result = must(Run(Options{
-		Command: command, Output: r.path, Stdout: stdout,
+		Command: command, Output: r.path, Stdout: stdout, Engine: EngineStep,
 		executed: func(tid int, addr uint64) { r.stepped[tid] = append(r.stepped[tid], addr) },
 	}))(t)
 	r.stdout = string(must(os.ReadFile(stdout.Name()))(t))
@@ -137,10 +138,14 @@ func decodeWithLibipt(t *testing.T, path string) flows {
 	}
 	var threads []thread // by buffer index
 	code := map[int32][]byte{}
+	clock := recordsOf[*perfdata.AuxtraceInfo](t, path)[0].IntelPT.Clock
 	addCode := func(h perfdata.Header, addr uint64, data []byte) {
-		piece := must(binary.Append(nil, binary.LittleEndian, []uint64{h.Time, addr, uint64(len(data))}))(t)
+		high, low := bits.Mul64(h.Time-clock.Zero, 1<<clock.Shift)
+		tsc, _ := bits.Div64(high, low, clock.Mult)
+		piece := must(binary.Append(nil, binary.LittleEndian, []uint64{tsc & (1<<56 - 1), addr, uint64(len(data))}))(t)
 		code[h.PID] = append(append(code[h.PID], piece...), data...)
 	}
+	texts := recordsOf[*perfdata.Text](t, path)
 	data, records, _ := readRecords(t, path)
 	for _, record := range records {
 		switch r := record.(type) {
@@ -152,8 +157,10 @@ func decodeWithLibipt(t *testing.T, path string) flows {
 			addCode(r.Header, r.Addr, r.Bytes)
 		case *perfdata.Mmap:
 			mapped := make([]byte, r.Len)
-			if file, err := os.ReadFile(r.Filename); err == nil {
-				copy(mapped, file[r.FileOffset:])
+			for _, text := range texts {
+				if offset := text.FileOffset - r.FileOffset; text.Binary == r.Binary && offset < r.Len {
+					copy(mapped[offset:], text.Bytes)
+				}
 			}
 			addCode(r.Header, r.Addr, mapped)
 		}

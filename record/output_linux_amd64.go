@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,19 +19,25 @@ const maxBuffered = 64 << 10
 // An output is a recording being written: its file, its clock, and the traces
 // of the live threads. It keeps the first error and then writes nothing.
 type output struct {
-	file    *os.File
-	writer  *perfdata.Writer
-	err     error
-	created bool   // the file is ours, not a device
-	oldPath string // where the previous recording went, if there was one
-
-	start    time.Time
-	lastTime uint64
+	clock
+	sink     Sink
+	writer   *perfdata.Writer // the sink, if that is a file
+	file     *os.File
+	err      error
+	created  bool   // the file is ours, not a device
+	oldPath  string // where the previous recording went, if there was one
+	ringSize uint64 // 0 keeps all of each trace
 
 	streams     map[*stream]struct{}
 	streamCount uint32
+	traceBytes  uint64
+
 	buildIDs    []perfdata.BuildID
 	hasBuildID  map[string]bool // by path
+	modules     map[fileID]*module
+	moduleCount uint32
+	unnamed     []*module             // those with symbols to write
+	perfMaps    map[*perfMap]struct{} // of the processes that have run generated code
 }
 
 // A stream is the trace of one thread.
@@ -40,13 +45,25 @@ type stream struct {
 	branchenc.Encoder
 	index uint32
 	tid   int32
+	ring  *ring
 }
 
-func createOutput(path string, engine Engine) (*output, error) {
-	o := &output{start: time.Now(), streams: map[*stream]struct{}{}, hasBuildID: map[string]bool{}}
-	err := o.open(path)
-	if err == nil {
-		o.writer, err = perfdata.NewWriter(o.file, string(engine))
+func createOutput(options Options, engine Engine) (*output, error) {
+	clock, err := newClock()
+	if err != nil {
+		return nil, err
+	}
+	o := &output{
+		clock: clock, sink: options.Sink, ringSize: options.Last,
+		streams: map[*stream]struct{}{}, hasBuildID: map[string]bool{},
+		modules: map[fileID]*module{}, perfMaps: map[*perfMap]struct{}{},
+	}
+	if o.sink != nil {
+		info := &perfdata.AuxtraceInfo{Kind: perfdata.KindIntelPT, IntelPT: &perfdata.IntelPT{Clock: o.conversion}}
+		err = errors.Join(o.sink.Write(&perfdata.Recorder{Engine: string(engine)}), o.sink.Write(info))
+	} else if err = o.open(options.Output); err == nil {
+		o.writer, err = perfdata.NewWriter(o.file, string(engine), o.conversion)
+		o.sink = o.writer
 	}
 	if err != nil {
 		o.discard()
@@ -89,44 +106,64 @@ func (o *output) discard() {
 	}
 }
 
-// now returns the nanoseconds since the start, and never the same twice.
-func (o *output) now() uint64 {
-	o.lastTime = max(o.lastTime+1, uint64(time.Since(o.start)))
-	return o.lastTime
-}
-
 func (o *output) check(err error) {
 	if err != nil && o.err == nil {
 		o.err = fmt.Errorf("the recording is incomplete: %w", err)
 	}
 }
 
-// write stamps a record as happening now to a thread, and returns that time.
+// write stamps a record as happening now to a thread, and returns those ticks.
 func (o *output) write(pid, tid int, record perfdata.Record) uint64 {
-	h := record.Common()
-	h.PID, h.TID, h.Time = int32(pid), int32(tid), o.now()
+	h, ticks := record.Common(), o.ticks()
+	h.PID, h.TID, h.CPU, h.Time = int32(pid), int32(tid), -1, o.conversion.Time(ticks)
 	if m, ok := record.(*perfdata.Mmap); ok && m.BuildID != nil && !o.hasBuildID[m.Filename] {
 		o.hasBuildID[m.Filename] = true
 		o.buildIDs = append(o.buildIDs, perfdata.BuildID{Filename: m.Filename, ID: m.BuildID})
 	}
-	o.check(o.writer.Write(record))
-	return h.Time
+	o.check(o.sink.Write(record))
+	return ticks
 }
 
 func (o *output) openStream(pid, tid int) *stream {
 	o.write(pid, tid, &perfdata.ItraceStart{})
 	s := &stream{index: o.streamCount, tid: int32(tid)}
+	if o.ringSize != 0 {
+		var err error
+		s.ring, err = newRing(o.ringSize)
+		o.check(err)
+	}
 	o.streamCount++
 	o.streams[s] = struct{}{}
 	return s
 }
 
-func (o *output) save(s *stream) {
-	o.check(o.writer.WriteTrace(s.index, s.tid, o.lastTime, s.Take()))
+// append adds whole packets to a trace, and is done with them when it returns.
+func (o *output) append(s *stream, packets []byte) {
+	o.traceBytes += uint64(len(packets))
+	switch {
+	case len(packets) == 0:
+	case s.ring != nil:
+		s.ring.add(packets)
+	case o.err == nil:
+		o.writeSymbols()
+		o.check(o.sink.WriteTrace(s.index, s.tid, o.ticks(), packets))
+	}
 }
+
+// save appends what the stream's encoder holds.
+func (o *output) save(s *stream) { o.append(s, s.Take()) }
 
 func (o *output) closeStream(s *stream) {
 	o.save(s)
+	if s.ring != nil {
+		o.writeSymbols()
+		older, newer, dropped := s.ring.contents()
+		o.writer.SkipTrace(s.index, dropped)
+		o.check(o.writer.WriteTrace(s.index, s.tid, o.ticks(), older, newer))
+		s.ring.close()
+		s.ring = nil
+	}
+	o.check(o.sink.EndTrace(s.index))
 	delete(o.streams, s)
 }
 
@@ -134,11 +171,24 @@ func (o *output) flush() {
 	for s := range o.streams {
 		o.save(s)
 	}
-	o.check(o.writer.Flush())
+	o.writeSymbols()
+	if o.writer != nil {
+		o.check(o.writer.Flush())
+	}
 }
 
 func (o *output) finish() error {
+	for s := range o.streams {
+		o.closeStream(s)
+	}
 	o.flush()
+	if o.writer == nil {
+		return o.err
+	}
+	for _, m := range o.modules {
+		m.awaitLoad()
+		m.file.Close()
+	}
 	features := perfdata.Features{BuildIDs: o.buildIDs, Cmdline: os.Args}
 	var system unix.Utsname
 	if unix.Uname(&system) == nil {

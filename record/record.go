@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+
+	"github.com/backtrail/backtrail/perfdata"
 )
 
 // DefaultOutput is where a recording goes unless [Options.Output] is set.
@@ -17,7 +19,7 @@ const DefaultOutput = "backtrail.data"
 // An Engine is a way of recording.
 type Engine string
 
-// The engines. This build has only EngineStep, which EngineAuto picks.
+// The engines. This build lacks EnginePT, and EngineAuto picks EngineSoft.
 const (
 	EngineAuto Engine = "auto" // the best one available
 	EnginePT   Engine = "pt"   // Intel PT hardware
@@ -41,6 +43,11 @@ type Options struct {
 	// Output is the file to write, with mode 0600. An existing one is kept,
 	// with ".old" added to its name.
 	Output string
+	// Sink, if set, takes the recording as it is made, and no file is written.
+	Sink Sink
+	// Last, unless 0, keeps only that many of the newest bytes of each thread's
+	// trace. It must be at least MinLast, and does not go with a Sink.
+	Last uint64
 	// Engine defaults to EngineAuto.
 	Engine Engine
 	// Stdin, Stdout and Stderr default to this process's own.
@@ -48,13 +55,33 @@ type Options struct {
 	// RelaySignals makes this process stand in for the program. It passes on
 	// the signals that would end it, and stops when Ctrl-Z stops the program.
 	RelaySignals bool
-	// Progress, if set, gets the number of instructions so far, a few times a
-	// second while the program is busy. It is called from another goroutine,
-	// and never after Run has returned.
-	Progress func(instructions uint64)
+	// Progress, if set, is called a few times a second while the program is
+	// busy, from another goroutine, and never after Run has returned.
+	Progress func(Progress)
 
 	// executed lets tests see each instruction as it is recorded.
 	executed func(tid int, addr uint64)
+}
+
+// MinLast is the least that [Options.Last] may be. Decoding can start every 4 KiB.
+const MinLast = 16 << 10
+
+// A Sink takes a recording, as a [perfdata.Writer] does. Its first records are
+// a Recorder and an AuxtraceInfo. It gets each binary whole, as
+// [perfdata.Binary.File]. While it blocks, the program waits.
+type Sink interface {
+	// Write may keep the record.
+	Write(perfdata.Record) error
+	// WriteTrace must not keep the packets.
+	WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte) error
+	EndTrace(index uint32) error
+}
+
+// Progress says how much has been recorded.
+type Progress struct {
+	// Instructions is 0 unless the engine counts them, as EngineStep does.
+	Instructions uint64
+	TraceBytes   uint64
 }
 
 // Result describes a finished recording.
@@ -97,8 +124,14 @@ func Run(options Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if engine == EnginePT || engine == EngineSoft {
-		return Result{}, fmt.Errorf("this build has no %s engine: use --engine step", engine)
+	if engine == EnginePT {
+		return Result{}, errors.New("this build has no pt engine: use --engine soft")
+	}
+	if options.Engine = engine; engine == EngineAuto {
+		options.Engine = EngineSoft
+	}
+	if options.Last != 0 && (options.Last < MinLast || options.Sink != nil) {
+		return Result{}, fmt.Errorf("keeping the last part of a trace takes a file, and a size of at least %d bytes", MinLast)
 	}
 	options.Output = cmp.Or(options.Output, DefaultOutput)
 	options.Stdin = cmp.Or(options.Stdin, os.Stdin)

@@ -29,6 +29,7 @@ type session struct {
 	mutex        sync.Mutex
 	out          *output
 	instructions uint64
+	onTick       func() // if set, brings the streams up to date before they are saved
 	warnings     []string
 	signals      map[unix.Signal]Death // the latest of each kind in the first process
 }
@@ -51,7 +52,7 @@ func runOnThread(options Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	out, err := createOutput(options.Output, EngineStep)
+	out, err := createOutput(options, options.Engine)
 	if err != nil {
 		return Result{}, err
 	}
@@ -65,7 +66,12 @@ func runOnThread(options Options) (Result, error) {
 	s.relay.start(s.tracer.PID())
 
 	stopTicking := s.startTicking()
-	failure := newStepper(s).run()
+	var failure error
+	if options.Engine == EngineStep {
+		failure = newStepper(s).run()
+	} else {
+		failure = newTranslator(s).run()
+	}
 	stopTicking()
 	failure = cmp.Or(failure, out.finish())
 	status, err := s.tracer.ExitStatus()
@@ -110,6 +116,7 @@ func (s *session) startTicking() (stop func()) {
 			case <-tick:
 			}
 			s.mutex.Lock()
+			s.tick()
 			s.out.flush()
 			s.mutex.Unlock()
 			s.reportProgress()
@@ -121,16 +128,23 @@ func (s *session) startTicking() (stop func()) {
 	}
 }
 
+func (s *session) tick() {
+	if s.onTick != nil {
+		s.onTick()
+	}
+}
+
 // reportProgress is silent while the program waits, so that a progress line does
 // not wipe out its prompt.
 func (s *session) reportProgress() {
 	if s.options.Progress == nil {
 		return
 	}
-	count := func() uint64 {
+	count := func() Progress {
 		s.mutex.Lock()
 		defer s.mutex.Unlock()
-		return s.instructions
+		s.tick()
+		return Progress{s.instructions, s.out.traceBytes}
 	}
 	before := count()
 	time.Sleep(tickPeriod / 25)
@@ -164,6 +178,9 @@ func (s *session) noteSignal(pid int, thread ptrace.Thread, pc uint64, info *ptr
 }
 
 func (s *session) result(status unix.WaitStatus) Result {
+	for _, warning := range s.out.moduleWarnings() {
+		s.warn("%s", warning)
+	}
 	result := Result{PID: s.tracer.PID(), Status: status.ExitStatus(), Instructions: s.instructions, Warnings: s.warnings}
 	if status.Signaled() {
 		death := s.signals[status.Signal()]

@@ -8,7 +8,6 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -29,20 +28,26 @@ type space struct {
 
 	mappings []mapping
 	pages    map[uint64]*page // by address; only those that code has run in
+	names    *perfMap
+	scratch  [pageSize]byte
+
+	// hidden, if set, picks out the mappings that are the recorder's own.
+	hidden func(start uint64) bool
 }
 
 // A mapping is one that the recording has announced.
 type mapping struct {
 	ptrace.Mapping
-	since   uint64
-	hasFile bool // a decoder can find its bytes under Name
+	since  uint64
+	module *module // nil unless it maps an ELF file
 }
 
 // A page is what a decoder sees from a time on. bytes is nil if it sees nothing.
 type page struct {
-	bytes []byte
-	since uint64
-	name  string
+	bytes     []byte // replaced, never changed
+	since     uint64
+	name      string
+	generated bool // the bytes are not the file's
 }
 
 func openSpace(out *output, pid int, thread ptrace.Thread) (*space, error) {
@@ -50,12 +55,22 @@ func openSpace(out *output, pid int, thread ptrace.Thread) (*space, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &space{out: out, pid: pid, memory: memory, pages: map[uint64]*page{}}
+	s := &space{out: out, pid: pid, memory: memory, pages: map[uint64]*page{}, names: newPerfMap(out, pid)}
 	s.refresh(thread)
 	return s, nil
 }
 
-func (s *space) close() { _ = s.memory.Close() }
+// close is due when the process ends or calls exec.
+func (s *space) close() {
+	_ = s.memory.Close()
+	if _, followed := s.out.perfMaps[s.names]; followed {
+		s.names.update()
+		delete(s.out.perfMaps, s.names)
+	}
+	for _, m := range s.mappings {
+		m.module.awaitLoad()
+	}
+}
 
 // read returns as much of buffer as it could fill.
 func (s *space) read(buffer []byte, addr uint64) []byte {
@@ -72,14 +87,8 @@ func (s *space) refresh(thread ptrace.Thread) {
 	}
 	mappings := make([]mapping, 0, len(current))
 	for _, m := range current {
-		if m.Start >= vsyscallStart {
-			continue
-		}
-		if old := s.find(m.Start); old != nil && old.includes(m) {
-			m.Name = old.Name
-			mappings = append(mappings, mapping{m, old.since, old.hasFile})
-		} else {
-			mappings = append(mappings, s.announce(thread, m))
+		if m.Start < vsyscallStart && (s.hidden == nil || !s.hidden(m.Start)) {
+			mappings = append(mappings, s.reconcile(thread, m))
 		}
 	}
 	if !slices.Equal(mappings, s.mappings) {
@@ -88,25 +97,56 @@ func (s *space) refresh(thread ptrace.Thread) {
 	}
 }
 
+// reconcile announces the parts of a mapping that are new. The kernel merges
+// neighbours, and announcing all of it would hide the code saved for the old part.
+func (s *space) reconcile(thread ptrace.Thread, live ptrace.Mapping) mapping {
+	m := mapping{Mapping: live}
+	var kept []mapping
+	for _, old := range s.mappings[s.search(live.Start):] {
+		if old.Start >= live.End {
+			break
+		}
+		if old.sameAs(live) {
+			kept = append(kept, old)
+			m.Name, m.module, m.since = old.Name, old.module, max(m.since, old.since)
+		}
+	}
+	if len(kept) == 0 {
+		m.module = s.moduleOf(thread, live)
+	}
+	next := m.Start
+	for _, old := range kept {
+		s.announce(thread, &m, next, old.Start)
+		next = old.End
+	}
+	s.announce(thread, &m, next, m.End)
+	return m
+}
+
+// search returns the index of the first mapping that ends after addr.
+func (s *space) search(addr uint64) int {
+	return sort.Search(len(s.mappings), func(i int) bool { return addr < s.mappings[i].End })
+}
+
 func (s *space) find(addr uint64) *mapping {
-	i := sort.Search(len(s.mappings), func(i int) bool { return addr < s.mappings[i].End })
+	i := s.search(addr)
 	if i == len(s.mappings) || addr < s.mappings[i].Start {
 		return nil
 	}
 	return &s.mappings[i]
 }
 
-// includes reports whether part, which starts inside m, is still a part of it.
-func (m *mapping) includes(part ptrace.Mapping) bool {
-	if part.End > m.End || part.Inode != m.Inode || part.Major != m.Major || part.Minor != m.Minor {
+// sameAs reports whether m and live map the same thing where they overlap.
+func (m *mapping) sameAs(live ptrace.Mapping) bool {
+	if live.Inode != m.Inode || live.Major != m.Major || live.Minor != m.Minor {
 		return false
 	}
 	if m.Inode == 0 {
-		return part.Name == m.Name
+		return live.Name == m.Name
 	}
 	// A new file can get the inode of a deleted one.
-	sameName := part.Name == m.Name || strings.HasSuffix(part.Name, " (deleted)")
-	return sameName && part.Start-part.Offset == m.Start-m.Offset
+	sameName := live.Name == m.Name || strings.HasSuffix(live.Name, deletedSuffix)
+	return sameName && live.Start-live.Offset == m.Start-m.Offset
 }
 
 func (m *mapping) name() string {
@@ -116,10 +156,13 @@ func (m *mapping) name() string {
 	return m.Name
 }
 
-func (s *space) announce(thread ptrace.Thread, live ptrace.Mapping) mapping {
-	m := mapping{Mapping: live}
+// announce records the part of m from start to end, if that is not empty.
+func (s *space) announce(thread ptrace.Thread, m *mapping, start, end uint64) {
+	if start >= end {
+		return
+	}
 	record := &perfdata.Mmap{
-		Addr: m.Start, Len: m.End - m.Start, FileOffset: m.Offset, Filename: m.name(),
+		Addr: start, Len: end - start, FileOffset: m.Offset + start - m.Start, Filename: m.name(),
 		Major: m.Major, Minor: m.Minor, Inode: m.Inode,
 		Prot: perfdata.ProtExec, Flags: perfdata.MapPrivate,
 	}
@@ -132,25 +175,21 @@ func (s *space) announce(thread ptrace.Thread, live ptrace.Mapping) mapping {
 	if m.Perms[3] == 's' {
 		record.Flags = perfdata.MapShared
 	}
-	if strings.HasPrefix(m.Name, "/") {
-		if file, err := image.Open(m.Name); err == nil {
-			m.hasFile, record.BuildID = file.Format == image.FormatELF, file.BuildID
-			file.Close()
-		}
+	if m.module != nil {
+		record.Binary, record.BuildID = m.module.id, m.module.file.BuildID
 	}
 	m.since = s.out.write(s.pid, int(thread), record)
-	maps.DeleteFunc(s.pages, func(addr uint64, _ *page) bool { return m.Start <= addr && addr < m.End })
+	maps.DeleteFunc(s.pages, func(addr uint64, _ *page) bool { return start <= addr && addr < end })
 	if m.Name == vdsoName {
-		s.saveWhole(&m)
+		s.saveWhole(m)
 	}
-	return m
 }
 
 func (s *space) saveWhole(m *mapping) {
 	code := s.read(make([]byte, m.End-m.Start), m.Start)
 	since := s.out.write(s.pid, s.pid, &perfdata.Code{Addr: m.Start, Name: m.Name, Bytes: code})
 	for at := 0; at+pageSize <= len(code); at += pageSize {
-		s.pages[m.Start+uint64(at)] = &page{code[at : at+pageSize], since, m.Name}
+		s.pages[m.Start+uint64(at)] = &page{bytes: code[at : at+pageSize], since: since, name: m.Name}
 	}
 }
 
@@ -178,17 +217,37 @@ func (s *space) update(thread ptrace.Thread, start, offset uint64, code []byte) 
 	if s.pages[start] == nil {
 		s.refresh(thread) // another thread may have mapped it just now
 	}
-	p := s.pages[start]
-	if p == nil {
-		p = s.loadPage(start)
-		s.pages[start] = p
+	p := s.pageAt(start)
+	if !p.holds(offset, code) {
+		live := make([]byte, pageSize)
+		s.read(live, start)
+		copy(live[offset:], code) // in case another thread has changed it again
+		s.overlay(thread, p, start, live)
 	}
-	if p.holds(offset, code) {
-		return p
+	return p
+}
+
+// snapshot makes sure that a decoder sees the page at start as it is now, and
+// returns its bytes, which never change, or nil if it is unreadable. generated
+// says that they lie over the mapping, so that a decoder sees them only after
+// the next PSB or TIP.PGE.
+func (s *space) snapshot(thread ptrace.Thread, start uint64) (code []byte, generated bool) {
+	live := s.read(s.scratch[:], start)
+	if len(live) < pageSize {
+		return nil, false
 	}
-	live := make([]byte, pageSize)
-	s.read(live, start)
-	copy(live[offset:], code) // in case another thread has changed it again
+	if s.pages[start] == nil && s.find(start) == nil {
+		s.refresh(thread)
+	}
+	p := s.pageAt(start)
+	if !bytes.Equal(p.bytes, live) {
+		s.overlay(thread, p, start, bytes.Clone(live))
+	}
+	return p.bytes, p.generated
+}
+
+// overlay records the span in which live differs from p.
+func (s *space) overlay(thread ptrace.Thread, p *page, start uint64, live []byte) {
 	from, to := 0, pageSize
 	if p.bytes != nil {
 		for live[from] == p.bytes[from] {
@@ -198,29 +257,24 @@ func (s *space) update(thread ptrace.Thread, start, offset uint64, code []byte) 
 			to--
 		}
 	}
-	p.bytes = live
+	p.bytes, p.generated = live, true
 	p.since = s.out.write(s.pid, int(thread), &perfdata.Code{Addr: start + uint64(from), Name: p.name, Bytes: live[from:to]})
-	return p
+	s.out.perfMaps[s.names] = struct{}{}
 }
 
-// loadPage returns what a decoder gets from the mapped file.
-func (s *space) loadPage(start uint64) *page {
-	m := s.find(start)
-	if m == nil {
-		return &page{name: anonName}
-	}
-	p := &page{since: m.since, name: m.name()}
-	if !m.hasFile {
+// pageAt returns what a decoder sees at start. At first that is the mapped
+// file's page, which the recording then carries.
+func (s *space) pageAt(start uint64) *page {
+	if p := s.pages[start]; p != nil {
 		return p
 	}
-	if file, err := image.Open(m.Name); err == nil {
-		defer file.Close()
-		if offset := m.Offset + start - m.Start; offset < file.Size() {
-			if data, err := file.Bytes(offset, min(pageSize, file.Size()-offset)); err == nil {
-				p.bytes = make([]byte, pageSize)
-				copy(p.bytes, data)
-			}
+	p := &page{name: anonName}
+	if m := s.find(start); m != nil {
+		p.since, p.name = m.since, m.name()
+		if m.module != nil {
+			p.bytes = s.out.carry(m.module, m.Offset+start-m.Start)
 		}
 	}
+	s.pages[start] = p
 	return p
 }

@@ -288,8 +288,8 @@ func (s *stepper) fetch(t *thread, addr uint64) {
 	}
 	switch {
 	case !t.stream.On():
-		next.time = s.out.now()
+		next.time = s.out.ticks()
 	case t.stream.SyncDue():
-		t.stream.Sync(addr, s.out.now())
+		t.stream.Sync(addr, s.out.ticks())
 	}
 }

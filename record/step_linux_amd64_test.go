@@ -204,7 +204,7 @@ func TestProgress(t *testing.T) {
 	var counts []uint64
 	result := must(Run(Options{
 		Command: []string{compile(t, "flow", "-static")}, Output: os.DevNull, Stdout: must(os.Create(t.TempDir() + "/out"))(t),
-		Progress: func(instructions uint64) { counts = append(counts, instructions) },
+		Progress: func(p Progress) { counts = append(counts, p.Instructions) },
 	}))(t)
 	if len(counts) == 0 || !slices.IsSorted(counts) || counts[len(counts)-1] > result.Instructions {
 		t.Errorf("progress %v of %d", counts, result.Instructions)

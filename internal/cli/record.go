@@ -61,7 +61,7 @@ func (f *recordFlags) record(cmd *cobra.Command, command []string, output string
 		Output:       output,
 		Engine:       engine,
 		RelaySignals: true,
-		Progress:     func(instructions uint64) { progress.update(instructions, 0) },
+		Progress:     func(p record.Progress) { progress.update(p.Instructions, 0) },
 	})
 	progress.finish()
 	for _, warning := range result.Warnings {

@@ -24,6 +24,7 @@ func (t Thread) Name() (string, error) {
 // Status is part of /proc/TID/status.
 type Status struct {
 	PID, ParentPID int
+	EffectiveUID   uint32
 	// Pending includes the signals sent to the whole process. Blocked is the
 	// mask in force, even if it is temporary.
 	Pending, Blocked, Ignored SignalSet
@@ -41,6 +42,9 @@ func (t Thread) Status() (Status, error) {
 			s.PID, _ = strconv.Atoi(value)
 		case "PPid":
 			s.ParentPID, _ = strconv.Atoi(value)
+		case "Uid":
+			var realUID uint32
+			_, _ = fmt.Sscan(value, &realUID, &s.EffectiveUID)
 		case "SigPnd", "ShdPnd":
 			s.Pending |= SignalSet(set)
 		case "SigBlk":
@@ -76,6 +80,9 @@ func (t Thread) CodeMappings() ([]Mapping, error) {
 func parseCodeMappings(text string) ([]Mapping, error) {
 	var mappings []Mapping
 	for line := range strings.Lines(text) {
+		if space := strings.IndexByte(line, ' '); space > 0 && len(line) > space+3 && line[space+3] == '-' {
+			continue // most lines
+		}
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 6)
 		if len(fields) < 5 || len(fields[1]) != 4 {
 			return nil, fmt.Errorf("unexpected mapping %q", line)
@@ -83,9 +90,20 @@ func parseCodeMappings(text string) ([]Mapping, error) {
 		if fields[1][2] != 'x' {
 			continue
 		}
-		var m Mapping
-		if _, err := fmt.Sscanf(line, "%x-%x %s %x %x:%x %d", &m.Start, &m.End, &m.Perms, &m.Offset, &m.Major, &m.Minor, &m.Inode); err != nil {
-			return nil, fmt.Errorf("unexpected mapping %q: %w", line, err)
+		valid := true
+		number := func(digits string, base int) uint64 {
+			n, err := strconv.ParseUint(digits, base, 64)
+			valid = valid && err == nil
+			return n
+		}
+		start, end, _ := strings.Cut(fields[0], "-")
+		major, minor, _ := strings.Cut(fields[3], ":")
+		m := Mapping{
+			Start: number(start, 16), End: number(end, 16), Perms: strings.Clone(fields[1]), Offset: number(fields[2], 16),
+			Major: uint32(number(major, 16)), Minor: uint32(number(minor, 16)), Inode: number(fields[4], 10),
+		}
+		if !valid {
+			return nil, fmt.Errorf("unexpected mapping %q", line)
 		}
 		if len(fields) == 6 {
 			m.Name = strings.Clone(strings.TrimLeft(fields[5], " "))
