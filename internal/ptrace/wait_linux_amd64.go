@@ -71,14 +71,17 @@ func (t *Tracer) collect(flags int) (bool, error) {
 	if err != nil || tid == 0 {
 		return false, err
 	}
-	stop := classify(tid, status)
-	if stop.Kind == Gone && tid == t.root && !t.reaped {
+	t.enqueue(classify(tid, status), status)
+	return true, nil
+}
+
+func (t *Tracer) enqueue(stop Stop, status unix.WaitStatus) {
+	if stop.Kind == Gone && int(stop.Thread) == t.root && !t.reaped {
 		t.status, t.reaped = status, true
 	}
 	// A second stop means that the thread was killed out of the first.
 	t.queue = slices.DeleteFunc(t.queue, func(old Stop) bool { return old.Thread == stop.Thread && old.Kind != Gone })
 	t.queue = append(t.queue, stop)
-	return true, nil
 }
 
 func classify(tid int, status unix.WaitStatus) Stop {

@@ -1,0 +1,114 @@
+package translate
+
+import "github.com/backtrail/backtrail/pt/packet"
+
+// Log is a thread's packets. Translated code writes most of them, and the
+// recorder those about what happens while the thread is stopped.
+type Log struct {
+	base   uint64 // the address of memory in the program
+	memory []byte // the thread's state, and then its packets
+	taken  int    // packets before this have been handed over
+	cursor int
+
+	on          bool
+	jumpPending bool // an indirect branch to target has no TIP yet
+	target      uint64
+}
+
+func (l *Log) address() uint64 { return l.base + uint64(l.cursor) }
+
+func (l *Log) begin(tsc uint64) {
+	l.taken, l.cursor = stateSize, stateSize
+	l.slot(slotLimit).Store(l.address() + syncPeriod)
+	l.add(packet.Packet{Kind: packet.PSB})
+	l.addTime(tsc)
+	l.add(packet.Packet{Kind: packet.Mode, Type: packet.LeafExec, Payload: packet.Exec64})
+	l.add(packet.Packet{Kind: packet.PSBEnd})
+}
+
+// resumeAt takes the log over from translated code that stopped at a point.
+func (l *Log) resumeAt(cursor uint64, p point) error {
+	offset := cursor - l.base
+	if offset < uint64(l.taken) || offset > uint64(len(l.memory)-PageSize) {
+		return ErrDamaged
+	}
+	l.cursor = int(offset)
+	switch {
+	case p.outcomes == noOutcomes:
+		l.cursor--
+	case p.outcomes != 0:
+		l.memory[l.cursor-1] = p.outcomes.packet()
+	}
+	l.on, l.jumpPending, l.target = p.flags&afterSyscall == 0, p.flags&jumped != 0, p.pc
+	l.slot(slotPublished).Store(l.address())
+	return nil
+}
+
+func (l *Log) add(p packet.Packet) {
+	if l.jumpPending {
+		l.jumpPending = false
+		l.addIP(packet.TIP, l.target)
+	}
+	// All fields are in range, and there is slack for far more than a stop adds.
+	written, _ := packet.Append(l.memory[:l.cursor], p)
+	l.cursor = len(written)
+	l.slot(slotPublished).Store(l.address())
+}
+
+func (l *Log) addTime(tsc uint64) { l.add(packet.Packet{Kind: packet.TSC, Payload: tsc & (1<<56 - 1)}) }
+
+func (l *Log) addIP(kind packet.Kind, ip uint64) {
+	// No bit of the last address is relied on.
+	l.add(packet.NewIP(kind, ip, ^ip))
+}
+
+// Enable logs that the thread comes back from the kernel to pc, unless it never left.
+func (l *Log) Enable(pc, tsc uint64) {
+	if !l.on {
+		l.addTime(tsc)
+		l.addIP(packet.TIPPGE, pc)
+		l.on = true
+	}
+}
+
+// Disable logs that the next instruction has entered the kernel.
+func (l *Log) Disable(tsc uint64) {
+	l.addTime(tsc)
+	l.add(packet.Packet{Kind: packet.TIPPGD})
+	l.on = false
+}
+
+// Interrupt logs that the thread enters the kernel before the instruction at pc,
+// unless it is there already.
+func (l *Log) Interrupt(pc, tsc uint64) {
+	if l.on {
+		l.addTime(tsc)
+		l.addIP(packet.FUP, pc)
+		l.add(packet.Packet{Kind: packet.TIPPGD})
+		l.on = false
+	}
+}
+
+// Jump logs that the next instruction has branched to target.
+func (l *Log) Jump(target uint64) { l.addIP(packet.TIP, target) }
+
+// Take returns the whole packets that it has not returned before. They are valid
+// until the thread is next entered. It may be running.
+func (l *Log) Take() []byte {
+	from, to := l.taken, l.slot(slotPublished).Load()-l.base
+	if to < uint64(from) || to > uint64(len(l.memory)) {
+		return nil
+	}
+	l.taken = int(to)
+	return l.memory[from:to]
+}
+
+// Full reports whether it is time to call Take and then Rewind.
+func (l *Log) Full() bool { return l.cursor > stateSize+logSize }
+
+// Rewind starts again at the front of the memory.
+func (l *Log) Rewind() {
+	l.taken, l.cursor = stateSize, stateSize
+	l.slot(slotPublished).Store(l.address())
+	l.Hurry()
+}

@@ -1,0 +1,200 @@
+package translate
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/backtrail/backtrail/x86"
+)
+
+const (
+	stateSize = PageSize
+	logSize   = 1 << 20
+	// logSlack is more than can be logged between two checks.
+	logSlack = 4 * checkWindow
+
+	// ThreadSize is how much shared, writable memory a thread needs.
+	ThreadSize = stateSize + logSize + logSlack
+)
+
+// ErrDamaged means that the program has overwritten a thread's state.
+var ErrDamaged = errors.New("it has overwritten the recorder's memory")
+
+// Registers are a thread's general registers, by their numbers in instructions.
+type Registers struct {
+	General [16]uint64
+	IP      uint64
+}
+
+// Thread is one thread's state and log. Unless a method says otherwise, the
+// thread must be stopped and outside translated code.
+type Thread struct {
+	Log
+	cache *Cache
+	wish  exit // why it last stopped for the recorder
+}
+
+// NewThread sets up a thread in ThreadSize bytes that the program has at addr,
+// which its GS must point to. tsc is the time.
+func (c *Cache) NewThread(addr uint64, memory []byte, tsc uint64) *Thread {
+	t := &Thread{Log: Log{base: addr, memory: memory}, cache: c}
+	clear(memory[:stateSize])
+	t.slot(slotTrap).Store(c.routines.trap)
+	t.slot(slotSync).Store(c.routines.sync)
+	t.slot(slotSyscall).Store(c.routines.syscall)
+	t.Dismiss()
+	t.begin(tsc)
+	c.threads = append(c.threads, t)
+	return t
+}
+
+// Close ends the thread's use of its memory.
+func (t *Thread) Close() {
+	t.cache.threads = slices.DeleteFunc(t.cache.threads, func(other *Thread) bool { return other == t })
+}
+
+func (l *Log) slot(s slot) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&l.memory[s])) }
+
+// WatchAll makes the thread stop for the recorder before any system call.
+func (t *Thread) WatchAll() { t.slot(slotAttention).Store(1) }
+
+// Summon makes the thread, which may be running, stop for the recorder as soon
+// as it can. Unlike an interrupt, that disturbs no system call.
+func (t *Thread) Summon() {
+	t.WatchAll()
+	t.slot(slotEnd).Store(0)
+	t.Hurry()
+}
+
+// Dismiss undoes WatchAll and Summon.
+func (t *Thread) Dismiss() {
+	t.slot(slotAttention).Store(0)
+	t.slot(slotEnd).Store(t.base + stateSize + logSize)
+}
+
+// Hurry makes the thread log a PSB at its next chance. It may be running.
+func (l *Log) Hurry() { l.slot(slotLimit).Store(0) }
+
+// AtTrap reports whether a thread at ip has just sent itself SIGSTOP, to stop for the recorder.
+func (t *Thread) AtTrap(ip uint64) bool { return ip == t.cache.routines.trapped }
+
+// Place says where a thread was in translated code.
+type Place uint8
+
+// The places.
+const (
+	Elsewhere     Place = iota
+	Outside             // not in translated code at all
+	BeforeSyscall       // about to make a watched system call
+	AfterSyscall        // it has made a system call, which may yet be restarted
+)
+
+// Leave turns the registers of a thread that is stopped anywhere in translated
+// code into the program's own, and completes its log.
+func (t *Thread) Leave(regs *Registers) (Place, error) {
+	p, ok := t.cache.pointAt(regs.IP)
+	if !ok {
+		return Outside, nil
+	}
+	place, cursor := Elsewhere, regs.General[r11]
+	if p.flags&cursorSaved != 0 {
+		cursor = t.slot(slotCursor).Load()
+	}
+	t.wish = exit{kind: checkedEntry}
+	switch p.source {
+	case pcInRAX:
+		p.pc = regs.General[rax]
+	case pcInRCX:
+		p.pc = regs.General[rcx]
+	case pcInSlot:
+		p.pc = t.slot(slotPC).Load()
+	case pcOfExit:
+		switch id := t.slot(slotExit).Load(); {
+		case id >= uint64(len(t.cache.exits)):
+			return place, ErrDamaged
+		case id >= fixedExits:
+			t.wish = t.cache.exits[id]
+			p.pc, p.outcomes = t.wish.pc, t.wish.outcomes
+		default:
+			p.pc = t.slot(slotPC).Load()
+			if id == exitLookup {
+				p.flags |= jumped
+			} else if id == exitSyscall {
+				place = BeforeSyscall
+			}
+		}
+	}
+	for r := range register(len(regs.General)) {
+		if p.saved&setOf(r) != 0 {
+			regs.General[r] = t.slot(slotOf(r)).Load()
+		}
+	}
+	if p.flags&afterSyscall != 0 {
+		place, p.pc, cursor = AfterSyscall, p.pc+syscallSize, cursor+disableSize
+		regs.General[rcx] = p.pc
+	}
+	regs.IP = p.pc
+	return place, t.resumeAt(cursor, p)
+}
+
+// Enter turns the program's registers into those that go on in translated code.
+// tsc gives the time, if that is needed. If the next instruction can't be
+// translated, Enter changes nothing and returns it; it is zero if the program
+// can't execute it either.
+func (t *Thread) Enter(guest Guest, regs *Registers, tsc func() uint64) (obstacle *x86.Inst, err error) {
+	c, pc, kind := t.cache, regs.IP, checkedEntry
+	if t.wish.stale {
+		// What was compared is less than a page long.
+		c.round++
+		c.page(guest, t.wish.pc)
+		if next := t.wish.pc + PageSize; c.pages[next&^(PageSize-1)] != nil {
+			c.page(guest, next)
+		}
+	}
+	switch {
+	case t.jumpPending && t.target == pc:
+		kind = indirectEntry
+	case t.on && t.wish.pc == pc:
+		kind = t.wish.kind
+	}
+	t.wish = exit{}
+	b, err := c.translate(guest, pc, kind)
+	if c.changed {
+		c.Resync()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if b == nil {
+		obstacle = new(x86.Inst)
+		c.fetch(guest, pc, obstacle)
+		return obstacle, nil
+	}
+	if kind == indirectEntry {
+		t.jumpPending = false
+		t.lend(regs, rax, pc)
+		t.lend(regs, rcx, 0)
+	} else if !t.on {
+		t.Enable(pc, tsc())
+	}
+	t.lend(regs, r11, t.address())
+	regs.IP = b.entry
+	return nil, nil
+}
+
+// Proceed is like Enter for a thread that has just left [BeforeSyscall]: it
+// makes the call without stopping again.
+func (t *Thread) Proceed(regs *Registers) {
+	t.slot(slotCursor).Store(t.address())
+	t.lend(regs, rcx, 0)
+	t.lend(regs, r11, t.address())
+	regs.IP = t.cache.routines.proceed
+}
+
+// lend saves a register of the program, and gives it another value.
+func (t *Thread) lend(regs *Registers, r register, value uint64) {
+	t.slot(slotOf(r)).Store(regs.General[r])
+	regs.General[r] = value
+}

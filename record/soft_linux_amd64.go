@@ -1,0 +1,334 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/translate"
+	"github.com/backtrail/backtrail/x86"
+)
+
+// A translator is the soft engine. Threads run translated code, which logs
+// their branches. For anything rare (a signal, a new thread, a change of code) a
+// thread is given its own registers back, the kernel does its work on those,
+// and the thread enters translated code again from wherever that left it.
+type translator struct {
+	*session
+	threads   map[ptrace.Thread]*softThread
+	processes map[int]*softProcess
+	unclaimed map[ptrace.Thread]ptrace.Stop // new threads whose parent has yet to report them
+	leaving   bool                          // threads are let go at their next stop
+	failure   error
+}
+
+// errand is what a thread was last resumed to do.
+type errand uint8
+
+const (
+	waiting    errand = iota // nothing: it stops before any instruction
+	translated               // run translated code
+	toSyscall                // run its own system call instruction, up to the kernel's door
+	inOwnCall                // finish that call
+	alone                    // run one instruction that can't be translated
+)
+
+func newTranslator(s *session) *translator {
+	return &translator{
+		session:   s,
+		threads:   map[ptrace.Thread]*softThread{},
+		processes: map[int]*softProcess{},
+		unclaimed: map[ptrace.Thread]ptrace.Stop{},
+	}
+}
+
+func (s *translator) run() error {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.onTick = s.collectAll
+	s.startFirstThread()
+	for {
+		if !s.leaving && (s.failure != nil || s.out.err != nil || s.processes[s.tracer.PID()] == nil) {
+			s.leaveAll()
+		}
+		s.mutex.Unlock()
+		stop, err := s.tracer.Wait(len(s.threads) > 1)
+		s.mutex.Lock()
+		if errors.Is(err, io.EOF) {
+			return s.failure
+		} else if err != nil {
+			return err
+		}
+		switch t := s.threads[stop.Thread]; {
+		case stop.Kind == ptrace.Exec:
+			s.onExec(stop.Thread)
+		case t == nil:
+			s.onStranger(stop)
+		default:
+			s.check(t, s.onStop(t, stop))
+		}
+	}
+}
+
+// check gives up on a process that can't be recorded, and lets it run on.
+func (s *translator) check(t *softThread, err error) {
+	if err == nil || ptrace.IsGone(err) {
+		return // a killed thread has a last stop to come
+	}
+	err = fmt.Errorf("process %d (%s) ran on unrecorded, because %w; --engine step can record it", t.process.pid, t.name, err)
+	switch {
+	case t.memory != nil && t.memory.abandoned:
+	case t.process.pid == s.tracer.PID() && s.failure == nil:
+		s.failure = err
+	default:
+		s.warn("%v", err)
+	}
+	s.abandon(t)
+}
+
+func (s *translator) onStop(t *softThread, stop ptrace.Stop) error {
+	if stop.Kind == ptrace.Gone {
+		s.endThread(t)
+		return nil
+	}
+	if err := t.id.ReadRegs(&t.regs); err != nil {
+		return err
+	}
+	switch stop.Kind {
+	case ptrace.Signal:
+		return s.onSignal(t, stop.Signal)
+	case ptrace.Syscall:
+		return s.onSyscall(t)
+	case ptrace.Clone:
+		return s.onClone(t)
+	case ptrace.Exiting:
+		return s.onExiting(t)
+	}
+	return s.onPause(t, stop.Kind == ptrace.Suspended)
+}
+
+func (s *translator) onPause(t *softThread, suspended bool) error {
+	if t.process.pid == s.tracer.PID() {
+		s.relay.programSuspended(suspended)
+	}
+	if suspended {
+		t.interruption = interruption{} // job control interrupts some calls natively too
+	}
+	switch {
+	case suspended && !s.releasing(t):
+		return t.id.Listen()
+	case t.errand == waiting:
+		t.undoInterruption()
+		return s.goOn(t)
+	case !s.releasing(t) || t.errand == alone || t.errand == translated && t.log.AtTrap(t.regs.Rip):
+		return t.resume() // in the last two cases, a signal is about to come
+	}
+	if _, err := s.leave(t); err != nil {
+		return err
+	}
+	if !suspended {
+		t.noteInterruption()
+		t.undoInterruption()
+	}
+	return s.goOn(t)
+}
+
+// resume sends a thread on with its errand.
+func (t *softThread) resume() error {
+	switch t.errand {
+	case toSyscall, inOwnCall:
+		return t.id.UntilSyscall()
+	case alone:
+		return t.id.Step()
+	}
+	return t.id.Continue()
+}
+
+// leave gives t.regs the program's own values. The thread itself gets them only
+// when it is next resumed.
+func (s *translator) leave(t *softThread) (translate.Place, error) {
+	was := t.errand
+	if t.errand = waiting; was != translated {
+		return translate.Outside, nil
+	}
+	regs := t.general()
+	place, err := t.log.Leave(&regs)
+	if err != nil {
+		return place, err
+	}
+	t.setGeneral(&regs)
+	if place != translate.AfterSyscall {
+		t.regs.Orig_rax = noSyscall
+	}
+	return place, nil
+}
+
+// noSyscall in orig_rax keeps the kernel from taking rax for a call to restart.
+const noSyscall = ^uint64(0)
+
+// onTrap serves a thread that has stopped itself.
+func (s *translator) onTrap(t *softThread) error {
+	place, err := s.leave(t)
+	switch {
+	case err != nil:
+		return err
+	case place == translate.BeforeSyscall && !s.releasing(t):
+		return s.beforeSyscall(t)
+	}
+	return s.goOn(t)
+}
+
+// goOn resumes a thread from the program's own registers.
+func (s *translator) goOn(t *softThread) error {
+	if s.releasing(t) && !t.owesStop {
+		return s.release(t, 0)
+	}
+	if err := t.unmute(); err != nil {
+		return err
+	}
+	if t.regs.CodeBits() != 64 {
+		return errors.New("it runs 32-bit code")
+	}
+	if err := s.equip(t); err != nil {
+		return err
+	}
+	if t.regs.ResumePC() != t.regs.Rip {
+		// The kernel is about to move it back to its system call.
+		return t.start(toSyscall)
+	}
+	return s.enter(t)
+}
+
+func (s *translator) enter(t *softThread) error {
+	if t.log.Full() {
+		s.collect(t)
+		t.log.Rewind()
+	}
+	regs := t.general()
+	obstacle, err := t.log.Enter(guest{s, t}, &regs, s.out.ticks)
+	if err == nil && obstacle != nil && t.memory.space.find(t.regs.Rip) == nil {
+		// Another thread may have mapped it just now.
+		t.memory.space.refresh(t.id)
+		obstacle, err = t.log.Enter(guest{s, t}, &regs, s.out.ticks)
+	}
+	switch {
+	case err != nil:
+		return err
+	case obstacle != nil:
+		return s.runAlone(t, obstacle)
+	}
+	return t.startTranslated(&regs)
+}
+
+func (t *softThread) startTranslated(regs *translate.Registers) error {
+	t.setGeneral(regs)
+	t.regs.Orig_rax, t.regs.Gs_base = noSyscall, t.state.addr
+	return t.start(translated)
+}
+
+func (t *softThread) start(e errand) error {
+	if err := t.id.WriteRegs(&t.regs); err != nil {
+		return err
+	}
+	t.errand = e
+	return t.resume()
+}
+
+// runAlone runs an instruction that can't be translated where it is.
+func (s *translator) runAlone(t *softThread, inst *x86.Inst) error {
+	t.lone, t.loneAddr = *inst, t.regs.Rip
+	switch {
+	case translate.UsesGS(inst):
+		return errUsesGS
+	case t.regs.Rip&^(pageSize-1) == vsyscallStart:
+		return s.emulateVsyscall(t)
+	case isSyscall(inst):
+		return t.start(toSyscall)
+	}
+	return t.start(alone)
+}
+
+var errUsesGS = errors.New("it uses the GS register")
+
+// settleAlone logs the lone instruction, if it has run.
+func (s *translator) settleAlone(t *softThread) {
+	if t.regs.Rip == t.loneAddr {
+		return
+	}
+	now := s.out.ticks()
+	switch after := t.loneAddr + uint64(t.lone.Len); {
+	case t.lone.Len == 0:
+		s.warn("thread %d ran an instruction at %#x that backtrail cannot decode; the trace omits it", t.id, t.loneAddr)
+		t.log.Interrupt(t.loneAddr, now)
+	case t.lone.Op == x86.OpInt:
+		t.log.Enable(t.loneAddr, now)
+		t.log.Disable(now)
+	case t.lone.Branch == x86.BranchIndirect:
+		t.log.Enable(t.loneAddr, now)
+		t.log.Jump(t.regs.Rip)
+	case t.lone.Branch == x86.BranchNone: // xbegin, whose transaction the step aborts
+		t.log.Enable(t.loneAddr, now)
+		t.log.Interrupt(after, now)
+	default:
+		s.warn("thread %d ran a 16-bit branch at %#x; the trace omits it", t.id, t.loneAddr)
+		t.log.Interrupt(t.loneAddr, now)
+	}
+}
+
+// emulateVsyscall does what the kernel does for a call into the vsyscall page,
+// which would return to untranslated code.
+func (s *translator) emulateVsyscall(t *softThread) error {
+	number, known := map[uint64]uint64{0: unix.SYS_GETTIMEOFDAY, 0x400: unix.SYS_TIME, 0x800: unix.SYS_GETCPU}[t.regs.Rip-vsyscallStart]
+	returnAddr, readable := t.memory.readWord(t.regs.Rsp)
+	if !known || !readable {
+		return t.start(alone) // it faults
+	}
+	var result uint64
+	err := s.tracer.Borrow(t.id, t.memory.cache.SyscallSite(), func(c *ptrace.Caller) (err error) {
+		result, err = c.Call(number, t.regs.Rdi, t.regs.Rsi, 0)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	t.log.Interrupt(t.regs.Rip, s.out.ticks())
+	t.regs.Rax, t.regs.Rip, t.regs.Rsp = result, returnAddr, t.regs.Rsp+8
+	return s.enter(t)
+}
+
+// collect moves a thread's new packets into the recording.
+func (s *translator) collect(t *softThread) {
+	if t.log != nil {
+		s.out.append(t.stream, t.log.Take())
+	}
+}
+
+func (s *translator) collectAll() {
+	for _, t := range s.threads {
+		s.collect(t)
+	}
+}
+
+// slots lists the general registers in the order of their numbers.
+func (t *softThread) slots() [16]*uint64 {
+	r := &t.regs
+	return [...]*uint64{&r.Rax, &r.Rcx, &r.Rdx, &r.Rbx, &r.Rsp, &r.Rbp, &r.Rsi, &r.Rdi, &r.R8, &r.R9, &r.R10, &r.R11, &r.R12, &r.R13, &r.R14, &r.R15}
+}
+
+func (t *softThread) general() translate.Registers {
+	regs := translate.Registers{IP: t.regs.Rip}
+	for i, slot := range t.slots() {
+		regs.General[i] = *slot
+	}
+	return regs
+}
+
+func (t *softThread) setGeneral(regs *translate.Registers) {
+	t.regs.Rip = regs.IP
+	for i, slot := range t.slots() {
+		*slot = regs.General[i]
+	}
+}
