@@ -89,14 +89,18 @@ func (s *translator) check(t *softThread, err error) {
 	s.abandon(t)
 }
 
-func (s *translator) onStop(t *softThread, stop ptrace.Stop) error {
+func (s *translator) onStop(t *softThread, stop ptrace.Stop) (err error) {
 	if stop.Kind == ptrace.Gone {
 		s.endThread(t)
 		return nil
 	}
+	if t.killed && stop.Kind == ptrace.Exiting {
+		return s.onExiting(t)
+	}
 	if err := t.id.ReadRegs(&t.regs); err != nil {
 		return err
 	}
+	defer func() { t.killed = ptrace.IsGone(err) }()
 	switch stop.Kind {
 	case ptrace.Signal:
 		return s.onSignal(t, stop.Signal)
@@ -114,14 +118,10 @@ func (s *translator) onPause(t *softThread, suspended bool) error {
 	if t.process.pid == s.tracer.PID() {
 		s.relay.programSuspended(suspended)
 	}
-	if suspended {
-		t.interruption = interruption{} // job control interrupts some calls natively too
-	}
 	switch {
 	case suspended && !s.releasing(t):
 		return t.id.Listen()
 	case t.errand == waiting:
-		t.undoInterruption()
 		return s.goOn(t)
 	case !s.releasing(t) || t.errand == alone || t.errand == translated && t.log.AtTrap(t.regs.Rip):
 		return t.resume() // in the last two cases, a signal is about to come
@@ -130,8 +130,7 @@ func (s *translator) onPause(t *softThread, suspended bool) error {
 		return err
 	}
 	if !suspended {
-		t.noteInterruption()
-		t.undoInterruption()
+		s.retryInterrupted(t)
 	}
 	return s.goOn(t)
 }
@@ -225,15 +224,16 @@ func (s *translator) enter(t *softThread) error {
 
 func (t *softThread) startTranslated(regs *translate.Registers) error {
 	t.setGeneral(regs)
+	t.waited = 0
 	t.regs.Orig_rax, t.regs.Gs_base = noSyscall, t.state.addr
 	return t.start(translated)
 }
 
 func (t *softThread) start(e errand) error {
+	t.errand = e
 	if err := t.id.WriteRegs(&t.regs); err != nil {
 		return err
 	}
-	t.errand = e
 	return t.resume()
 }
 

@@ -2,7 +2,6 @@ package record
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -66,40 +65,13 @@ func (s *translator) deliver(t *softThread, signal unix.Signal, info *ptrace.Sig
 		t.log.Interrupt(t.regs.Rip, s.out.ticks())
 	}
 	t.pace.signalled(signal)
-	t.noteInterruption()
+	if !stopSignals.Has(signal) {
+		s.retryInterrupted(t)
+	}
 	if err := errors.Join(t.unmute(), t.id.WriteRegs(&t.regs)); err != nil {
 		return err
 	}
 	return t.id.Deliver(signal)
-}
-
-// An interruption is where a system call has failed with EINTR.
-type interruption struct{ ip, sp uint64 }
-
-// restartable lists the calls that fail with EINTR even if no handler runs, and
-// have done nothing if they do.
-var restartable = []uint64{
-	unix.SYS_EPOLL_WAIT, unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_PWAIT2, unix.SYS_RT_SIGTIMEDWAIT,
-	unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_IO_GETEVENTS,
-	unix.SYS_READ, unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_ACCEPT, unix.SYS_ACCEPT4,
-}
-
-func (t *softThread) noteInterruption() {
-	t.interruption = interruption{}
-	if t.regs.SyscallError() == unix.EINTR && slices.Contains(restartable, t.regs.Orig_rax) {
-		t.interruption = interruption{t.regs.Rip, t.regs.Rsp}
-	}
-}
-
-// undoInterruption restarts the call if no handler has run since. Natively
-// nothing would have woken it: the kernel drops an ignored signal unless a tracer
-// wants to see it.
-func (t *softThread) undoInterruption() {
-	const restartUnlessHandled = 514
-	if t.interruption == (interruption{t.regs.Rip, t.regs.Rsp}) {
-		t.regs.Rax = ^uint64(restartUnlessHandled - 1)
-	}
-	t.interruption = interruption{}
 }
 
 // A pace keeps a thread going under a timer that fires faster than its signals
@@ -115,6 +87,9 @@ type pace struct {
 
 // muteTime is how long a starved thread runs before it gets another signal.
 const muteTime = 500 * time.Microsecond
+
+// stopSignals interrupt a system call natively too.
+var stopSignals = ptrace.SetOf(unix.SIGSTOP) | ptrace.SetOf(unix.SIGTSTP) | ptrace.SetOf(unix.SIGTTIN) | ptrace.SetOf(unix.SIGTTOU)
 
 // faults can't be blocked without losing their handlers.
 var faults = ptrace.SetOf(unix.SIGSEGV) | ptrace.SetOf(unix.SIGBUS) | ptrace.SetOf(unix.SIGILL) |

@@ -135,6 +135,11 @@ func (s *translator) onSyscall(t *softThread) error {
 	if err := t.unmute(); err != nil {
 		return err
 	}
+	if !s.releasing(t) && !t.call.i386 {
+		if err := t.shortenWait(); err != nil {
+			return err
+		}
+	}
 	return s.continueSyscall(t)
 }
 
@@ -151,7 +156,11 @@ func (s *translator) afterSyscall(t *softThread) error {
 	if t.memory == nil || t.call.i386 { // it has called exec, or used a table of calls that is not followed
 		return s.goOn(t)
 	}
-	switch number := uint64(t.call.number); number {
+	number := uint64(t.call.number)
+	if limit, ok := waits[number]; ok {
+		return s.afterWait(t, limit)
+	}
+	switch number {
 	case unix.SYS_RT_SIGRETURN:
 		return s.afterHandler(t)
 	case unix.SYS_PRCTL:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -32,6 +33,7 @@ type softThread struct {
 	errand   errand
 	regs     ptrace.Regs
 	owesStop bool // a SIGSTOP that it sent itself for the recorder is still pending
+	killed   bool // while stopped, so regs tell more than its real registers
 
 	lone     x86.Inst // the last instruction that could not be translated
 	loneAddr uint64
@@ -39,8 +41,8 @@ type softThread struct {
 	callRegs ptrace.Regs
 	cloning  bool // it may be about to report a new thread
 
-	interruption interruption
-	pace         pace
+	waited time.Duration // in a system call that is being restarted
+	pace   pace
 }
 
 func (s *translator) startFirstThread() {
@@ -174,17 +176,18 @@ func detach(id ptrace.Thread, regs *ptrace.Regs, signal unix.Signal) error {
 }
 
 func (s *translator) onExiting(t *softThread) error {
-	// Its own registers make a core dump right, if one is still to be written.
-	if _, err := s.leave(t); err == nil && t.log != nil {
-		t.log.Interrupt(t.regs.Rip, s.out.ticks())
-	}
 	s.endThread(t)
 	// A leader that stayed traced would report nothing more until all of its
 	// threads had ended, and could not be let go.
 	return detach(t.id, &t.regs, 0)
 }
 
+// endThread also serves a thread whose last stop was missed, because it was
+// killed just as it was resumed. Then regs still say where it is.
 func (s *translator) endThread(t *softThread) {
+	if _, err := s.leave(t); err == nil && t.log != nil {
+		t.log.Interrupt(t.regs.Rip, s.out.ticks())
+	}
 	s.forget(t)
 	parent := int32(t.process.parentPID)
 	s.out.write(t.process.pid, int(t.id), &perfdata.Exit{ParentPID: parent, ParentTID: parent})

@@ -42,6 +42,8 @@ func (c *call) isSigaction() bool {
 	return c.number == 13
 }
 
+func (c *call) isRseq() bool { return c.i386 && c.number == 386 || !c.i386 && c.number == 334 }
+
 func (s *stepper) onSyscall(t *thread) error {
 	if t.activity == inSyscall {
 		return s.onSyscallExit(t)
@@ -56,6 +58,13 @@ func (s *stepper) onSyscall(t *thread) error {
 	}
 	t.activity, t.cloning = inSyscall, t.call.clones()
 	t.beforeSigaction()
+	if t.call.isRseq() {
+		// Each step would abort a critical section, so none could ever finish.
+		t.regs.Orig_rax = noSyscall
+		if err := t.id.WriteRegs(&t.regs); err != nil {
+			return err
+		}
+	}
 	return s.continueSyscall(t)
 }
 

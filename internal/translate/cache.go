@@ -15,9 +15,9 @@ type Cache struct {
 	exits    []exit
 	threads  []*Thread
 
-	round   int       // counts the calls of translate
-	changed bool      // generated code has changed since threads last logged a PSB
-	ahead   []*target // what the blocks of this round lead to
+	round   int     // counts the calls of translate
+	changed bool    // generated code has changed since threads last logged a PSB
+	ahead   []guess // what the blocks of this round lead to
 	steps   [maxSteps]step
 }
 
@@ -89,9 +89,19 @@ func NewCache(guest Guest, watched []uint16) (*Cache, error) {
 // SyscallSite returns the address of a syscall instruction that the recorder may borrow.
 func (c *Cache) SyscallSite() uint64 { return c.routines.trapped - syscallSize }
 
-// aheadSteps is how many instructions a round translates beyond those needed.
-// A stop for the recorder costs about as much as translating them.
-const aheadSteps = 400
+// A stop for the recorder costs as much as translating a few blocks, so a round
+// also translates the targets that are likely enough to run.
+const (
+	minChance  = 0.08
+	takenShare = 0.4 // of a conditional branch's runs
+	aheadSteps = 2000
+)
+
+// guess is a target, and the chance that it will run.
+type guess struct {
+	*target
+	chance float32
+}
 
 // translate returns the block for pc, or nil if its first instruction can't be translated.
 func (c *Cache) translate(guest Guest, pc uint64, kind entryKind) (*block, error) {
@@ -103,7 +113,7 @@ func (c *Cache) translate(guest Guest, pc uint64, kind entryKind) (*block, error
 		return wanted.block, nil
 	}
 	c.round++
-	c.ahead = append(c.ahead[:0], wanted)
+	c.ahead = append(c.ahead[:0], guess{wanted, 1})
 	for i, budget := 0, aheadSteps; i < len(c.ahead) && budget > 0; i++ {
 		if t := c.ahead[i]; t.block == nil {
 			steps, err := c.build(guest, t)
@@ -116,7 +126,8 @@ func (c *Cache) translate(guest Guest, pc uint64, kind entryKind) (*block, error
 	return wanted.block, nil
 }
 
-func (c *Cache) build(guest Guest, t *target) (steps int, err error) {
+func (c *Cache) build(guest Guest, g guess) (steps int, err error) {
+	t := g.target
 	p := c.plan(guest, t.pc)
 	// Threads must know of new code before any link leads to it.
 	if c.changed {
@@ -130,7 +141,7 @@ func (c *Cache) build(guest Guest, t *target) (steps int, err error) {
 		return 0, err
 	}
 	b := &block{target: t}
-	e := emitter{area: &s.hot, cache: c, segment: s, block: b, start: t.pc}
+	e := emitter{area: &s.hot, cache: c, segment: s, block: b, start: t.pc, chance: g.chance}
 	e.enter(t.kind, &p)
 	e.write(&p)
 	c.noteUses(b, p.steps)
@@ -164,24 +175,21 @@ func (c *Cache) target(pc uint64, kind entryKind) *target {
 	return t
 }
 
-// expect notes a target that is likely to be needed soon.
-func (c *Cache) expect(pc uint64, kind entryKind) *target {
-	t := c.target(pc, kind)
-	if t.block == nil {
-		c.ahead = append(c.ahead, t)
+// expect notes a target that may be needed soon.
+func (c *Cache) expect(t *target, chance float32) {
+	if t.block == nil && chance >= minChance {
+		c.ahead = append(c.ahead, guess{t, chance})
 	}
-	return t
 }
 
-func (c *Cache) addLink(from *block, s *segment, offset int, pc uint64, kind entryKind) {
-	t := c.expect(pc, kind)
+func (c *Cache) addLink(from *block, s *segment, offset int, t *target) {
 	l := &link{from: from, segment: s, offset: offset}
 	if n := len(t.links); n > 0 && t.links[n-1].segment == s {
 		l.stub = t.links[n-1].stub
 	} else {
 		l.stub = s.cold.here()
-		s.cold.mark(clean(pc))
-		c.emitExit(&s.cold, exit{pc: pc, kind: t.kind})
+		s.cold.mark(clean(t.pc))
+		c.emitExit(&s.cold, exit{pc: t.pc, kind: t.kind})
 	}
 	t.links, from.links = append(t.links, l), append(from.links, l)
 	l.aim(t)

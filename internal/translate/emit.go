@@ -10,7 +10,8 @@ type emitter struct {
 	segment *segment
 	block   *block
 	start   uint64
-	state   point // holds before the next instruction
+	state   point   // holds before the next instruction
+	chance  float32 // that the next instruction will run
 }
 
 // sync makes the emitter's state hold for what is emitted next.
@@ -20,8 +21,6 @@ func (e *emitter) write(p *plan) {
 	verified, logged := 0, false
 	for i := range p.steps {
 		s := &p.steps[i]
-		e.state.pc = s.addr
-		e.sync()
 		if p.volatile && i == verified {
 			verified += e.verify(p.steps[i:])
 		}
@@ -103,6 +102,9 @@ func (e *emitter) logExit(s *step) {
 
 func (e *emitter) conditional(s *step) {
 	target, _ := s.Target(s.addr)
+	before := e.chance
+	e.chance *= takenShare
+	defer func() { e.chance = before - e.chance }()
 	e.state.outcomes, e.state.pc = e.state.outcomes.then(!s.leavesIfTaken()), s.next
 	switch condition := s.Opcode & 15; {
 	case isCountedBranch(&s.Inst):
@@ -152,7 +154,9 @@ func (e *emitter) link(pc uint64, kind entryKind, opcode ...byte) {
 	}
 	e.emit(opcode...)
 	e.emit32(0)
-	e.cache.addLink(e.block, e.segment, len(e.bytes)-4, pc, kind)
+	t := e.cache.target(pc, kind)
+	e.cache.addLink(e.block, e.segment, len(e.bytes)-4, t)
+	e.cache.expect(t, e.chance)
 }
 
 // pushReturn pushes a call's own return address, in one instruction.
@@ -166,7 +170,7 @@ func (e *emitter) pushReturn(s *step) {
 		e.segment.constants.emit64(after)
 	}
 	if target, direct := s.Target(s.addr); !direct || target != s.after() {
-		e.cache.expect(s.after(), indirectEntry)
+		e.cache.expect(e.cache.target(s.after(), indirectEntry), e.chance)
 	}
 }
 

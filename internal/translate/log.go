@@ -1,6 +1,13 @@
 package translate
 
-import "github.com/backtrail/backtrail/pt/packet"
+import (
+	"encoding/binary"
+
+	"github.com/backtrail/backtrail/pt/packet"
+)
+
+// tscMask is the bits of the time stamp counter that a packet holds.
+const tscMask = 1<<56 - 1
 
 // Log is a thread's packets. Translated code writes most of them, and the
 // recorder those about what happens while the thread is stopped.
@@ -13,6 +20,7 @@ type Log struct {
 	on          bool
 	jumpPending bool // an indirect branch to target has no TIP yet
 	target      uint64
+	disabledAt  uint64 // the low bits of the time at which the last system call began
 }
 
 func (l *Log) address() uint64 { return l.base + uint64(l.cursor) }
@@ -29,7 +37,7 @@ func (l *Log) begin(tsc uint64) {
 // resumeAt takes the log over from translated code that stopped at a point.
 func (l *Log) resumeAt(cursor uint64, p point) error {
 	offset := cursor - l.base
-	if offset < uint64(l.taken) || offset > uint64(len(l.memory)-PageSize) {
+	if offset < uint64(l.taken) || cursor < l.slot(slotPublished).Load() || offset > uint64(len(l.memory)-PageSize) {
 		return ErrDamaged
 	}
 	l.cursor = int(offset)
@@ -38,6 +46,9 @@ func (l *Log) resumeAt(cursor uint64, p point) error {
 		l.cursor--
 	case p.outcomes != 0:
 		l.memory[l.cursor-1] = p.outcomes.packet()
+	}
+	if p.flags&afterSyscall != 0 {
+		l.disabledAt = binary.LittleEndian.Uint64(l.memory[l.cursor-disableSize:]) >> 8
 	}
 	l.on, l.jumpPending, l.target = p.flags&afterSyscall == 0, p.flags&jumped != 0, p.pc
 	l.slot(slotPublished).Store(l.address())
@@ -55,7 +66,7 @@ func (l *Log) add(p packet.Packet) {
 	l.slot(slotPublished).Store(l.address())
 }
 
-func (l *Log) addTime(tsc uint64) { l.add(packet.Packet{Kind: packet.TSC, Payload: tsc & (1<<56 - 1)}) }
+func (l *Log) addTime(tsc uint64) { l.add(packet.Packet{Kind: packet.TSC, Payload: tsc & tscMask}) }
 
 func (l *Log) addIP(kind packet.Kind, ip uint64) {
 	// No bit of the last address is relied on.
@@ -75,8 +86,11 @@ func (l *Log) Enable(pc, tsc uint64) {
 func (l *Log) Disable(tsc uint64) {
 	l.addTime(tsc)
 	l.add(packet.Packet{Kind: packet.TIPPGD})
-	l.on = false
+	l.on, l.disabledAt = false, tsc
 }
+
+// SinceDisable returns the ticks from the start of the last system call to tsc.
+func (l *Log) SinceDisable(tsc uint64) uint64 { return (tsc - l.disabledAt) & tscMask }
 
 // Interrupt logs that the thread enters the kernel before the instruction at pc,
 // unless it is there already.

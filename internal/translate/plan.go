@@ -10,7 +10,7 @@ import (
 const (
 	// maxSteps bounds a block, and softSteps is where it stops following branches.
 	maxSteps  = 96
-	softSteps = 32
+	softSteps = 24
 )
 
 // step is an instruction of a block.

@@ -1,6 +1,9 @@
 package translate
 
-import "sort"
+import (
+	"slices"
+	"sort"
+)
 
 // slot is an offset in a thread's state. The first 16 words are for registers.
 type slot uint32
@@ -100,6 +103,9 @@ func (a *area) mark(p point) {
 		if last.offset = p.offset; last == p {
 			return
 		}
+	}
+	if len(a.points) == cap(a.points) {
+		a.points = slices.Grow(a.points, max(len(a.points), 1<<10)) // append alone grows too slowly
 	}
 	a.points = append(a.points, p)
 }

@@ -77,6 +77,12 @@ func (t *Thread) Dismiss() {
 // Hurry makes the thread log a PSB at its next chance. It may be running.
 func (l *Log) Hurry() { l.slot(slotLimit).Store(0) }
 
+// Scratch returns memory in which the recorder can pass something to a system
+// call, and its address in the program.
+func (t *Thread) Scratch() (uint64, []byte) {
+	return t.base + stateSize/2, t.memory[stateSize/2 : stateSize]
+}
+
 // AtTrap reports whether a thread at ip has just sent itself SIGSTOP, to stop for the recorder.
 func (t *Thread) AtTrap(ip uint64) bool { return ip == t.cache.routines.trapped }
 

@@ -4,7 +4,7 @@
 //
 // CODE is a series of pieces, in order of time: a time, an address and a size
 // (64 bits each), and then that many bytes. A piece counts from the first
-// TIP.PGE after its time, which is stricter than the recording format.
+// TIP.PGE or PSB after its time, which is stricter than the recording format.
 #include <intel-pt.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -63,7 +63,7 @@ int main(int argc, char **argv)
 		if (status & pts_event_pending) {
 			struct pt_event event;
 			status = pt_insn_event(decoder, &event, sizeof event);
-			if (status >= 0 && event.type == ptev_enabled)
+			if (status >= 0 && (event.type == ptev_enabled || event.status_update))
 				enabled_at = event.tsc;
 		} else {
 			struct pt_insn insn = {0};
