@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/backtrail/backtrail/image"
@@ -87,13 +88,15 @@ func (c *catalog) locate(m *image.Mapping, addr uint64) site {
 	key := functionKey{addr: unnamedAddr}
 	if m != nil {
 		key.module = m.Module
+		linked := addr - m.Bias()
+		symbol, ok := m.Module.Names.At(linked)
 		if file, err := m.Module.File(); err == nil {
-			linked := addr - m.Bias()
 			s.start = linked == file.Entry && file.Entry != 0
-			if symbol, ok := file.Symbols().At(linked); ok {
-				key.addr, s.named, s.start = symbol.Start, true, linked == symbol.Start
-				s.function = c.function(key, symbol.Name)
-			}
+			symbol, ok = file.Symbols().At(linked)
+		}
+		if ok {
+			key.addr, s.named, s.start = symbol.Start, true, linked == symbol.Start
+			s.function = c.function(key, symbol.Name)
 		}
 	}
 	if s.region = c.regions[key]; s.region == 0 {
@@ -113,6 +116,26 @@ func (c *catalog) entered(s *site) functionID {
 		s.function = c.function(key, "")
 	}
 	return s.function
+}
+
+// nameLate names the generated functions whose names came, in a live trace,
+// after they had run.
+func (c *catalog) nameLate() {
+	for _, f := range c.functions[gapFunction:] {
+		if f.Module != nil {
+			if symbol, ok := f.Module.Names.At(f.Addr); ok && (f.Symbol == "" || symbol.Start == f.Addr) {
+				f.Symbol = symbol.Name
+			}
+		}
+	}
+}
+
+// compareFunctions gives an order that does not depend on which ran first.
+func compareFunctions(a, b *Function) int {
+	if a.Module == b.Module {
+		return cmp.Compare(a.Addr, b.Addr)
+	}
+	return cmp.Or(cmp.Compare(a.Module.Name(), b.Module.Name()), cmp.Compare(a.Addr, b.Addr), cmp.Compare(a.Symbol, b.Symbol))
 }
 
 func (c *catalog) function(key functionKey, symbol string) functionID {

@@ -3,6 +3,7 @@ package calls
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
@@ -25,6 +26,9 @@ type Tree struct {
 	Threads int
 	// Last holds, by thread ID, the stack at the end of the trace, innermost first.
 	Last map[int32][]*Function
+	// Stretched, unless 0, is how long the program took to run while it was
+	// slowed down by recording.
+	Stretched time.Duration
 }
 
 // Build reads a trace and returns its call tree.
@@ -37,11 +41,16 @@ func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return tracker.Tree(), summary, nil
+	tree := tracker.Tree()
+	if t.StretchesTime() {
+		tree.Stretched = t.Duration
+	}
+	return tree, summary, nil
 }
 
 // Tree returns the call tree of all that has been added.
 func (t *Tracker) Tree() *Tree {
+	t.catalog.nameLate()
 	merged, root := t.mergeThreads()
 	nodes := make([]Node, len(merged.all))
 	children := make([]int, len(nodes))
@@ -60,7 +69,12 @@ func (t *Tracker) Tree() *Tree {
 		parent.Children = append(parent.Children, &nodes[id])
 	}
 	for id := range nodes {
-		slices.SortStableFunc(nodes[id].Children, func(a, b *Node) int { return cmp.Compare(b.Total, a.Total) })
+		slices.SortStableFunc(nodes[id].Children, func(a, b *Node) int {
+			if a.Total != b.Total {
+				return cmp.Compare(b.Total, a.Total)
+			}
+			return compareFunctions(a.Function, b.Function)
+		})
 	}
 	last := map[int32][]*Function{}
 	for _, s := range t.order {

@@ -13,6 +13,7 @@ import (
 type Module struct {
 	Path    string // as recorded
 	BuildID []byte // as recorded, or nil
+	Names   *Names // of generated code, or nil
 
 	open   func() (*File, error)
 	opened atomic.Pointer[File]
@@ -119,6 +120,9 @@ func (m *Mapping) Describe(addr uint64) (symbol string, offset uint64) {
 	addr -= m.Bias()
 	file, err := m.Module.File()
 	if err != nil {
+		if symbol, ok := m.Module.Names.At(addr); ok {
+			return Demangle(symbol.Name), addr - symbol.Start
+		}
 		return "", addr
 	}
 	if symbol, ok := file.Symbols().At(addr); ok {

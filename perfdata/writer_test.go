@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/backtrail/backtrail/image"
 )
 
 // memoryFile fails to grow beyond its limit, if it has one.
@@ -40,10 +42,14 @@ func exampleRecords(codeSize int) []Record {
 		code[i] = byte(i % 251)
 	}
 	at := func(tid int32, time uint64) Header { return Header{PID: 10, TID: tid, CPU: -1, Time: time} }
+	unstamped := Header{PID: -1, TID: -1, CPU: -1}
 	return []Record{
 		&Comm{at(10, 1), "prog", true},
 		&ItraceStart{at(10, 2)},
-		&Mmap{Header: at(10, 3), Addr: 0x1000, Len: 0x2000, FileOffset: 0x3000, Prot: ProtRead | ProtExec, Flags: MapPrivate, BuildID: []byte{1, 2, 3}, Filename: "/bin/prog"},
+		&Binary{Header: unstamped, ID: 7, Layout: image.Layout{Machine: image.MachineX86_64, Base: 1, Entry: 2, Segments: []image.Segment{{Addr: 3, Offset: 4, Size: 5, Exec: true}}}},
+		&Text{unstamped, 7, 0x3000, []byte{0x90, 0xc3}},
+		&Symbols{Header{PID: 10, TID: -1, CPU: -1}, 7, 3, []image.Symbol{{Start: 1, End: 2, Name: "main"}, {Start: 2, End: 9, Name: "f"}}},
+		&Mmap{Header: at(10, 3), Binary: 7, Addr: 0x1000, Len: 0x2000, FileOffset: 0x3000, Prot: ProtRead | ProtExec, Flags: MapPrivate, BuildID: []byte{1, 2, 3}, Filename: "/bin/prog"},
 		&Mmap{Header: at(10, 4), Addr: 0x8000, Len: 0x1000, Prot: ProtExec, Flags: MapShared, Major: 8, Minor: 1, Inode: 99, Filename: "/lib/8ch"},
 		&Code{at(-1, 5), 0x9000, "//anon", code},
 		&Fork{Header: at(11, 6), ParentPID: 10, ParentTID: 10},
@@ -128,6 +134,34 @@ func TestCutCodeKeepsItsFirstParts(t *testing.T) {
 	if code := only[*Code](got); len(code) != 1 || len(code[0].Bytes) != 2*maxCodePart || len(got.Warnings()) != 1 {
 		t.Errorf("%d Code records, warnings %q", len(code), got.Warnings())
 	}
+}
+
+func TestLongTextsAndSymbolListsAreSplit(t *testing.T) {
+	text := &Text{Binary: 1, FileOffset: 8, Bytes: bytes.Repeat([]byte("1234567"), 20_000)}
+	symbols := &Symbols{Binary: 1}
+	for i := range uint64(40) {
+		symbols.List = append(symbols.List, image.Symbol{Start: i, End: i + 1, Name: strings.Repeat("x", maxSymbolName-int(i)*100)})
+	}
+	var file memoryFile
+	w, err := NewWriter(&file, "step", exampleClock)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(w.Write(text), w.Write(symbols), w.Finish(Features{})); err != nil {
+		t.Fatal(err)
+	}
+	got := read(t, file.data)
+	var code []byte
+	for _, part := range only[*Text](got) {
+		equal(t, part.FileOffset, text.FileOffset+uint64(len(code)))
+		code = append(code, part.Bytes...)
+	}
+	var list []image.Symbol
+	for _, part := range only[*Symbols](got) {
+		list = append(list, part.List...)
+	}
+	equal(t, code, text.Bytes)
+	equal(t, list, symbols.List)
 }
 
 func TestWriterErrors(t *testing.T) {

@@ -89,7 +89,7 @@ func (f *follower) run(s *scanner, graphLimit int, done func() bool) error {
 		return err
 	}
 	// The chunk before this one has reported the arrival at its first PSB.
-	arrived := f.chunk.start > 0
+	arrived := f.chunk.start > 0 || f.chunk.stream.Resumed
 	for last := beforePSB; last != beforeEnd && !done(); {
 		skip := 0
 		if last == beforePSB {

@@ -114,8 +114,8 @@ func (r *Reader) Next() (*Batch, error) {
 func (r *Reader) startJob() {
 	c := r.next
 	c.stream = &r.streams[c.streamIndex]
-	c.end = min(c.start+r.decoder.chunkSize, c.stream.Size)
-	if r.next.start = c.end; c.end == c.stream.Size {
+	c.end = min(c.start+r.decoder.chunkSize, c.stream.end())
+	if r.next.start = c.end; c.end == c.stream.end() {
 		r.next = chunk{streamIndex: c.streamIndex + 1}
 	}
 	j := &job{batches: make(chan *Batch, chunkBatches)}

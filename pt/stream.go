@@ -19,9 +19,23 @@ type Stream struct {
 	// trace, or 0. It supplies the high bits that TSC packets lack.
 	Reference uint64
 
+	// Resumed and Until let a trace be decoded in pieces that overlap by a PSB+.
+	// Until, unless 0, is the offset of the PSB at which this piece ends, and the
+	// next, which is Resumed, starts. Data must hold that PSB's status packets.
+	Resumed bool
+	Until   int64
+
 	// Context says what was running. It is asked again wherever the answer
 	// can have changed, from several goroutines at once.
 	Context func(Moment) Context
+}
+
+// end returns the offset before which the stream's last segment starts.
+func (s *Stream) end() int64 {
+	if s.Until > 0 {
+		return min(s.Until, s.Size)
+	}
+	return s.Size
 }
 
 // Moment is what the trace itself knows about a point in it.

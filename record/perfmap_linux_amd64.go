@@ -28,11 +28,10 @@ type perfMap struct {
 	lastLine string // it ends at offset, unless the file has been rewritten
 }
 
-func newPerfMap(out *output, pid int) *perfMap {
-	p := &perfMap{
-		out: out, pid: pid, born: out.conversion.Time(out.ticks()),
-		path: "/tmp/perf-" + strconv.Itoa(pid) + ".map", owner: uint32(os.Geteuid()),
-	}
+func perfMapPath(pid int) string { return "/tmp/perf-" + strconv.Itoa(pid) + ".map" }
+
+func newPerfMap(out *output, pid int, path string) *perfMap {
+	p := &perfMap{out: out, pid: pid, born: out.conversion.Time(out.ticks()), path: path, owner: uint32(os.Geteuid())}
 	var stat unix.Stat_t
 	if unix.Lstat(p.path, &stat) == nil {
 		p.seen = versionOf(&stat)

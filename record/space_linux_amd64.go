@@ -55,7 +55,7 @@ func openSpace(out *output, pid int, thread ptrace.Thread) (*space, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &space{out: out, pid: pid, memory: memory, pages: map[uint64]*page{}, names: newPerfMap(out, pid)}
+	s := &space{out: out, pid: pid, memory: memory, pages: map[uint64]*page{}, names: newPerfMap(out, pid, perfMapPath(pid))}
 	s.refresh(thread)
 	return s, nil
 }
@@ -92,6 +92,11 @@ func (s *space) refresh(thread ptrace.Thread) {
 		}
 	}
 	if !slices.Equal(mappings, s.mappings) {
+		for _, old := range s.mappings {
+			if !slices.ContainsFunc(mappings, func(m mapping) bool { return m.module == old.module }) {
+				old.module.awaitLoad()
+			}
+		}
 		s.mappings = mappings
 		maps.DeleteFunc(s.pages, func(addr uint64, _ *page) bool { return s.find(addr) == nil })
 	}

@@ -24,6 +24,9 @@ import (
 // output and the command.
 const recorderArg = "be-a-recorder"
 
+// engineVariable, if set in that process, names its engine.
+const engineVariable = "BACKTRAIL_TEST_ENGINE"
+
 func TestMain(m *testing.M) {
 	if len(os.Args) < 5 || os.Args[1] != recorderArg {
 		os.Exit(m.Run())
@@ -33,7 +36,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	result, err := Run(Options{Output: os.Args[3], Command: os.Args[4:], RelaySignals: true})
+	result, err := Run(Options{Engine: Engine(os.Getenv(engineVariable)), Output: os.Args[3], Command: os.Args[4:], RelaySignals: true})
 	if err != nil {
 		fmt.Println(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/backtrail/backtrail/calls"
@@ -60,8 +61,19 @@ func writeHeadline(w *bufio.Writer, tree *calls.Tree) {
 		total += chain[len(chain)-1].Calls
 		return true
 	})
-	fmt.Fprintf(w, "%s and %s in %s\n\n",
+	fmt.Fprintf(w, "%s and %s in %s\n",
 		counted(tree.Root.Total, "instruction"), counted(total, "call"), counted(uint64(tree.Threads), "thread"))
+	if tree.Stretched != 0 {
+		fmt.Fprintf(w, "recorded in %s; software recording stretches time, but counts are exact\n", duration(tree.Stretched))
+	}
+	fmt.Fprintln(w)
+}
+
+func duration(d time.Duration) string {
+	if d < time.Second {
+		return fmt.Sprintf("%.0f ms", max(1, 1000*d.Seconds()))
+	}
+	return fmt.Sprintf("%.1f s", d.Seconds())
 }
 
 func counted(n uint64, noun string) string {

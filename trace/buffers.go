@@ -11,8 +11,9 @@ import (
 )
 
 // assemble joins the pieces of trace in a perf.data into buffers, and divides
-// those into streams wherever data is missing.
-func assemble(file io.ReaderAt, pieces []*perfdata.Auxtrace, losses []*perfdata.Aux, snapshots bool) []*Buffer {
+// those into streams wherever data is missing. In backtrail's own recordings a
+// trace starts at position 0, so one that starts later has lost its beginning.
+func assemble(file io.ReaderAt, pieces []*perfdata.Auxtrace, losses []*perfdata.Aux, snapshots, own bool) []*Buffer {
 	byIndex := map[uint32][]*perfdata.Auxtrace{}
 	for _, piece := range pieces {
 		byIndex[piece.Index] = append(byIndex[piece.Index], piece)
@@ -40,6 +41,7 @@ func assemble(file io.ReaderAt, pieces []*perfdata.Auxtrace, losses []*perfdata.
 			}
 			b.add(piece, size, i == 0 || snapshots || piece.AuxOffset != b.next)
 		}
+		b.streams[0].Lost = own && pieces[0].AuxOffset > 0
 		buffers = append(buffers, b.Buffer)
 	}
 	return buffers

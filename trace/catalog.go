@@ -24,9 +24,16 @@ type catalog struct {
 	byName   map[moduleKey]*image.Module
 	mappings map[mappingKey]*image.Mapping
 	modules  []*image.Module
+
+	binaries   map[uint32]*carriedBinary
+	budget     uint64 // bytes left for their code
+	overBudget bool
 }
 
-type moduleKey struct{ path, identity string }
+type moduleKey struct {
+	path, identity string
+	names          *image.Names // each program's generated code is its own
+}
 
 type mappingKey struct {
 	module             *image.Module
@@ -38,6 +45,7 @@ func newCatalog(buildIDs []perfdata.BuildID, dirs []string) *catalog {
 	c := &catalog{
 		finder: image.Finder{Dirs: dirs}, buildIDs: map[string][]byte{},
 		byName: map[moduleKey]*image.Module{}, mappings: map[mappingKey]*image.Mapping{},
+		binaries: map[uint32]*carriedBinary{}, budget: holeBudget,
 	}
 	for _, entry := range buildIDs {
 		c.buildIDs[entry.Filename] = entry.ID
@@ -48,6 +56,7 @@ func newCatalog(buildIDs []perfdata.BuildID, dirs []string) *catalog {
 func (c *catalog) module(key moduleKey, buildID []byte, open func() (*image.File, error)) *image.Module {
 	if c.byName[key] == nil {
 		c.byName[key] = image.NewModule(key.path, buildID, open)
+		c.byName[key].Names = key.names
 		c.modules = append(c.modules, c.byName[key])
 	}
 	return c.byName[key]
@@ -60,8 +69,8 @@ func (c *catalog) mapping(key mappingKey, bytes []byte) *image.Mapping {
 	return c.mappings[key]
 }
 
-func (c *catalog) generated(name string) *image.Module {
-	return c.module(moduleKey{path: name}, nil, func() (*image.File, error) { return nil, ErrGenerated })
+func (c *catalog) generated(name string, names *image.Names) *image.Module {
+	return c.module(moduleKey{path: name, names: names}, nil, func() (*image.File, error) { return nil, ErrGenerated })
 }
 
 func isGenerated(name string) bool {
@@ -74,10 +83,13 @@ func isGenerated(name string) bool {
 }
 
 // mapped returns the mapping that an mmap record describes.
-func (c *catalog) mapped(r *perfdata.Mmap) *image.Mapping {
+func (c *catalog) mapped(r *perfdata.Mmap, names *image.Names) *image.Mapping {
 	key := mappingKey{start: r.Addr, end: r.Addr + r.Len, offset: r.FileOffset}
 	if key.end < key.start {
 		key.end = ^uint64(0)
+	}
+	if b := c.binaries[r.Binary]; b != nil {
+		return c.mappedBinary(b, r, key)
 	}
 	path := r.Filename
 	if strings.HasPrefix(path, kernelName) {
@@ -89,12 +101,12 @@ func (c *catalog) mapped(r *perfdata.Mmap) *image.Mapping {
 	}
 	switch {
 	case r.Kernel():
-		key.module = c.module(moduleKey{path, string(buildID)}, buildID, func() (*image.File, error) { return nil, ErrKernel })
+		key.module = c.module(moduleKey{path, string(buildID), nil}, buildID, func() (*image.File, error) { return nil, ErrKernel })
 	case isGenerated(path):
 		// Such code is known by its address.
-		key.module, key.offset = c.generated(path), r.Addr
+		key.module, key.offset = c.generated(path, names), r.Addr
 	default:
-		key.module = c.module(moduleKey{path, string(buildID)}, buildID, func() (*image.File, error) { return c.finder.Find(path, buildID) })
+		key.module = c.module(moduleKey{path, string(buildID), nil}, buildID, func() (*image.File, error) { return c.finder.Find(path, buildID) })
 	}
 	return c.mapping(key, nil)
 }
@@ -105,15 +117,15 @@ var ErrKernel = errors.New("kernel code is not in the recording")
 
 // carried returns the mapping of code that the recording itself holds. under
 // is the mapping that it lies over, or nil.
-func (c *catalog) carried(r *perfdata.Code, under *image.Mapping) *image.Mapping {
+func (c *catalog) carried(r *perfdata.Code, under *image.Mapping, names *image.Names) *image.Mapping {
 	key := mappingKey{start: r.Addr, end: r.Addr + uint64(len(r.Bytes)), bytes: string(r.Bytes)}
 	switch {
 	case r.Name == vdsoName:
-		key.module = c.module(moduleKey{r.Name, key.bytes}, nil, func() (*image.File, error) { return image.Parse(r.Name, r.Bytes) })
+		key.module = c.module(moduleKey{r.Name, key.bytes, nil}, nil, func() (*image.File, error) { return image.Parse(r.Name, r.Bytes) })
 	case under != nil:
 		key.module, key.offset = under.Module, under.Offset+r.Addr-under.Start
 	default:
-		key.module, key.offset = c.generated(r.Name), r.Addr
+		key.module, key.offset = c.generated(r.Name, names), r.Addr
 	}
 	return c.mapping(key, r.Bytes)
 }

@@ -1,6 +1,8 @@
 package trace
 
 import (
+	"slices"
+
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -14,6 +16,15 @@ type history struct {
 	threads   map[int32][]*Thread // by ID, oldest first
 	cpus      map[int32]*schedule
 	switches  bool // context switches were recorded
+
+	own      bool                // backtrail made the recording
+	programs map[int32][]program // by process ID, oldest first; only if own
+}
+
+// program is a process from a fork or an exec on.
+type program struct {
+	born  uint64
+	names *image.Names
 }
 
 // schedule lists who ran on a CPU.
@@ -33,35 +44,64 @@ type slot struct {
 }
 
 func newHistory(c *catalog) *history {
-	return &history{catalog: c, processes: map[int32]*image.Timeline{}, threads: map[int32][]*Thread{}, cpus: map[int32]*schedule{}}
+	return &history{
+		catalog: c, processes: map[int32]*image.Timeline{}, threads: map[int32][]*Thread{},
+		cpus: map[int32]*schedule{}, programs: map[int32][]program{},
+	}
 }
 
 // replay applies records, which must be in time order.
 func (h *history) replay(records []perfdata.Record) {
 	for _, record := range records {
 		if r, ok := record.(*perfdata.Mmap); ok && r.Kernel() {
-			h.kernel = h.kernel.With(h.catalog.mapped(r))
+			h.kernel = h.kernel.With(h.catalog.mapped(r, nil))
 		}
 	}
 	for _, record := range records {
-		switch r := record.(type) {
-		case *perfdata.Mmap:
-			if !r.Kernel() && r.Prot&perfdata.ProtExec != 0 {
-				h.thread(r.PID, r.TID)
-				h.process(r.PID).Map(r.Time, h.catalog.mapped(r))
-			}
-		case *perfdata.Code:
-			process := h.process(r.PID)
-			process.Map(r.Time, h.catalog.carried(r, process.Last().Find(r.Addr)))
-		case *perfdata.Comm:
-			h.rename(r)
-		case *perfdata.Fork:
-			h.fork(r)
-		case *perfdata.ItraceStart:
-			h.enter(r.CPU, r.PID, r.TID, r.Time)
-		case *perfdata.Switch:
-			h.contextSwitch(r)
+		h.apply(record)
+	}
+}
+
+func (h *history) apply(record perfdata.Record) {
+	switch r := record.(type) {
+	case *perfdata.Mmap:
+		if !r.Kernel() && r.Prot&perfdata.ProtExec != 0 {
+			h.thread(r.PID, r.TID)
+			h.process(r.PID).Map(r.Time, h.catalog.mapped(r, h.namesAt(r.PID, r.Time)))
 		}
+	case *perfdata.Code:
+		process := h.process(r.PID)
+		process.Map(r.Time, h.catalog.carried(r, process.Last().Find(r.Addr), h.namesAt(r.PID, r.Time)))
+	case *perfdata.Comm:
+		h.rename(r)
+	case *perfdata.Fork:
+		h.fork(r)
+	case *perfdata.ItraceStart:
+		h.enter(r.CPU, r.PID, r.TID, r.Time)
+	case *perfdata.Switch:
+		h.contextSwitch(r)
+	}
+}
+
+func (h *history) startProgram(pid int32, time uint64) {
+	if h.own {
+		h.programs[pid] = append(h.programs[pid], program{time, &image.Names{}})
+	}
+}
+
+// namesAt returns the names of the code that a process generates at a time, or nil.
+func (h *history) namesAt(pid int32, time uint64) *image.Names {
+	for _, p := range slices.Backward(h.programs[pid]) {
+		if p.born <= time {
+			return p.names
+		}
+	}
+	return nil
+}
+
+func (h *history) addNames(r *perfdata.Symbols) {
+	if names := h.namesAt(r.PID, r.Born); names != nil {
+		names.Add(r.List)
 	}
 }
 
@@ -107,6 +147,7 @@ func (h *history) rename(r *perfdata.Comm) {
 		return
 	}
 	h.process(r.PID).Reset(r.Time, h.kernel)
+	h.startProgram(r.PID, r.Time)
 	thread := h.newThread(r.PID, r.TID, r.Name, r.Time)
 	if cpu := h.cpus[r.CPU]; cpu != nil && cpu.left == 0 {
 		cpu.add(thread, r.Time)
@@ -125,6 +166,7 @@ func (h *history) fork(r *perfdata.Fork) {
 	h.newThread(r.PID, r.TID, name, r.Time)
 	if r.PID != r.ParentPID {
 		h.process(r.PID).Reset(r.Time, h.process(r.ParentPID).Last())
+		h.startProgram(r.PID, r.Time)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"math/bits"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/perfdata"
@@ -22,6 +23,9 @@ type contents struct {
 	losses   []*perfdata.Aux
 	sideband []perfdata.Record
 	dropped  uint64 // sideband records
+	binaries []*perfdata.Binary
+	texts    []*perfdata.Text
+	symbols  []*perfdata.Symbols
 }
 
 func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt) error {
@@ -38,10 +42,14 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt) error {
 	if t.clock = info.Clock; !t.clock.Valid {
 		t.clock = c.clock
 	}
+	// A recording that is cut short may end in trace.
+	if n := len(c.pieces); n > 0 && t.Engine != "" && len(t.Warnings) > 0 {
+		t.Duration = max(t.Duration, time.Duration(t.clock.Time(c.pieces[n-1].Reference)))
+	}
 
 	history := newHistory(newCatalog(features.BuildIDs, t.options.Binaries))
-	slices.SortStableFunc(c.sideband, func(a, b perfdata.Record) int { return cmp.Compare(a.Common().Time, b.Common().Time) })
-	history.replay(c.sideband)
+	history.own = t.Engine != ""
+	c.replay(history)
 	t.modules = history.catalog.modules
 	for _, img := range t.options.Images {
 		mappings, err := t.loadImage(img)
@@ -51,7 +59,7 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt) error {
 		history.overlay(mappings)
 	}
 
-	t.Buffers = assemble(data, c.pieces, c.losses, info.Snapshot)
+	t.Buffers = assemble(data, c.pieces, c.losses, info.Snapshot, history.own)
 	for _, buffer := range t.Buffers {
 		context := t.contextOf(buffer, history)
 		for i := range buffer.streams {
@@ -60,6 +68,34 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt) error {
 	}
 	t.warnOfLimits(c, history)
 	return nil
+}
+
+func (c *contents) replay(h *history) {
+	for _, r := range c.binaries {
+		h.catalog.addBinary(r)
+	}
+	for _, r := range c.texts {
+		h.catalog.addText(r)
+	}
+	slices.SortStableFunc(c.sideband, func(a, b perfdata.Record) int { return cmp.Compare(a.Common().Time, b.Common().Time) })
+	h.replay(c.sideband)
+	for _, r := range c.symbols {
+		if r.Binary == 0 {
+			h.addNames(r)
+		} else {
+			h.catalog.addSymbols(r)
+		}
+	}
+}
+
+// noteRecord takes what a record says about the recording as a whole.
+func (t *Trace) noteRecord(record perfdata.Record) {
+	if r, ok := record.(*perfdata.Recorder); ok {
+		t.Engine = r.Engine
+	}
+	if t.Engine != "" {
+		t.Duration = max(t.Duration, time.Duration(record.Common().Time))
+	}
 }
 
 func (t *Trace) scan(reader *perfdata.Reader) (*contents, error) {
@@ -74,6 +110,7 @@ func (t *Trace) scan(reader *perfdata.Reader) (*contents, error) {
 			return nil, err
 		}
 		t.Records[record.Common().Type]++
+		t.noteRecord(record)
 		switch r := record.(type) {
 		case *perfdata.AuxtraceInfo:
 			c.info = r
@@ -81,6 +118,12 @@ func (t *Trace) scan(reader *perfdata.Reader) (*contents, error) {
 			c.clock = r.Clock
 		case *perfdata.Auxtrace:
 			c.pieces = append(c.pieces, r)
+		case *perfdata.Binary:
+			c.binaries = append(c.binaries, r)
+		case *perfdata.Text:
+			c.texts = append(c.texts, r)
+		case *perfdata.Symbols:
+			c.symbols = append(c.symbols, r)
 		case *perfdata.Aux:
 			if r.Truncated || r.Partial {
 				c.losses = append(c.losses, r)
@@ -131,6 +174,7 @@ func (t *Trace) warnOfLimits(c *contents, h *history) {
 	}
 	perCPU := slices.ContainsFunc(t.Buffers, func(b *Buffer) bool { return b.CPU >= 0 })
 	warn(len(c.pieces) == 0, "the recording holds no trace data")
+	warn(h.catalog.overBudget, "the recording spreads its code over too much memory; some of it is left out")
 	warn(c.dropped > 0, "the kernel dropped %d records; mappings and threads may be wrong", c.dropped)
 	warn(perCPU && len(h.threads) > 1 && !h.switches,
 		"the recording has no context switch records; threads that shared a CPU can't be told apart")

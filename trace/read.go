@@ -22,17 +22,27 @@ type Stretch struct {
 // Read decodes the trace, and calls visit, unless that is nil, for each stretch
 // until it returns an error. A thread's stretches come in the order that it ran.
 // Buffers of threads are read one after another, and those of CPUs merged by time.
+// Those of a live trace take turns.
 func (t *Trace) Read(detail pt.Detail, visit func(*Stretch) error) (*Summary, error) {
 	config := t.config
 	config.Detail = detail
 	decoder := pt.NewDecoder(config)
 	summary := &Summary{}
-	cursors := t.newCursors(decoder, detail)
+	if t.feed != nil {
+		return summary, t.readLive(decoder, summary, visit)
+	}
+	return summary, t.follow(t.newCursors(decoder, detail), summary, visit)
+}
+
+// follow reads cursors to their ends, and closes their readers.
+func (t *Trace) follow(cursors []*cursor, summary *Summary, visit func(*Stretch) error) error {
 	for _, c := range cursors {
 		defer c.reader.Close()
 	}
-	var done uint64
-	total := t.Size()
+	var done, total uint64
+	if t.options.Progress != nil {
+		total = t.Size()
+	}
 	for len(cursors) > 0 {
 		// A cursor that has not begun has time 0, so all begin before any goes on.
 		c := cursors[0]
@@ -53,13 +63,13 @@ func (t *Trace) Read(detail pt.Detail, visit func(*Stretch) error) (*Summary, er
 			}
 		}
 		if err != nil {
-			return summary, err
+			return err
 		}
 		if done += uint64(s.Bytes); t.options.Progress != nil {
 			t.options.Progress(done, total)
 		}
 	}
-	return summary, nil
+	return nil
 }
 
 // cursor cuts a reader's batches into stretches.

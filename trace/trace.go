@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/perfdata"
@@ -88,7 +89,12 @@ type Trace struct {
 	Records map[perfdata.Type]uint64
 	// Warnings has a line for each defect that did not stop the file from opening.
 	Warnings []string
+	// Engine names the way in which backtrail recorded, such as "soft", and
+	// Duration is how long that took. Both are zero for other recordings.
+	Engine   string
+	Duration time.Duration
 
+	feed    *Feed // nil unless the trace is live
 	options Options
 	config  pt.Config
 	clock   perfdata.Clock
@@ -150,6 +156,10 @@ func (t *Trace) Close() error {
 
 // IsRaw reports whether the recording is bare packets.
 func (t *Trace) IsRaw() bool { return t.Records == nil }
+
+// StretchesTime reports whether recording slowed the program down, so that the
+// times in the trace are not those of a native run.
+func (t *Trace) StretchesTime() bool { return t.Engine == "soft" || t.Engine == "step" }
 
 // Size returns how many bytes of trace the recording holds.
 func (t *Trace) Size() (size uint64) {

@@ -194,6 +194,7 @@ func FuzzOpen(f *testing.F) {
 	data, _ := twoCPUs(f)
 	f.Add(data)
 	f.Add(pttest.Script("start:1000 tnt:T tip:1000 tip_pgd"))
+	f.Add(ownFile(f, carriedProgram(), 8, pttest.Script(carriedFlow)))
 	code := Image{Path: writeFile(f, "code", pttest.Hex("7400 ffd0 c3 0f05")), Addr: 0x1000}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		tr, err := New(bytes.NewReader(data), int64(len(data)), Options{Images: []Image{code}})

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -49,6 +50,9 @@ Gaps in the trace are summed up on standard error, and are no failure.`,
 			}
 			kind, stdout := listing.Kinds[i], cmd.OutOrStdout()
 			return input.read(cmd, args[0], func(t *trace.Trace, stopProgress func()) (*trace.Summary, error) {
+				if kind.Timed && t.StretchesTime() && !options.JSON {
+					fmt.Fprintln(cmd.ErrOrStderr(), "backtrail: software recording stretches time; go by instruction counts, which are exact")
+				}
 				return kind.Write(beforeTerminalWrite(stdout, stopProgress), t, options)
 			})
 		}),

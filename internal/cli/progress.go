@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"golang.org/x/term"
-
-	"github.com/backtrail/backtrail/internal/text"
 )
 
 const (
@@ -33,16 +31,18 @@ func newProgress(w io.Writer, label string) *progress {
 	return p
 }
 
-// update shows done as a share of total or, if that is 0, as a count.
+// update shows done as a share of total.
 func (p *progress) update(done, total uint64) {
+	if p.terminal != nil && total != 0 {
+		p.show(fmt.Sprintf("%.0f%%", 100*float64(done)/float64(total)))
+	}
+}
+
+func (p *progress) show(amount string) {
 	if p.terminal == nil || time.Now().Before(p.due) {
 		return
 	}
 	p.due, p.shown = time.Now().Add(progressInterval), true
-	amount := text.Count(done)
-	if total != 0 {
-		amount = fmt.Sprintf("%.0f%%", 100*float64(done)/float64(total))
-	}
 	// The cursor goes back, so that other output replaces the line.
 	fmt.Fprintf(p.terminal, "%s%s %s\r", eraseLine, p.label, amount)
 }

@@ -2,9 +2,12 @@ package cli
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/record"
 )
 
@@ -12,7 +15,7 @@ func newRecord() *cobra.Command {
 	var flags recordFlags
 	var output string
 	cmd := &cobra.Command{
-		Use:   "record [-o FILE] [--engine auto|pt|soft|step] -- CMD [ARG...]",
+		Use:   "record [-o FILE] [--engine auto|pt|soft|step] [--last SIZE] -- CMD [ARG...]",
 		Short: "Run a program and write a recording of every branch it takes",
 		Long: `Run a program and write a recording of every branch that its threads and child
 processes take. The recording is a perf.data file that holds Intel PT; read it
@@ -23,7 +26,7 @@ backtrail itself failed.`,
 		Example:               "  backtrail record -- ls -l\n  backtrail record -o test.data -- ./test --quick",
 		DisableFlagsInUseLine: true,
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			result, err := flags.record(cmd, args, output)
+			result, err := flags.record(cmd, args, output, nil)
 			if err != nil {
 				return err
 			}
@@ -38,16 +41,42 @@ backtrail itself failed.`,
 // recordFlags holds the flags of the commands that record a program.
 type recordFlags struct {
 	engine string
+	last   lastSize
 }
 
 func (f *recordFlags) register(cmd *cobra.Command) {
 	cmd.Flags().SetInterspersed(false) // flags after the program's name are its own
 	cmd.Flags().StringVar(&f.engine, "engine", string(record.EngineAuto), "how to record: auto, pt, soft or step")
+	cmd.Flags().Var(&f.last, "last", "keep only the newest `SIZE` of each thread's trace, such as 512K, 16M or 1G")
 }
 
-// record runs command and prints the recorder's warnings. Its error carries the
-// exit status.
-func (f *recordFlags) record(cmd *cobra.Command, command []string, output string) (record.Result, error) {
+// lastSize is the value of --last, in bytes.
+type lastSize uint64
+
+func (s *lastSize) Type() string   { return "size" }
+func (s *lastSize) String() string { return strconv.FormatUint(uint64(*s), 10) }
+
+func (s *lastSize) Set(value string) error {
+	digits := strings.TrimRight(value, "KMGkmg")
+	shift, known := map[string]int{"": 0, "K": 10, "M": 20, "G": 30}[strings.ToUpper(value[len(digits):])]
+	n, err := strconv.ParseUint(digits, 10, 40-shift)
+	if !known || err != nil || n<<shift < record.MinLast {
+		return fmt.Errorf("give a size from %dK to 1023G, in bytes or with K, M or G", record.MinLast>>10)
+	}
+	*s = lastSize(n << shift)
+	return nil
+}
+
+func describeProgress(p record.Progress) string {
+	if p.Instructions != 0 {
+		return text.Count(p.Instructions) + " instructions"
+	}
+	return text.Count(p.TraceBytes>>10) + " KiB of trace"
+}
+
+// record runs command into output or else sink, and prints the recorder's
+// warnings. Its error carries the exit status.
+func (f *recordFlags) record(cmd *cobra.Command, command []string, output string, sink record.Sink) (record.Result, error) {
 	if len(command) == 0 {
 		return record.Result{}, usageErrorf("name a program to run, as in: %s -- ls -l", cmd.CommandPath())
 	}
@@ -55,18 +84,14 @@ func (f *recordFlags) record(cmd *cobra.Command, command []string, output string
 	if err != nil {
 		return record.Result{}, usageErrorf("%w", err)
 	}
-	progress := newProgress(cmd.ErrOrStderr(), "backtrail: instructions recorded:")
-	result, err := record.Run(record.Options{
-		Command:      command,
-		Output:       output,
-		Engine:       engine,
-		RelaySignals: true,
-		Progress:     func(p record.Progress) { progress.update(p.Instructions, 0) },
-	})
-	progress.finish()
-	for _, warning := range result.Warnings {
-		fmt.Fprintf(cmd.ErrOrStderr(), "backtrail: warning: %s\n", warning)
+	options := record.Options{Command: command, Output: output, Sink: sink, Last: uint64(f.last), Engine: engine, RelaySignals: true}
+	progress := newProgress(cmd.ErrOrStderr(), "backtrail: recorded")
+	if progress.terminal != nil {
+		options.Progress = func(p record.Progress) { progress.show(describeProgress(p)) }
 	}
+	result, err := record.Run(options)
+	progress.finish()
+	warn(cmd.ErrOrStderr(), result.Warnings)
 	if err != nil {
 		return result, &exitError{exitRecorderFail, err}
 	}

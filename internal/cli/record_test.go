@@ -28,8 +28,14 @@ func TestRecordExitStatus(t *testing.T) {
 		{[]string{"--engine", "step", "-o", "other.data", program, "-o", "its own"}, 3, ""},
 		{[]string{"--", program}, 128 + 4, ""},
 		{[]string{"--", "./missing"}, exitRecorderFail, "cannot run ./missing"},
-		{[]string{"--engine", "pt", "--", program}, exitRecorderFail, "--engine step"},
+		{[]string{"--engine", "pt", "--", program}, exitRecorderFail, "--engine soft"},
 		{[]string{"--engine", "warp", "--", program}, exitUsage, "unknown engine"},
+		{[]string{"--last", "16k", "--", program, "a"}, 2, ""},
+		{[]string{"--last", "20000", "--", program, "a"}, 2, ""},
+		{[]string{"--last", "1G", "--", program, "a"}, 2, ""},
+		{[]string{"--last", "4K", "--", program}, exitUsage, "from 16K"},
+		{[]string{"--last", "1MM", "--", program}, exitUsage, "with K, M or G"},
+		{[]string{"--last", "17179869185G", "--", program}, exitUsage, "to 1023G"},
 		{nil, exitUsage, "name a program"},
 	} {
 		var stdout, stderr bytes.Buffer

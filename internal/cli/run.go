@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -34,35 +37,25 @@ backtrail itself failed.`,
 			if err := reporting.check(); err != nil {
 				return err
 			}
-			path := output
-			if path == "" {
-				dir, err := os.MkdirTemp("", "backtrail-")
-				if err != nil {
-					return &exitError{exitRecorderFail, err}
-				}
-				defer os.RemoveAll(dir)
-				path = filepath.Join(dir, record.DefaultOutput)
-			}
-			result, err := recording.record(cmd, args, path)
-			if err != nil {
-				return err
-			}
 			stderr := cmd.ErrOrStderr()
-			options := reporting.options(cmd, stderr, true)
-			err = new(inputFlags).read(cmd, path, func(t *trace.Trace, stopProgress func()) (*trace.Summary, error) {
-				tree, summary, err := calls.Build(t)
-				if stopProgress(); err != nil {
-					return nil, err
-				}
+			write := func(result record.Result, tree *calls.Tree) error {
+				options := reporting.options(cmd, stderr, true)
 				if result.Death != nil && !options.JSON {
 					if err := writeDeath(stderr, result.Death, tree, options); err != nil {
-						return nil, err
+						return err
 					}
 				}
-				return summary, report.Write(stderr, tree, reporting.format, options)
-			})
+				return report.Write(stderr, tree, reporting.format, options)
+			}
+			var result record.Result
+			var err error
+			if output == "" && recording.last == 0 {
+				result, err = runLive(cmd, args, &recording, write)
+			} else {
+				result, err = runThroughFile(cmd, args, &recording, output, write)
+			}
 			if err != nil {
-				return &exitError{exitRecorderFail, err}
+				return err
 			}
 			return programStatus(result)
 		}),
@@ -72,6 +65,66 @@ backtrail itself failed.`,
 	cmd.Flags().Lookup("limit").Usage = fmt.Sprintf("keep the `N` heaviest rows, or all for 0 (default %d)", screenRows)
 	cmd.Flags().StringVarP(&output, "output", "o", "", "keep the recording in `FILE`")
 	return cmd
+}
+
+type runReporter func(record.Result, *calls.Tree) error
+
+// runLive decodes while the program runs, and so needs no file.
+func runLive(cmd *cobra.Command, args []string, recording *recordFlags, write runReporter) (record.Result, error) {
+	var (
+		tree     *calls.Tree
+		summary  *trace.Summary
+		readErr  error
+		decoding sync.WaitGroup
+	)
+	t, feed := trace.NewLive(trace.Options{})
+	decoding.Go(func() { tree, summary, readErr = calls.Build(t) })
+	result, err := recording.record(cmd, args, "", feed)
+	feed.Close()
+	decoding.Wait()
+	switch {
+	case readErr != nil:
+		return result, recorderFailure(readErr)
+	case err != nil:
+		return result, err
+	}
+	if err = write(result, tree); err == nil {
+		warn(cmd.ErrOrStderr(), t.ModuleWarnings())
+		err = report.WriteGaps(cmd.ErrOrStderr(), t, summary)
+	}
+	return result, recorderFailure(err)
+}
+
+// runThroughFile records into path, or a temporary file if that is empty.
+func runThroughFile(cmd *cobra.Command, args []string, recording *recordFlags, path string, write runReporter) (record.Result, error) {
+	if path == "" {
+		dir, err := os.MkdirTemp("", "backtrail-")
+		if err != nil {
+			return record.Result{}, recorderFailure(err)
+		}
+		defer os.RemoveAll(dir)
+		path = filepath.Join(dir, record.DefaultOutput)
+	}
+	result, err := recording.record(cmd, args, path, nil)
+	if err != nil {
+		return result, err
+	}
+	return result, recorderFailure(new(inputFlags).read(cmd, path, func(t *trace.Trace, stopProgress func()) (*trace.Summary, error) {
+		tree, summary, err := calls.Build(t)
+		if stopProgress(); err != nil {
+			return nil, err
+		}
+		return summary, write(result, tree)
+	}))
+}
+
+// recorderFailure gives an error the status of our own failure. A reader that
+// has seen enough is none.
+func recorderFailure(err error) error {
+	if err == nil || errors.Is(err, syscall.EPIPE) {
+		return nil
+	}
+	return &exitError{exitRecorderFail, err}
 }
 
 func writeDeath(w io.Writer, death *record.Death, tree *calls.Tree, options report.Options) error {

@@ -22,19 +22,21 @@ type Options struct {
 // Kind is something to list.
 type Kind struct {
 	Name string
-	list func(*printer) (*trace.Summary, error)
+	// Timed is set if the listing shows times.
+	Timed bool
+	list  func(*printer) (*trace.Summary, error)
 }
 
 // Kinds holds all that can be listed.
 var Kinds = []Kind{
-	{"packets", listPackets},
-	{"addresses", listAddresses},
-	{"instructions", listInstructions},
-	{"branches", listBranches},
-	{"calls", listCalls},
-	{"stats", listStats},
-	{"packet-counts", listPacketCounts},
-	{"record-counts", listRecordCounts},
+	{"packets", false, listPackets},
+	{"addresses", false, listAddresses},
+	{"instructions", false, listInstructions},
+	{"branches", true, listBranches},
+	{"calls", true, listCalls},
+	{"stats", false, listStats},
+	{"packet-counts", false, listPacketCounts},
+	{"record-counts", false, listRecordCounts},
 }
 
 // Write prints the listing, and returns the gaps that it met.

@@ -1,0 +1,168 @@
+package trace
+
+import (
+	"errors"
+	"runtime"
+
+	"github.com/backtrail/backtrail/perfdata"
+	"github.com/backtrail/backtrail/pt"
+	"github.com/backtrail/backtrail/pt/packet"
+)
+
+const (
+	// minPiece is how much of a thread's trace is worth handing to the decoder.
+	minPiece = 64 << 10
+	// maxPieces is how many may be waiting or being decoded.
+	maxPieces = 4
+)
+
+var errNotRead = errors.New("the trace is no longer being read")
+
+// A Feed gives a live trace the recording that backtrail's recorder is making.
+// Its methods must not run at the same time as one another. They block while
+// the decoder is behind, so memory stays bounded.
+type Feed struct {
+	records []perfdata.Record // for the next piece
+	threads map[uint32]*feedThread
+	tsc     uint64
+
+	pieces  chan piece
+	spare   chan []byte
+	stopped chan struct{} // closed when reading ends
+}
+
+// feedThread is a thread's trace on its way to the decoder.
+type feedThread struct {
+	pending []byte // from a PSB on
+	offset  int64  // of pending
+
+	// The rest belongs to the reading side.
+	buffer  *Buffer
+	cursor  cursor
+	context func(pt.Moment) pt.Context
+	lives   int // how many threads with this ID context knows of
+}
+
+// piece is some trace, after the records that came before it.
+type piece struct {
+	records []perfdata.Record
+	thread  *feedThread // nil if there are only records
+	data    []byte
+	stream  pt.Stream
+}
+
+// NewLive returns a trace that is decoded while it is recorded. Its Read method
+// must be called once, and returns when the feed has been closed. The trace's
+// fields are valid from then on. Of the options, only Workers applies.
+func NewLive(options Options) (*Trace, *Feed) {
+	f := &Feed{
+		threads: map[uint32]*feedThread{},
+		pieces:  make(chan piece, maxPieces), spare: make(chan []byte, maxPieces), stopped: make(chan struct{}),
+	}
+	for range maxPieces {
+		f.spare <- nil
+	}
+	t := &Trace{Records: map[perfdata.Type]uint64{}, feed: f}
+	if t.config.Workers = options.Workers; options.Workers == 0 {
+		// The program and the consumer need a core each, and every worker learns the code anew.
+		t.config.Workers = min(max(runtime.GOMAXPROCS(0)-2, 1), maxPieces)
+	}
+	return t, f
+}
+
+// Write adds a record, and keeps it.
+func (f *Feed) Write(record perfdata.Record) error {
+	f.records = append(f.records, record)
+	return nil
+}
+
+// WriteTrace is like [perfdata.Writer.WriteTrace]. The packets from a PSB to its
+// PSBEND must come in one call.
+func (f *Feed) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte) error {
+	thread := f.threads[index]
+	if thread == nil {
+		thread = &feedThread{buffer: &Buffer{CPU: -1, TID: tid}}
+		f.threads[index] = thread
+	}
+	f.tsc = tsc
+	size := len(thread.pending)
+	for _, part := range packets {
+		size += len(part)
+	}
+	if size < minPiece {
+		thread.pending = appendAll(thread.pending, packets)
+		return nil
+	}
+	return f.send(thread, packets, false)
+}
+
+// EndTrace says that a buffer will get no more packets.
+func (f *Feed) EndTrace(index uint32) error {
+	thread := f.threads[index]
+	if thread == nil {
+		return nil
+	}
+	delete(f.threads, index)
+	return f.send(thread, nil, true)
+}
+
+// Close ends the recording.
+func (f *Feed) Close() {
+	for index := range f.threads {
+		_ = f.EndTrace(index) // Read has the reason
+	}
+	select {
+	case f.pieces <- piece{records: f.records}:
+	case <-f.stopped:
+	}
+	close(f.pieces)
+}
+
+func appendAll(data []byte, parts [][]byte) []byte {
+	for _, part := range parts {
+		data = append(data, part...)
+	}
+	return data
+}
+
+// send hands over a thread's trace. Unless that has ended, the last segment is
+// unfinished, and is kept for the next piece too.
+func (f *Feed) send(thread *feedThread, packets [][]byte, ended bool) error {
+	var data []byte
+	select {
+	case data = <-f.spare:
+	case <-f.stopped:
+		return errNotRead
+	}
+	data = appendAll(append(data[:0], thread.pending...), packets)
+	stream := pt.Stream{Size: int64(len(data)), Offset: thread.offset, Reference: f.tsc, Resumed: thread.offset > 0}
+	if !ended {
+		stream.Until = int64(lastPSB(data))
+		thread.pending = append(thread.pending[:0], data[stream.Until:]...)
+		thread.offset += stream.Until
+		if stream.Until == 0 {
+			f.spare <- data
+			return nil
+		}
+	}
+	f.pieces <- piece{f.records, thread, data, stream} // there is room for as many as there are buffers
+	f.records = nil
+	return nil
+}
+
+// lastPSB returns the index of the last PSB in data, or 0.
+func lastPSB(data []byte) (last int) {
+	for window := 8 << 10; ; window *= 2 {
+		start := max(len(data)-window, 0)
+		for from := start; ; from = last + packet.PSBSize {
+			i := packet.IndexPSB(data[from:])
+			if i < 0 {
+				break
+			}
+			last = from + i
+		}
+		if last > 0 || start == 0 {
+			return last
+		}
+	}
+}
