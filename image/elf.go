@@ -131,6 +131,8 @@ func (e *elfFile) knownMachine() Machine {
 		return MachineI386
 	case e.machine == elf.EM_S390 && e.wordSize == 8:
 		return MachineS390X
+	case e.machine == elf.EM_S390:
+		return MachineS390
 	case e.machine == elf.EM_AARCH64:
 		return MachineARM64
 	}

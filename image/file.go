@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+
+	"github.com/backtrail/backtrail/abi"
 )
 
 // pageSize is the smallest unit that any supported system maps.
@@ -50,7 +52,15 @@ const (
 	MachineS390X
 	MachineARM64
 	MachineOther
+	MachineS390 // 31-bit
 )
+
+var machineArches = map[Machine]abi.Arch{
+	MachineX86_64: abi.AMD64, MachineI386: abi.I386, MachineARM64: abi.ARM64, MachineS390X: abi.S390X, MachineS390: abi.S390,
+}
+
+// Arch returns the target whose registers and conventions the code uses.
+func (m Machine) Arch() abi.Arch { return machineArches[m] }
 
 func (m Machine) String() string {
 	switch m {
@@ -62,6 +72,8 @@ func (m Machine) String() string {
 		return "s390x"
 	case MachineARM64:
 		return "arm64"
+	case MachineS390:
+		return "s390"
 	case MachineOther:
 		return "other"
 	}

@@ -50,6 +50,8 @@ func action(body func(cmd *cobra.Command, args []string) error) func(*cobra.Comm
 	}
 }
 
+var commands = []func() *cobra.Command{newRun, newRecord, newReport, newDecode, newDisasm}
+
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "backtrail",
@@ -57,7 +59,9 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newRun(), newRecord(), newReport(), newDecode(), newDisasm())
+	for _, newCommand := range commands {
+		root.AddCommand(newCommand())
+	}
 	return root
 }
 
