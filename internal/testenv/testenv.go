@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing"
 )
 
@@ -80,7 +81,7 @@ func Compile(tb testing.TB, compiler, name string, args ...string) string {
 	tb.Helper()
 	LinuxAMD64(tb)
 	path := filepath.Join(tb.TempDir(), name)
-	Output(tb, compiler, append([]string{"-o", path}, args...)...)
+	Output(tb, compiler, slices.Concat([]string{"-o", path}, args, kernelHeaders(args))...)
 	return path
 }
 
@@ -89,8 +90,17 @@ func Compile(tb testing.TB, compiler, name string, args ...string) string {
 func Header(tb testing.TB, header, pkg string, flags ...string) {
 	tb.Helper()
 	LinuxAMD64(tb)
-	args := append([]string{"-fsyntax-only", "-include", header, "-x", "c", os.DevNull}, flags...)
+	args := slices.Concat([]string{"-fsyntax-only", "-include", header, "-x", "c", os.DevNull}, flags, kernelHeaders(flags))
 	if exec.Command(Tool(tb, "gcc"), args...).Run() != nil {
 		Missing(tb, header+" (Debian package "+pkg+")")
 	}
+}
+
+// kernelHeaders lets -m32 find asm/ without Debian's gcc-multilib, which
+// conflicts with the cross compilers.
+func kernelHeaders(flags []string) []string {
+	if slices.Contains(flags, "-m32") {
+		return []string{"-idirafter", "/usr/include/x86_64-linux-gnu"}
+	}
+	return nil
 }
