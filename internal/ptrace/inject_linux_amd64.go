@@ -119,8 +119,3 @@ func (c *Caller) untilSyscall() error {
 		}
 	}
 }
-
-// WriteSiginfo changes the details of a [Signal] stop.
-func (t Thread) WriteSiginfo(info *Siginfo) error {
-	return t.transfer(unix.PTRACE_SETSIGINFO, 0, unsafe.Pointer(info))
-}

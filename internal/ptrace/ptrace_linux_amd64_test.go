@@ -13,10 +13,10 @@ import (
 )
 
 func TestParseCodeMappings(t *testing.T) {
-	got, err := parseCodeMappings(`00400000-00401000 r--p 00000000 fe:01 12   /bin/a
+	got, err := parseMappings(`00400000-00401000 r--p 00000000 fe:01 12   /bin/a
 00401000-00402000 r-xp 00001000 fe:01 12                   /my  files/a (deleted)
 7f00000000-7f00001000 rwxs 00000000 00:00 0 
-`)
+`, true)
 	want := []Mapping{
 		{0x401000, 0x402000, 0x1000, "r-xp", 0xfe, 1, 12, "/my  files/a (deleted)"},
 		{Start: 0x7f00000000, End: 0x7f00001000, Perms: "rwxs"},
@@ -24,7 +24,7 @@ func TestParseCodeMappings(t *testing.T) {
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if _, err := parseCodeMappings("nonsense\n"); err == nil {
+	if _, err := parseMappings("nonsense\n", true); err == nil {
 		t.Error("nonsense was accepted")
 	}
 }

@@ -21,13 +21,35 @@ func (t Thread) Name() (string, error) {
 	return strings.TrimSuffix(string(name), "\n"), err
 }
 
+// Siblings returns the threads of the thread's process, the first one first.
+func (t Thread) Siblings() ([]Thread, error) {
+	dir, err := os.Open(t.procPath("task"))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	var threads []Thread
+	for _, name := range names {
+		if tid, err := strconv.Atoi(name); err == nil {
+			threads = append(threads, Thread(tid))
+		}
+	}
+	return threads, err
+}
+
 // Status is part of /proc/TID/status.
 type Status struct {
 	PID, ParentPID int
-	EffectiveUID   uint32
+	TracerPID      int
+	// State is a letter, such as 'R' for running or 'Z' for a zombie.
+	State        byte
+	EffectiveUID uint32
+	// Filtered says that seccomp restricts the thread's system calls.
+	Filtered bool
 	// Pending includes the signals sent to the whole process. Blocked is the
 	// mask in force, even if it is temporary.
-	Pending, Blocked, Ignored SignalSet
+	Pending, Blocked, Ignored, Caught SignalSet
 }
 
 // Status reads the thread's status. The thread need not be stopped.
@@ -42,6 +64,14 @@ func (t Thread) Status() (Status, error) {
 			s.PID, _ = strconv.Atoi(value)
 		case "PPid":
 			s.ParentPID, _ = strconv.Atoi(value)
+		case "TracerPid":
+			s.TracerPID, _ = strconv.Atoi(value)
+		case "State":
+			s.State = (value + "?")[0]
+		case "Seccomp":
+			s.Filtered = set != 0
+		case "SigCgt":
+			s.Caught = SignalSet(set)
 		case "Uid":
 			var realUID uint32
 			_, _ = fmt.Sscan(value, &realUID, &s.EffectiveUID)
@@ -69,25 +99,30 @@ type Mapping struct {
 }
 
 // CodeMappings returns the executable mappings, in address order.
-func (t Thread) CodeMappings() ([]Mapping, error) {
+func (t Thread) CodeMappings() ([]Mapping, error) { return t.mappings(true) }
+
+// Mappings returns all mappings, in address order. The thread need not be traced.
+func (t Thread) Mappings() ([]Mapping, error) { return t.mappings(false) }
+
+func (t Thread) mappings(onlyCode bool) ([]Mapping, error) {
 	text, err := os.ReadFile(t.procPath("maps"))
 	if err != nil {
 		return nil, err
 	}
-	return parseCodeMappings(string(text))
+	return parseMappings(string(text), onlyCode)
 }
 
-func parseCodeMappings(text string) ([]Mapping, error) {
+func parseMappings(text string, onlyCode bool) ([]Mapping, error) {
 	var mappings []Mapping
 	for line := range strings.Lines(text) {
-		if space := strings.IndexByte(line, ' '); space > 0 && len(line) > space+3 && line[space+3] == '-' {
+		if space := strings.IndexByte(line, ' '); onlyCode && space > 0 && len(line) > space+3 && line[space+3] == '-' {
 			continue // most lines
 		}
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 6)
 		if len(fields) < 5 || len(fields[1]) != 4 {
 			return nil, fmt.Errorf("unexpected mapping %q", line)
 		}
-		if fields[1][2] != 'x' {
+		if onlyCode && fields[1][2] != 'x' {
 			continue
 		}
 		valid := true

@@ -10,10 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// If the tracer dies, so do its tracees: left in mid-step they would crash.
-const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_EXITKILL |
+const following = unix.PTRACE_O_TRACESYSGOOD |
 	unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK |
 	unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACEEXIT
+
+// If the tracer dies, so do the programs it started: left in mid-step they would crash.
+const options = following | unix.PTRACE_O_EXITKILL
 
 // Start runs the program at path and returns with its thread stopped before the
 // first instruction. The program gets our environment and inheritable
