@@ -119,6 +119,7 @@ type File struct {
 
 	symbolsOnce sync.Once
 	symbols     *Symbols
+	memos       sync.Map
 
 	mu       sync.Mutex
 	warnings []string
