@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/perfmap"
 	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
@@ -40,7 +41,7 @@ func recordQuietly(t *testing.T, options Options) string {
 	options.Stdout = must(os.OpenFile(os.DevNull, os.O_WRONLY, 0))(t)
 	defer options.Stdout.Close()
 	result := must(Run(options))(t)
-	_ = os.Remove(perfMapPath(result.PID)) // most programs leave none
+	_ = os.Remove(perfmap.Path(result.PID)) // most programs leave none
 	if result.Status != 0 || len(result.Warnings) > 0 {
 		t.Fatalf("%+v", result)
 	}

@@ -3,12 +3,11 @@ package record
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/record/internal/branchenc"
 )
@@ -22,10 +21,8 @@ type output struct {
 	clock
 	sink     Sink
 	writer   *perfdata.Writer // the sink, if that is a file
-	file     *os.File
+	file     *standin.Output
 	err      error
-	created  bool   // the file is ours, not a device
-	oldPath  string // where the previous recording went, if there was one
 	ringSize uint64 // 0 keeps all of each trace
 
 	streams     map[*stream]struct{}
@@ -61,7 +58,7 @@ func createOutput(options Options, engine Engine) (*output, error) {
 	if o.sink != nil {
 		info := &perfdata.AuxtraceInfo{Kind: perfdata.KindIntelPT, IntelPT: &perfdata.IntelPT{Clock: o.conversion}}
 		err = errors.Join(o.sink.Write(&perfdata.Recorder{Engine: string(engine)}), o.sink.Write(info))
-	} else if err = o.open(options.Output); err == nil {
+	} else if o.file, err = standin.Create(options.Output); err == nil {
 		o.writer, err = perfdata.NewWriter(o.file, string(engine), o.conversion)
 		o.sink = o.writer
 	}
@@ -72,39 +69,8 @@ func createOutput(options Options, engine Engine) (*output, error) {
 	return o, nil
 }
 
-func (o *output) open(path string) (err error) {
-	switch info, statErr := os.Stat(path); {
-	case statErr != nil:
-	case info.Mode()&fs.ModeCharDevice != 0: // such as /dev/null
-		o.file, err = os.OpenFile(path, os.O_WRONLY, 0)
-		return err
-	case !info.Mode().IsRegular():
-		return fmt.Errorf("%s is not a regular file", path)
-	default:
-		// Renaming a link such as /dev/stdout would break it for everyone.
-		if path, err = filepath.EvalSymlinks(path); err != nil {
-			return err
-		}
-		if err := os.Rename(path, path+".old"); err != nil {
-			return err
-		}
-		o.oldPath = path + ".old"
-	}
-	o.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	o.created = err == nil
-	return err
-}
-
 // discard undoes createOutput, as far as it can.
-func (o *output) discard() {
-	_ = o.file.Close()
-	if o.created {
-		_ = os.Remove(o.file.Name())
-	}
-	if o.oldPath != "" {
-		_ = os.Rename(o.oldPath, o.oldPath[:len(o.oldPath)-len(".old")])
-	}
-}
+func (o *output) discard() { o.file.Discard() }
 
 func (o *output) check(err error) {
 	if err != nil && o.err == nil {

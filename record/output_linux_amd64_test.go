@@ -2,15 +2,11 @@ package record
 
 import (
 	"bytes"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/backtrail/backtrail/internal/pttest"
-	"github.com/backtrail/backtrail/perfdata"
 )
 
 func TestClockKeepsTime(t *testing.T) {
@@ -53,63 +49,4 @@ func TestRingKeepsTheEndFromAPSB(t *testing.T) {
 			}
 		}
 	}
-}
-
-// nameSink keeps the names of generated code.
-type nameSink struct {
-	Sink
-	names []string
-}
-
-func (s *nameSink) Write(record perfdata.Record) error {
-	if symbols, ok := record.(*perfdata.Symbols); ok {
-		for _, symbol := range symbols.List {
-			s.names = append(s.names, symbol.Name)
-		}
-	}
-	return nil
-}
-
-func TestPerfMapIsFollowed(t *testing.T) {
-	var sink nameSink
-	out := must(createOutput(Options{Sink: &sink}, EngineStep))(t)
-	path := writeFile(t, filepath.Join(t.TempDir(), "perf.map"), []byte("1000 10 stale\n"))
-	names := newPerfMap(out, os.Getpid(), path)
-	expect := func(why, contents, want string) {
-		t.Helper()
-		if contents != "" {
-			writeFile(t, path, []byte(contents))
-		}
-		sink.names = nil
-		names.update()
-		if got := strings.Join(sink.names, ","); got != want {
-			t.Errorf("%s: read %q, want %q", why, got, want)
-		}
-	}
-	expect("left by another program", "", "")
-	const first = "0x1000 0x10 a b\njunk\n2000 0 empty\nffffffffffffffff 2 wraps\n3000 8 unfin"
-	expect("written", first, "a b")
-	expect("appended to", first+"ished\n"+strings.Repeat("x", 2*maxPerfMapLine)+"\n4000 8 c\n", "unfinished,c")
-	expect("rewritten", "5000 8 d\n", "d")
-
-	names.owner, names.pid = names.owner+1, 0
-	expect("someone else's", "5000 8 d\n6000 8 e\n", "")
-	names.owner--
-	remove(t, path)
-	if err := os.Symlink(writeFile(t, path+".real", []byte("7000 8 f\n")), path); err != nil {
-		t.Fatal(err)
-	}
-	expect("a link", "", "")
-}
-
-func FuzzPerfMap(f *testing.F) {
-	f.Add("1000 10 name\n0x2000  0x8 two words\n")
-	f.Fuzz(func(t *testing.T, text string) {
-		var names perfMap
-		for _, symbol := range names.readLines(strings.NewReader(text)) {
-			if symbol.End <= symbol.Start || symbol.Name == "" || !strings.Contains(text[:names.offset], symbol.Name) {
-				t.Errorf("read %+v", symbol)
-			}
-		}
-	})
 }

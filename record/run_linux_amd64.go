@@ -2,11 +2,8 @@ package record
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
 	"runtime"
 	"sync"
 	"time"
@@ -14,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/standin"
 )
 
 // tickPeriod bounds what a killed recorder loses.
@@ -23,7 +21,7 @@ const tickPeriod = 250 * time.Millisecond
 type session struct {
 	options Options
 	tracer  *ptrace.Tracer
-	relay   *relay
+	relay   *standin.Relay
 
 	// mutex guards the rest. The engine holds it except while it waits.
 	mutex        sync.Mutex
@@ -48,7 +46,7 @@ func run(options Options) (result Result, err error) {
 }
 
 func runOnThread(options Options) (Result, error) {
-	path, err := findProgram(options.Command[0])
+	path, err := standin.FindProgram(options.Command[0])
 	if err != nil {
 		return Result{}, err
 	}
@@ -56,14 +54,14 @@ func runOnThread(options Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	s := &session{options: options, out: out, relay: newRelay(options.RelaySignals), signals: map[unix.Signal]Death{}}
-	defer s.relay.close()
+	s := &session{options: options, out: out, relay: standin.NewRelay(options.RelaySignals), signals: map[unix.Signal]Death{}}
+	defer s.relay.Close()
 	s.tracer, err = ptrace.Start(path, options.Command, [3]*os.File{options.Stdin, options.Stdout, options.Stderr})
 	if err != nil {
 		out.discard()
-		return Result{}, startError(path, err)
+		return Result{}, standin.StartError(path, err)
 	}
-	s.relay.start(s.tracer.PID())
+	s.relay.Start(s.tracer.PID())
 
 	stopTicking := s.startTicking()
 	var failure error
@@ -79,28 +77,6 @@ func runOnThread(options Options) (Result, error) {
 		return Result{}, cmp.Or(failure, err)
 	}
 	return s.result(status), failure
-}
-
-func findProgram(name string) (string, error) {
-	path, err := exec.LookPath(name)
-	if err == nil || errors.Is(err, exec.ErrDot) { // a shell would run that too
-		return path, nil
-	}
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err) // the wrappers only repeat the name
-	}
-	return "", fmt.Errorf("cannot run %s: %w", name, err)
-}
-
-func startError(path string, err error) error {
-	var hint string
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		hint = " (the file exists, so its #! interpreter or dynamic loader is missing)"
-	case errors.Is(err, unix.ENOEXEC):
-		hint = " (it is neither an x86 Linux program nor a script that starts with #!)"
-	}
-	return fmt.Errorf("cannot run %s: %w%s", path, err, hint)
 }
 
 // startTicking saves the recording at intervals, even while the program sleeps,
@@ -174,7 +150,7 @@ func (s *session) noteSignal(pid int, thread ptrace.Thread, pc uint64, info *ptr
 		death.Addr = info.Addr
 	}
 	s.signals[signal] = death
-	s.relay.programGot(signal)
+	s.relay.ProgramGot(signal)
 }
 
 func (s *session) result(status unix.WaitStatus) Result {

@@ -116,7 +116,7 @@ func (s *translator) onStop(t *softThread, stop ptrace.Stop) (err error) {
 
 func (s *translator) onPause(t *softThread, suspended bool) error {
 	if t.process.pid == s.tracer.PID() {
-		s.relay.programSuspended(suspended)
+		s.relay.ProgramSuspended(suspended)
 	}
 	switch {
 	case suspended && !s.releasing(t):

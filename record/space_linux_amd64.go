@@ -55,7 +55,7 @@ func openSpace(out *output, pid int, thread ptrace.Thread) (*space, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &space{out: out, pid: pid, memory: memory, pages: map[uint64]*page{}, names: newPerfMap(out, pid, perfMapPath(pid))}
+	s := &space{out: out, pid: pid, memory: memory, pages: map[uint64]*page{}, names: newPerfMap(out, pid)}
 	s.refresh(thread)
 	return s, nil
 }

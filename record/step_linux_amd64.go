@@ -129,7 +129,7 @@ func (s *stepper) onStop(t *thread, stop ptrace.Stop) error {
 
 func (s *stepper) onPause(t *thread, suspended bool) error {
 	if t.process.pid == s.tracer.PID() {
-		s.relay.programSuspended(suspended)
+		s.relay.ProgramSuspended(suspended)
 	}
 	switch {
 	case suspended && !s.leaving:

@@ -1,4 +1,4 @@
-package record
+package standin
 
 import (
 	"os"
@@ -20,9 +20,9 @@ var relayedSignals = []unix.Signal{
 	unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT,
 }
 
-// A relay lets the recorder stand in for the program: a signal sent to both
+// A Relay lets the recorder stand in for the program: a signal sent to both
 // arrives once, and one sent to the recorder alone is passed on.
-type relay struct {
+type Relay struct {
 	incoming chan os.Signal // nil if the relay is off
 
 	mutex        sync.Mutex
@@ -50,9 +50,9 @@ var keepSuspendWorking = sync.OnceFunc(func() {
 
 func suspendSelf() { _ = unix.Kill(os.Getpid(), unix.SIGSTOP) }
 
-// newRelay starts catching signals, and holds them until start.
-func newRelay(on bool) *relay {
-	r := &relay{lastSeen: map[unix.Signal]time.Time{}}
+// NewRelay starts catching signals, and holds them until Start.
+func NewRelay(on bool) *Relay {
+	r := &Relay{lastSeen: map[unix.Signal]time.Time{}}
 	if !on {
 		return r
 	}
@@ -71,7 +71,8 @@ func newRelay(on bool) *relay {
 	return r
 }
 
-func (r *relay) start(pid int) {
+// Start names the program's first process.
+func (r *Relay) Start(pid int) {
 	r.pid = pid
 	if r.incoming == nil {
 		return
@@ -83,7 +84,8 @@ func (r *relay) start(pid int) {
 	}()
 }
 
-func (r *relay) close() {
+// Close stops catching signals.
+func (r *Relay) Close() {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	r.pid = 0
@@ -94,7 +96,7 @@ func (r *relay) close() {
 	}
 }
 
-func (r *relay) recorderGot(s unix.Signal) {
+func (r *Relay) recorderGot(s unix.Signal) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	if s == unix.SIGTSTP {
@@ -128,13 +130,15 @@ func inForeground() bool {
 	return err == nil && int(group) == unix.Getpgrp()
 }
 
-func (r *relay) programGot(s unix.Signal) {
+// ProgramGot notes that a signal has reached the program by itself.
+func (r *Relay) ProgramGot(s unix.Signal) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	r.lastSeen[s] = time.Now()
 }
 
-func (r *relay) programSuspended(suspended bool) {
+// ProgramSuspended notes that job control has stopped or resumed the program.
+func (r *Relay) ProgramSuspended(suspended bool) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	r.suspended = suspended
@@ -143,7 +147,7 @@ func (r *relay) programSuspended(suspended bool) {
 
 // suspendIfDue stops the recorder only after the program has stopped, since its
 // SIGTSTP handler cannot run without us.
-func (r *relay) suspendIfDue() bool {
+func (r *Relay) suspendIfDue() bool {
 	due := r.suspended && r.suspendAsked
 	if due {
 		r.suspendAsked = false

@@ -1,0 +1,2 @@
+// Package perfmap follows the files in which JIT compilers name their code for perf.
+package perfmap

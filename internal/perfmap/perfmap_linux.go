@@ -1,0 +1,109 @@
+package perfmap
+
+import (
+	"bufio"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/image"
+)
+
+const maxLine = 64 << 10
+
+// A File is the map of one program, as far as it has been read.
+type File struct {
+	pid   int
+	path  string
+	owner uint32
+
+	seen     version
+	offset   int64
+	lastLine string // it ends at offset, unless the file has been rewritten
+}
+
+type version struct {
+	size              int64
+	modified, changed unix.Timespec
+}
+
+func versionOf(stat *unix.Stat_t) version { return version{stat.Size, stat.Mtim, stat.Ctim} }
+
+// Path returns where process pid keeps its map.
+func Path(pid int) string { return "/tmp/perf-" + strconv.Itoa(pid) + ".map" }
+
+// Follow follows the map of process pid at path. A file that was last changed
+// before since is an earlier program's, and is left alone until it changes.
+func Follow(pid int, path string, since time.Time) *File {
+	p := &File{pid: pid, path: path, owner: uint32(os.Geteuid())}
+	var stat unix.Stat_t
+	if unix.Lstat(path, &stat) == nil && !time.Unix(stat.Ctim.Unix()).After(since) {
+		p.seen = versionOf(&stat)
+	}
+	return p
+}
+
+// Update returns the names that have been added since the last call.
+func (p *File) Update() []image.Symbol {
+	var stat unix.Stat_t
+	if unix.Lstat(p.path, &stat) != nil || versionOf(&stat) == p.seen {
+		return nil
+	}
+	file, err := os.OpenFile(p.path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	if unix.Fstat(int(file.Fd()), &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || !p.isOwner(stat.Uid) {
+		return nil
+	}
+	p.seen = versionOf(&stat)
+	last := make([]byte, len(p.lastLine))
+	if n, _ := file.ReadAt(last, p.offset-int64(len(last))); string(last[:n]) != p.lastLine {
+		p.offset, p.lastLine = 0, ""
+	}
+	return p.readLines(io.NewSectionReader(file, p.offset, stat.Size-p.offset))
+}
+
+// isOwner allows for a process that has changed its user.
+func (p *File) isOwner(uid uint32) bool {
+	var process unix.Stat_t
+	if uid != p.owner && unix.Stat("/proc/"+strconv.Itoa(p.pid), &process) == nil && process.Uid == uid {
+		p.owner = uid
+	}
+	return uid == p.owner
+}
+
+// readLines leaves an unfinished line for next time.
+func (p *File) readLines(from io.Reader) (list []image.Symbol) {
+	lines := bufio.NewReaderSize(from, maxLine)
+	for {
+		line, err := lines.ReadSlice('\n')
+		if err != nil && len(line) < maxLine {
+			return list
+		}
+		p.offset, p.lastLine = p.offset+int64(len(line)), string(line)
+		if symbol, ok := parseLine(p.lastLine); ok {
+			list = append(list, symbol)
+		}
+	}
+}
+
+// parseLine reads "START SIZE name", with the numbers in hexadecimal.
+func parseLine(line string) (image.Symbol, bool) {
+	var numbers [2]uint64
+	for i := range numbers {
+		var field string
+		field, line, _ = strings.Cut(strings.TrimLeft(line, " "), " ")
+		var err error
+		if numbers[i], err = strconv.ParseUint(strings.TrimPrefix(field, "0x"), 16, 64); err != nil {
+			return image.Symbol{}, false
+		}
+	}
+	symbol := image.Symbol{Start: numbers[0], End: numbers[0] + numbers[1], Name: strings.TrimSpace(line)}
+	return symbol, symbol.End > symbol.Start && symbol.Name != ""
+}
