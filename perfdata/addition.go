@@ -21,6 +21,8 @@ const (
 	additionLink     = 4
 	additionText     = 5
 	additionSymbols  = 6
+
+	additionEnding = 16
 )
 
 // VersionError means that a newer backtrail made the recording.
@@ -76,6 +78,8 @@ func (r *Reader) parseAddition(f *frame) (Record, error) {
 		record = parseText(f.header(), c)
 	case kind == additionSymbols:
 		record = parseSymbols(f.header(), c)
+	case kind == additionEnding:
+		record = &Ending{f.header(), c.u32(), c.u32() != 0, c.text()}
 	default:
 		r.warn(fmt.Sprint("addition ", kind), "backtrail records of unknown kind %d are skipped (the first is at offset %#x); a newer backtrail may read them", kind, f.offset)
 	}

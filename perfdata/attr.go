@@ -23,6 +23,11 @@ type Attr struct {
 	// CPU, as far as SampleType has them.
 	SampleIDAll bool
 	IDs         []uint64
+	// UserRegs has a bit for each register in [Sample.UserRegs], numbered as in
+	// the kernel's perf_regs.h.
+	UserRegs uint64
+
+	branchFormat uint64
 }
 
 // Bits of Attr.SampleType.
@@ -38,6 +43,9 @@ const (
 	samplePeriod     = 1 << 8
 	sampleStreamID   = 1 << 9
 	sampleRaw        = 1 << 10
+	sampleBranches   = 1 << 11
+	sampleUserRegs   = 1 << 12
+	sampleUserStack  = 1 << 13
 	sampleIdentifier = 1 << 16
 
 	trailerFields = sampleTID | sampleTime | sampleID | sampleStreamID | sampleCPU | sampleIdentifier
@@ -82,7 +90,9 @@ func parseAttr(c *cursor) *Attr {
 	a.ExcludeUser = flags&attrExcludeUser != 0
 	a.ExcludeKernel = flags&attrExcludeKernel != 0
 	a.SampleIDAll = flags&attrSampleIDAll != 0
-	c.bytes(uint64(size) - 48)
+	later := cursor{data: c.bytes(uint64(size) - 48), order: c.order} // an old attr ends early
+	later.bytes(24)
+	a.branchFormat, a.UserRegs = later.u64(), later.u64()
 	return a
 }
 

@@ -6,6 +6,7 @@
 // and reports where they lie, so a scan costs little however long the trace is.
 // A damaged or unfinished file gives what it holds, and a warning.
 //
-// A [Writer] streams an Intel PT recording that perf can decode. [Recorder] and
-// [Code] records are backtrail's additions, which perf ignores.
+// A [Writer] streams an Intel PT recording or a sampled profile that perf can
+// read. Records such as [Recorder] and [Code] are backtrail's additions, which
+// perf ignores.
 package perfdata

@@ -49,7 +49,7 @@ func bit(set bool, mask uint64) uint64 {
 	return 0
 }
 
-// The one event of a written file. Its config bits are those of the kernel's
+// The one event of a written trace. Its config bits are those of the kernel's
 // intel_pt PMU. Any PMU type above the kernel's fixed ones will do.
 const (
 	writerEventID    = 1
@@ -67,11 +67,11 @@ const (
 	configMTCFreq   = 0xf << 14
 )
 
-func (b fields) attr() fields {
+func (b fields) attr(event *Attr) fields {
 	const flags = attrExcludeKernel | attrExcludeHV | attrMmap | attrComm | attrTask |
 		attrSampleIDAll | attrMmap2 | attrCommExec
-	attr := fields{}.u32(writerPMUType, writerAttrSize).
-		u64(configPT|configTSC|configBranch, 1, writerSampleType, formatID, flags)
+	attr := fields{}.u32(event.Type, writerAttrSize).
+		u64(event.Config, event.Period, event.SampleType, formatID, flags|bit(event.Freq, attrFreq))
 	return b.padded(attr, writerAttrSize)
 }
 
@@ -119,6 +119,9 @@ func (b fields) sideband(record Record) (t Type, misc uint16, body fields, err e
 		t = TypeAux
 		b = b.u64(r.AuxOffset, r.AuxSize, bit(r.Truncated, auxTruncated)|bit(r.Overwrite, auxOverwrite)|
 			bit(r.Partial, auxPartial)|bit(r.Collision, auxCollision))
+	case *Lost:
+		t = TypeLost
+		b = b.u64(writerEventID, r.Count)
 	default:
 		return 0, 0, nil, fmt.Errorf("perfdata: cannot write a %T", record)
 	}

@@ -36,6 +36,9 @@ type scanner struct {
 	pos, end int64
 	cut      bool // the end fell inside a payload
 
+	skipSamples bool // their frames have no body
+	readAhead   int  // unless 0, replaces the default
+
 	window      []byte
 	windowStart int64
 }
@@ -46,7 +49,7 @@ func (s *scanner) peek(n int) ([]byte, error) {
 		return nil, errCut
 	}
 	if s.pos < s.windowStart || s.pos+int64(n) > s.windowStart+int64(len(s.window)) {
-		size := int(min(int64(max(n, readAhead)), s.end-s.pos))
+		size := int(min(int64(max(n, readAhead, s.readAhead)), s.end-s.pos))
 		if cap(s.window) < size {
 			s.window = make([]byte, size)
 		}
@@ -74,6 +77,11 @@ func (s *scanner) next() (frame, error) {
 	f, size := parseFrameHeader(b, s.order)
 	if size < recordHeaderSize {
 		return frame{}, errBadSize
+	}
+	if s.skipSamples && f.typ == TypeSample && int64(size) <= s.end-s.pos {
+		f.offset = s.pos
+		s.pos += int64(size)
+		return f, nil
 	}
 	if b, err = s.peek(size); err != nil {
 		return frame{}, err

@@ -2,7 +2,7 @@ package perfdata
 
 import (
 	"bytes"
-	"math/bits"
+	"encoding/binary"
 )
 
 // Flags of an AUX record.
@@ -27,24 +27,47 @@ func (r *Reader) parse(f *frame) Record {
 		r.warn(f.typ.String(), "records of unknown type %d are skipped (the first is at offset %#x)", f.typ, f.offset)
 	case f.typ >= firstToolType:
 		record = r.parseToolRecord(h, c, f)
+	case f.typ == TypeSample && r.records.skipSamples:
+		return &Raw{Header: h}
 	case f.typ == TypeSample:
-		if h.Attr = r.attrOf(f); h.Attr == nil {
-			c.short = true
-			break
+		s := &Sample{}
+		if r.parseSample(s, f) {
+			s.Raw, s.Stack = bytes.Clone(s.Raw), bytes.Clone(s.Stack)
+			record = s
 		}
-		record = parseSample(h, c)
 	default:
 		h.Attr = r.attrOf(f)
 		takeTrailer(&h, c)
 		record = parseKernelRecord(h, c)
 	}
 	if c.short {
-		r.warn(f.typ.String(), "damaged %v records are skipped (the first is at offset %#x)", f.typ, f.offset)
+		r.warnDamaged(f)
 	}
 	if record == nil || c.short {
 		return &Raw{h, bytes.Clone(f.body)}
 	}
 	return record
+}
+
+func (r *Reader) warnDamaged(f *frame) {
+	r.warn(f.typ.String(), "damaged %v records are skipped (the first is at offset %#x)", f.typ, f.offset)
+}
+
+// ParseKernelRecord reads a record that this machine's kernel has put in the
+// event's ring, header included. It returns nil for a sample, and for a record
+// that is damaged or has no struct of its own.
+func (a *Attr) ParseKernelRecord(data []byte) Record {
+	if len(data) < recordHeaderSize {
+		return nil
+	}
+	f, _ := parseFrameHeader(data, binary.NativeEndian)
+	h, c := f.header(), &cursor{data: data[recordHeaderSize:], order: binary.NativeEndian}
+	h.Attr = a
+	takeTrailer(&h, c)
+	if record := parseKernelRecord(h, c); !c.short {
+		return record
+	}
+	return nil
 }
 
 // takeTrailer moves the fields that sample_id_all appends from c to h.
@@ -106,6 +129,8 @@ func parseKernelRecord(h Header, c *cursor) Record {
 		}
 	case TypeLost:
 		return &Lost{h, c.u64(), c.u64()}
+	case TypeLostSamples:
+		return &Lost{Header: h, Count: c.u64()}
 	}
 	return nil
 }
@@ -132,50 +157,6 @@ func parseMmap(h Header, c *cursor) *Mmap {
 	}
 	m.Filename = cString(c.rest())
 	return m
-}
-
-func parseSample(h Header, c *cursor) *Sample {
-	s := &Sample{Header: h}
-	has := func(field uint64) bool { return h.Attr.SampleType&field != 0 }
-	word := func(field uint64) uint64 {
-		if has(field) {
-			return c.u64()
-		}
-		return 0
-	}
-	word(sampleIdentifier)
-	s.IP = word(sampleIP)
-	if has(sampleTID) {
-		s.PID, s.TID = c.i32(), c.i32()
-	}
-	s.Time, s.Addr = word(sampleTime), word(sampleAddr)
-	word(sampleID)
-	word(sampleStreamID)
-	if has(sampleCPU) {
-		s.CPU = c.i32()
-		c.u32()
-	}
-	s.Period = word(samplePeriod)
-	if has(sampleRead) {
-		skipCounts(c, h.Attr.ReadFormat)
-	}
-	if has(sampleCallchain) {
-		s.Callchain = c.u64s(c.u64())
-	}
-	if has(sampleRaw) {
-		s.Raw = bytes.Clone(c.bytes(uint64(c.u32())))
-	}
-	return s
-}
-
-func skipCounts(c *cursor, format uint64) {
-	times := 8 * bits.OnesCount64(format&(formatTimeEnabled|formatTimeRunning))
-	each := 8 + 8*bits.OnesCount64(format&(formatID|formatLost))
-	counters := 1
-	if format&formatGroup != 0 {
-		counters = c.count(c.u64(), each)
-	}
-	c.bytes(uint64(times + counters*each))
 }
 
 // parseToolRecord returns nil for the records that stand in for a pipe's

@@ -106,19 +106,10 @@ type Aux struct {
 	Truncated, Overwrite, Partial, Collision bool
 }
 
-// Lost counts records that the kernel dropped.
+// Lost counts records that the kernel dropped: a LOST or LOST_SAMPLES record.
 type Lost struct {
 	Header
 	ID, Count uint64
-}
-
-// Sample is one sample of an event. Fields that were not sampled are zero.
-type Sample struct {
-	Header
-	IP, Addr, Period uint64
-	Callchain        []uint64
-	// Raw is a tracepoint's data, in the file's byte order.
-	Raw []byte
 }
 
 // IDIndex tells which buffer, CPU and thread each event ID belongs to.

@@ -12,11 +12,13 @@ const (
 	TypeLost          Type = 2
 	TypeComm          Type = 3
 	TypeExit          Type = 4
+	TypeThrottle      Type = 5
 	TypeFork          Type = 7
 	TypeSample        Type = 9
 	TypeMmap2         Type = 10
 	TypeAux           Type = 11
 	TypeItraceStart   Type = 12
+	TypeLostSamples   Type = 13
 	TypeSwitch        Type = 14
 	TypeSwitchCPUWide Type = 15
 	TypeIDIndex       Type = 69

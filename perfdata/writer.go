@@ -20,7 +20,7 @@ const (
 var errFinished = errors.New("perfdata: the recording is finished")
 
 // A Writer streams a recording of user-space Intel PT, with a buffer for each
-// thread, return compression, and TSC packets.
+// thread, return compression, and TSC packets. Or else it streams a profile.
 //
 // Whatever has been flushed can be read even if [Writer.Finish] never runs.
 // After a failed write, all methods return that error.
@@ -29,6 +29,7 @@ type Writer struct {
 	out    *bufio.Writer
 	offset uint64
 	err    error
+	event  Attr
 
 	body       fields
 	traceSizes map[uint32]uint64 // by buffer index
@@ -38,18 +39,25 @@ type Writer struct {
 // NewWriter starts a recording in an empty file. The engine's name goes into
 // the [Recorder] record, and clock turns TSC packets into the records' times.
 func NewWriter(file io.WriterAt, engine string, clock Clock) (*Writer, error) {
-	w := &Writer{
-		file:       file,
-		out:        bufio.NewWriterSize(io.NewOffsetWriter(file, 0), 64<<10),
-		traceSizes: map[uint32]uint64{},
-	}
-	w.write(fileHeader(0, 0).u64(writerEventID).attr().u64(writerIDOffset, 8))
-	w.record(typeEventType, 0, fields{}.addition(additionRecorder).text(engine))
+	event := Attr{Name: writerEventName, Type: writerPMUType, Config: configPT | configTSC | configBranch, Period: 1, SampleType: writerSampleType}
+	w := newWriter(file, engine, event)
 	w.record(TypeAuxtraceInfo, 0, fields{}.auxtraceInfo(clock))
 	if err := w.Flush(); err != nil {
 		return nil, err
 	}
 	return w, nil
+}
+
+func newWriter(file io.WriterAt, engine string, event Attr) *Writer {
+	w := &Writer{
+		file:       file,
+		event:      event,
+		out:        bufio.NewWriterSize(io.NewOffsetWriter(file, 0), 64<<10),
+		traceSizes: map[uint32]uint64{},
+	}
+	w.write(fileHeader(0, 0).u64(writerEventID).attr(&event).u64(writerIDOffset, 8))
+	w.record(typeEventType, 0, fields{}.addition(additionRecorder).text(engine))
+	return w
 }
 
 func fileHeader(dataSize, features uint64) fields {
@@ -60,8 +68,8 @@ func fileHeader(dataSize, features uint64) fields {
 }
 
 // Write adds a [Mmap], [Comm], [Fork], [Exit], [ItraceStart], [Aux], [Code],
-// [Binary], [Text] or [Symbols]. Of the header it uses PID, TID and Time.
-// Times must not decrease.
+// [Binary], [Text], [Symbols] or [Lost] and, to a profile, a [Sample] or [Ending].
+// Of the header it uses PID, TID and Time. Times must not decrease.
 func (w *Writer) Write(record Record) error {
 	switch r := record.(type) {
 	case *Code:
@@ -72,6 +80,10 @@ func (w *Writer) Write(record Record) error {
 		w.writeText(r)
 	case *Symbols:
 		w.writeSymbols(r)
+	case *Sample:
+		return w.writeSample(r)
+	case *Ending:
+		w.record(typeEventType, 0, w.body[:0].addition(additionEnding).u32(r.ID, uint32(bit(r.Complete, 1))).text(r.Reason))
 	default:
 		return w.writeSideband(record)
 	}
@@ -129,8 +141,7 @@ func (w *Writer) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]by
 	}
 	w.write(padding[:size-length])
 	w.traceSizes[index] += size
-	// This lets perf process the records so far, and not hold all to sort them.
-	w.record(typeFinishedRound, 0, nil)
+	w.EndRound()
 	return w.err
 }
 
@@ -196,8 +207,10 @@ func (w *Writer) featureSections(f Features) []fields {
 		}
 		sections[featureCmdline] = cmdline
 	}
-	sections[featureEventDesc] = fields{}.u32(1, writerAttrSize).attr().u32(1).text(writerEventName).u64(writerEventID)
-	sections[featureAuxtrace] = append(fields{}.u64(uint64(len(w.traceIndex)/sectionSize)), w.traceIndex...)
+	sections[featureEventDesc] = fields{}.u32(1, writerAttrSize).attr(&w.event).u32(1).text(w.event.Name).u64(writerEventID)
+	if w.event.Type == writerPMUType {
+		sections[featureAuxtrace] = append(fields{}.u64(uint64(len(w.traceIndex)/sectionSize)), w.traceIndex...)
+	}
 	return sections
 }
 

@@ -26,15 +26,20 @@ type contents struct {
 	binaries []*perfdata.Binary
 	texts    []*perfdata.Text
 	symbols  []*perfdata.Symbols
+	endings  []*perfdata.Ending
 }
 
-func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt) error {
+func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt, size int64) error {
+	reader.SkipSamples()
 	c, err := t.scan(reader)
 	if err != nil {
 		return err
 	}
 	t.Warnings = reader.Warnings()
-	if err := c.checkKind(t.Records[perfdata.TypeSample] > 0, t.Warnings); err != nil {
+	if c.info == nil && (t.Records[perfdata.TypeSample] > 0 || t.Engine == perfdata.ProfileEngine) {
+		return t.loadProfile(reader, c, io.NewSectionReader(data, 0, size))
+	}
+	if err := c.checkKind(t.Warnings); err != nil {
 		return err
 	}
 	info, features := c.info.IntelPT, reader.Features()
@@ -47,18 +52,10 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt) error {
 		t.Duration = max(t.Duration, time.Duration(t.clock.Time(c.pieces[n-1].Reference)))
 	}
 
-	history := newHistory(newCatalog(features.BuildIDs, t.options.Binaries))
-	history.own = t.Engine != ""
-	c.replay(history)
-	t.modules = history.catalog.modules
-	for _, img := range t.options.Images {
-		mappings, err := t.loadImage(img)
-		if err != nil {
-			return err
-		}
-		history.overlay(mappings)
+	history, err := t.loadHistory(c, features)
+	if err != nil {
+		return err
 	}
-
 	t.Buffers = assemble(data, c.pieces, c.losses, info.Snapshot, history.own)
 	for _, buffer := range t.Buffers {
 		context := t.contextOf(buffer, history)
@@ -68,6 +65,21 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt) error {
 	}
 	t.warnOfLimits(c, history)
 	return nil
+}
+
+func (t *Trace) loadHistory(c *contents, features perfdata.Features) (*history, error) {
+	history := newHistory(newCatalog(features.BuildIDs, t.options.Binaries))
+	history.own = t.Engine != ""
+	c.replay(history)
+	t.modules = history.catalog.modules
+	for _, img := range t.options.Images {
+		mappings, err := t.loadImage(img)
+		if err != nil {
+			return nil, err
+		}
+		history.overlay(mappings)
+	}
+	return history, nil
 }
 
 func (c *contents) replay(h *history) {
@@ -128,6 +140,8 @@ func (t *Trace) scan(reader *perfdata.Reader) (*contents, error) {
 			if r.Truncated || r.Partial {
 				c.losses = append(c.losses, r)
 			}
+		case *perfdata.Ending:
+			c.endings = append(c.endings, r)
 		case *perfdata.Lost:
 			c.dropped += r.Count
 		case *perfdata.Mmap, *perfdata.Code, *perfdata.Comm, *perfdata.Fork, *perfdata.Switch, *perfdata.ItraceStart:
@@ -137,13 +151,13 @@ func (t *Trace) scan(reader *perfdata.Reader) (*contents, error) {
 }
 
 // checkKind says why a perf.data is not one that can be decoded.
-func (c *contents) checkKind(hasSamples bool, warnings []string) error {
+func (c *contents) checkKind(warnings []string) error {
 	switch {
 	case c.info != nil && c.info.IntelPT != nil:
 		return nil
 	case c.info != nil && c.info.Kind != perfdata.KindIntelPT:
 		return fmt.Errorf("this recording holds a trace of kind %s; only Intel PT can be decoded", c.info.Kind)
-	case len(warnings) > 0 && !hasSamples:
+	case len(warnings) > 0:
 		return fmt.Errorf("no Intel PT trace can be found in this recording: %s", strings.Join(warnings, "; "))
 	}
 	return errors.New("this recording holds no Intel PT trace; make one with 'backtrail record' or 'perf record -e intel_pt//u'")

@@ -28,6 +28,9 @@ type Options struct {
 	// Filters are the address ranges that a raw trace was limited to.
 	Filters []Range
 
+	// Profiles lets a sampled profile open too, which otherwise gives [ErrProfile].
+	Profiles bool
+
 	// Workers is the most cores to decode on; 0 means all.
 	Workers int
 	// Progress, if not nil, is told how many bytes of trace have been read.
@@ -94,6 +97,9 @@ type Trace struct {
 	Engine   string
 	Duration time.Duration
 
+	// Profile is nil unless the recording holds samples instead of a trace.
+	Profile *Profile
+
 	feed    *Feed // nil unless the trace is live
 	options Options
 	config  pt.Config
@@ -131,7 +137,7 @@ func New(data io.ReaderAt, size int64, options Options) (*Trace, error) {
 	case errors.Is(err, perfdata.ErrFormat):
 		err = t.loadRaw(data, size)
 	case err == nil:
-		err = t.loadPerf(reader, data)
+		err = t.loadPerf(reader, data, size)
 	}
 	if err != nil {
 		return nil, err

@@ -1,0 +1,70 @@
+package trace
+
+import (
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/perfdata"
+)
+
+// ErrProfile means that a recording holds samples where a trace is needed.
+var ErrProfile = errors.New("this is a sampled profile, which holds no Intel PT trace: read it with 'backtrail report', " +
+	"or make a trace with 'backtrail record' or 'perf record -e intel_pt//u'")
+
+// Profile is a recording of samples, made by backtrail or by perf.
+type Profile struct {
+	Events []*perfdata.Attr
+	// Arch is what uname -m printed where it was made, or "".
+	Arch string
+	// Lost counts the samples and other records that the kernel dropped.
+	Lost uint64
+	// Endings is empty unless backtrail made the profile.
+	Endings []*perfdata.Ending
+
+	trace   *Trace
+	data    *io.SectionReader
+	history *history
+}
+
+func (t *Trace) loadProfile(reader *perfdata.Reader, c *contents, data *io.SectionReader) error {
+	if !t.options.Profiles {
+		return ErrProfile
+	}
+	features := reader.Features()
+	history, err := t.loadHistory(c, features)
+	t.Profile = &Profile{reader.Attrs(), features.Arch, c.dropped, c.endings, t, data, history}
+	return err
+}
+
+// Read gives each sample in file order, with the address space that its process
+// had then. The sample is valid during the call. Its Attr is one of Events.
+// Read may add to the trace's warnings.
+func (p *Profile) Read(visit func(*perfdata.Sample, *image.Space)) error {
+	reader, err := perfdata.NewReader(p.data, p.data.Size())
+	var sample perfdata.Sample
+	for err == nil {
+		if err = reader.NextSample(&sample); err != nil {
+			break
+		}
+		// This reader has its own copies of the events.
+		if i := slices.Index(reader.Attrs(), sample.Attr); i < len(p.Events) {
+			sample.Attr = p.Events[i]
+		}
+		time := sample.Time
+		if time == 0 {
+			time = ^uint64(0) // without a clock, the final state is the best there is
+		}
+		visit(&sample, p.history.process(sample.PID).At(time))
+	}
+	if !errors.Is(err, io.EOF) {
+		return err
+	}
+	for _, warning := range reader.Warnings() {
+		if !slices.Contains(p.trace.Warnings, warning) {
+			p.trace.Warnings = append(p.trace.Warnings, warning)
+		}
+	}
+	return nil
+}
