@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/machine"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -22,8 +23,6 @@ type clock struct {
 	step       uint64 // the ticks in a nanosecond, rounded up
 	last       uint64
 }
-
-func readTSC() uint64
 
 // newClock measures the counter's rate. Time starts now, at about 0.
 func newClock() (clock, error) {
@@ -50,9 +49,9 @@ func sampleClocks() (ticks uint64, nanoseconds int64) {
 	quickest := uint64(math.MaxUint64)
 	for range 8 {
 		var now unix.Timespec
-		before := readTSC()
+		before := machine.Cycles()
 		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC_RAW, &now)
-		if took := readTSC() - before; took < quickest {
+		if took := machine.Cycles() - before; took < quickest {
 			quickest, ticks, nanoseconds = took, before+took/2, now.Nano()
 		}
 	}
@@ -61,6 +60,6 @@ func sampleClocks() (ticks uint64, nanoseconds int64) {
 
 // ticks reads the counter. Each reading converts to a later time than the last.
 func (c *clock) ticks() uint64 {
-	c.last = max(c.last+c.step, readTSC())
+	c.last = max(c.last+c.step, machine.Cycles())
 	return c.last
 }
