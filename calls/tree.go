@@ -29,6 +29,9 @@ type Tree struct {
 	// Stretched, unless 0, is how long the program took to run while it was
 	// slowed down by recording.
 	Stretched time.Duration
+	// Sampling is nil unless the tree is a profile's. Then Self and Total count
+	// samples, and Calls is 0.
+	Sampling *Sampling
 }
 
 // Build reads a trace and returns its call tree.
@@ -52,20 +55,31 @@ func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
 func (t *Tracker) Tree() *Tree {
 	t.catalog.nameLate()
 	merged, root := t.mergeThreads()
-	nodes := make([]Node, len(merged.all))
+	last := map[int32][]*Function{}
+	for _, s := range t.order {
+		if s.instructions > 0 {
+			last[s.thread.TID] = s.functions()
+		}
+	}
+	return &Tree{Root: merged.nodes(root, t.catalog.functions), Threads: len(last), Last: last}
+}
+
+// nodes turns paths into nodes, and returns the root's. Parents must precede their children.
+func (p *paths) nodes(root pathID, functions []*Function) *Node {
+	nodes := make([]Node, len(p.all))
 	children := make([]int, len(nodes))
 	// A child comes after its parent, so going backwards adds up totals.
 	for id := len(nodes) - 1; id >= int(root); id-- {
-		p, node := merged.all[id], &nodes[id]
-		node.Function, node.Calls, node.Self = t.catalog.functions[p.function], p.calls, p.self
-		node.Total += p.self
-		nodes[p.parent].Total += node.Total
-		children[p.parent]++
+		end, node := p.all[id], &nodes[id]
+		node.Function, node.Calls, node.Self = functions[end.function], end.calls, end.self
+		node.Total += end.self
+		nodes[end.parent].Total += node.Total
+		children[end.parent]++
 	}
 	links := make([]*Node, len(nodes))
 	for id := int(root); id < len(nodes); id++ {
 		nodes[id].Children, links = links[:0:children[id]], links[children[id]:]
-		parent := &nodes[merged.all[id].parent]
+		parent := &nodes[p.all[id].parent]
 		parent.Children = append(parent.Children, &nodes[id])
 	}
 	for id := range nodes {
@@ -76,13 +90,7 @@ func (t *Tracker) Tree() *Tree {
 			return compareFunctions(a.Function, b.Function)
 		})
 	}
-	last := map[int32][]*Function{}
-	for _, s := range t.order {
-		if s.instructions > 0 {
-			last[s.thread.TID] = s.functions()
-		}
-	}
-	return &Tree{Root: &nodes[root], Threads: len(last), Last: last}
+	return &nodes[root]
 }
 
 // functions returns the stack, innermost first.

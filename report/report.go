@@ -20,7 +20,7 @@ type Format string
 
 // The formats.
 const (
-	Top    Format = "top"    // functions by the instructions that they ran
+	Top    Format = "top"    // functions by the instructions that they ran, or their samples
 	Tree   Format = "tree"   // callees under their callers
 	Folded Format = "folded" // a line for each stack, as flame graph tools read it
 )
@@ -56,6 +56,10 @@ func Write(w io.Writer, tree *calls.Tree, format Format, options Options) error 
 }
 
 func writeHeadline(w *bufio.Writer, tree *calls.Tree) {
+	if tree.Sampling != nil {
+		fmt.Fprintln(w, describeSampling(tree))
+		return
+	}
 	var total uint64
 	tree.Walk(func(chain []*calls.Node) bool {
 		total += chain[len(chain)-1].Calls
@@ -81,6 +85,14 @@ func counted(n uint64, noun string) string {
 		noun += "s"
 	}
 	return text.Count(n) + " " + noun
+}
+
+// callsColumn returns a cell of the column of calls, which a profile lacks.
+func callsColumn(tree *calls.Tree, width int, cell string) string {
+	if tree.Sampling != nil {
+		return ""
+	}
+	return fmt.Sprintf("%*s  ", width, cell)
 }
 
 func percent(part, whole uint64) float64 { return 100 * float64(part) / float64(max(whole, 1)) }

@@ -39,7 +39,7 @@ func writeTop(w *bufio.Writer, tree *calls.Tree, options Options) {
 		nameWidth = max(nameWidth, utf8.RuneCountInString(fit(c.Function, 0)))
 		moduleWidth = max(moduleWidth, utf8.RuneCountInString(text.Printable(c.Function.Module.Name())))
 	}
-	header := fmt.Sprintf("%6s  %*s  %6s  %*s  ", "self%", selfWidth, "self", "total%", callsWidth, "calls")
+	header := fmt.Sprintf("%6s  %*s  %6s  %s", "self%", selfWidth, "self", "total%", callsColumn(tree, callsWidth, "calls"))
 	room := 0
 	if options.Width > 0 {
 		moduleWidth = min(moduleWidth, maxModuleWidth)
@@ -50,9 +50,9 @@ func writeTop(w *bufio.Writer, tree *calls.Tree, options Options) {
 	}
 	fmt.Fprintf(w, "%s%s  module\n", header, pad("function", nameWidth))
 	for _, c := range costs {
-		fmt.Fprintf(w, "%5.1f%%  %*s  %5.1f%%  %*s  %s  %s\n",
+		fmt.Fprintf(w, "%5.1f%%  %*s  %5.1f%%  %s%s  %s\n",
 			percent(c.Self, tree.Root.Total), selfWidth, text.Count(c.Self), percent(c.Total, tree.Root.Total),
-			callsWidth, text.Count(c.Calls), pad(fit(c.Function, room), nameWidth),
+			callsColumn(tree, callsWidth, text.Count(c.Calls)), pad(fit(c.Function, room), nameWidth),
 			shorten(text.Printable(c.Function.Module.Name()), moduleWidth))
 	}
 	if rest := all[len(costs):]; len(rest) > 0 {

@@ -43,7 +43,7 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 	walk(func(n *calls.Node, _ int) { mostCalls = max(mostCalls, n.Calls) })
 	totalWidth := max(len("total"), len(text.Count(tree.Root.Children[0].Total)))
 	callsWidth := max(len("calls"), len(text.Count(mostCalls)))
-	header := fmt.Sprintf("%6s  %*s  %6s  %*s  ", "total%", totalWidth, "total", "self%", callsWidth, "calls")
+	header := fmt.Sprintf("%6s  %*s  %6s  %s", "total%", totalWidth, "total", "self%", callsColumn(tree, callsWidth, "calls"))
 	fmt.Fprintf(w, "%sfunction\n", header)
 
 	deepest := maxIndent
@@ -60,8 +60,8 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 		if options.Width > 0 {
 			name = fit(n.Function, max(options.Width-len(header)-len(indent), minNameWidth))
 		}
-		fmt.Fprintf(w, "%5.1f%%  %*s  %5.1f%%  %*s  %s%s\n", percent(n.Total, tree.Root.Total), totalWidth, text.Count(n.Total),
-			percent(n.Self, tree.Root.Total), callsWidth, text.Count(n.Calls), indent, name)
+		fmt.Fprintf(w, "%5.1f%%  %*s  %5.1f%%  %s%s%s\n", percent(n.Total, tree.Root.Total), totalWidth, text.Count(n.Total),
+			percent(n.Self, tree.Root.Total), callsColumn(tree, callsWidth, text.Count(n.Calls)), indent, name)
 	})
 	if hidden {
 		fmt.Fprintln(w, "Lighter calls are left out; --limit 0 lists all.")

@@ -26,7 +26,8 @@ type Relay struct {
 	incoming chan os.Signal // nil if the relay is off
 
 	mutex        sync.Mutex
-	pid          int // 0 unless the program is running
+	pid          int      // 0 unless the program is running
+	witness      *witness // nil if the program is traced, and so is seen to get signals
 	lastSeen     map[unix.Signal]time.Time
 	suspended    bool // the program is
 	suspendAsked bool // of the recorder
@@ -89,6 +90,10 @@ func (r *Relay) Close() {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	r.pid = 0
+	if r.witness != nil {
+		r.witness.close()
+		r.witness = nil
+	}
 	if r.incoming != nil {
 		signal.Stop(r.incoming)
 		close(r.incoming)
@@ -99,6 +104,7 @@ func (r *Relay) Close() {
 func (r *Relay) recorderGot(s unix.Signal) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	r.askWitness()
 	if s == unix.SIGTSTP {
 		r.suspendAsked = true
 		if r.suspendIfDue() {
@@ -114,6 +120,7 @@ func (r *Relay) recorderGot(s unix.Signal) {
 	time.AfterFunc(relayDelay, func() {
 		r.mutex.Lock()
 		defer r.mutex.Unlock()
+		r.askWitness()
 		if r.pid != 0 && r.lastSeen[s].Before(earliest) {
 			_ = unix.Kill(r.pid, s)
 		}
