@@ -1,0 +1,201 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/ptrace"
+)
+
+// How long the threads that have stopped wait for the others.
+const (
+	briefly   = 100 * time.Millisecond
+	patiently = 5 * time.Second
+)
+
+// How much is copied around a stack pointer. Only the first thread's stack has a
+// known end: the others may lie anywhere in a large heap.
+const (
+	redZone      = 512
+	maxStack     = 1 << 20
+	maxMainStack = 256 << 20
+)
+
+// Snapshot stops the process, copies the registers and the stack of every thread,
+// and lets it go on as it was. The memory from each of also upwards is copied
+// too, as if a stack pointer were there.
+func (p *Process) Snapshot(also ...uint64) (*Snapshot, error) {
+	s, maps, busy, err := p.take(briefly, also)
+	if err == nil && busy {
+		s, maps, _, err = p.take(patiently, also)
+	}
+	if err != nil {
+		return nil, withRemedy(err)
+	}
+	for i := range s.Threads {
+		s.Threads[i].Name, _ = ptrace.Thread(s.Threads[i].TID).Name()
+	}
+	if s.Space, err = p.spaceOf(maps); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// take does the part for which the process is stopped. busy says that a thread
+// which is not asleep got no turn on a processor in time.
+func (p *Process) take(patience time.Duration, also []uint64) (s *Snapshot, maps []ptrace.Mapping, busy bool, err error) {
+	s = &Snapshot{live: p}
+	calls := p.noteCalls()
+	var late []ptrace.Thread
+	err = ptrace.Hold(p.PID, patience, func(held []ptrace.Held) error {
+		tops, buf := slices.Clone(also), make([]byte, maxRegset)
+		defer p.resumeCalls(s, calls)
+		for _, h := range held {
+			thread, err := p.readThread(h, buf)
+			if !h.Stopped {
+				status, statusErr := h.Thread.Status()
+				if statusErr != nil || status.State == 'Z' || status.State == 'X' {
+					continue
+				}
+				late, busy = append(late, h.Thread), busy || status.State != 'D'
+			}
+			if ptrace.IsGone(err) {
+				continue
+			} else if err != nil {
+				return fmt.Errorf("thread %d: %w", h.Thread, err)
+			}
+			s.Threads, tops = append(s.Threads, thread), append(tops, thread.State.SP())
+		}
+		for _, thread := range s.Threads {
+			if maps, err = readMappings(ptrace.Thread(thread.TID)); err == nil {
+				s.copies = p.copyStacks(thread.TID, maps, tops)
+				return nil
+			}
+		}
+		return fmt.Errorf("process %d: %w", p.PID, errNoProgram)
+	})
+	awaitRelease(late)
+	return s, maps, busy, err
+}
+
+// awaitRelease waits for the kernel to let go of threads that could not be
+// detached, which it does as the tracing thread ends.
+func awaitRelease(threads []ptrace.Thread) {
+	deadline := time.Now().Add(patiently)
+	for _, thread := range threads {
+		for status, _ := thread.Status(); status.TracerPID != 0 && time.Now().Before(deadline); status, _ = thread.Status() {
+			time.Sleep(time.Millisecond)
+		}
+	}
+}
+
+// maxRegset is more than XSAVE's or SVE's largest.
+const maxRegset = 32 << 10
+
+// regsetsOf lists the notes that a core of the target may have, besides the general registers.
+func regsetsOf(arch abi.Arch) []abi.Regset {
+	switch arch {
+	case abi.AMD64:
+		return []abi.Regset{abi.Float, abi.XSave, unix.NT_X86_SHSTK}
+	case abi.I386:
+		return []abi.Regset{abi.Float, abi.XSave, abi.FXSave, unix.NT_386_TLS}
+	case abi.ARM64:
+		return []abi.Regset{abi.Float, abi.ARM64TLS, abi.ARM64Syscall, abi.ARM64SVE, abi.ARM64PACMask}
+	}
+	return []abi.Regset{abi.Float, abi.S390HighGPRs, abi.S390LastBreak, abi.S390SystemCall, abi.S390VectorLow, abi.S390VectorHigh}
+}
+
+func (p *Process) readThread(h ptrace.Held, buf []byte) (Thread, error) {
+	t := Thread{TID: int(h.Thread), Signal: int(h.Signal), State: abi.State{Arch: p.Arch}}
+	if !h.Stopped {
+		if call, ok := readCall(h.Thread); ok {
+			t.State.PC = call.pc
+			t.State.Set(p.Arch.SP(), call.sp)
+		}
+		return t, nil
+	}
+	general, err := h.Thread.ReadRegset(uint32(abi.General), buf)
+	if err != nil {
+		return t, err
+	}
+	t.Regsets = abi.Regsets{abi.General: slices.Clone(general)}
+	for _, note := range regsetsOf(p.Arch) {
+		if data, err := h.Thread.ReadRegset(uint32(note), buf); err == nil {
+			t.Regsets[note] = slices.Clone(data)
+		}
+	}
+	registers, err := abi.FromRegsets(p.Arch, t.Regsets)
+	if err != nil {
+		return t, err
+	}
+	t.State = registers.State()
+	return t, nil
+}
+
+// copyStacks copies the memory above each of tops.
+func (p *Process) copyStacks(tid int, maps []ptrace.Mapping, tops []uint64) (copies []abi.Span) {
+	type extent struct{ start, end uint64 }
+	var extents []extent
+	slices.Sort(tops)
+	for _, top := range tops {
+		// After an overflow, the stack pointer is just below the stack.
+		i := sort.Search(len(maps), func(i int) bool { return maps[i].End > top })
+		if i < len(maps) && maps[i].Perms[0] != 'r' {
+			i++
+		}
+		if i >= len(maps) || maps[i].Perms[:2] != "rw" || top == 0 {
+			continue
+		}
+		m, size := maps[i], uint64(maxStack)
+		if m.Name == "[stack]" {
+			size = maxMainStack
+		}
+		e := extent{max(m.Start, top-min(top, redZone)), min(m.End, top+size)}
+		if last := len(extents) - 1; last >= 0 && e.start <= extents[last].end {
+			extents[last].end = max(extents[last].end, e.end)
+		} else if e.start < e.end {
+			extents = append(extents, e)
+		}
+	}
+	for _, e := range extents {
+		buf := make([]byte, e.end-e.start)
+		// This call copies once where /proc copies twice, but a sandbox may forbid it.
+		local := unix.Iovec{Base: &buf[0]}
+		local.SetLen(len(buf))
+		n, err := unix.ProcessVMReadv(tid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(e.start), Len: len(buf)}}, 0)
+		if err != nil {
+			n, _ = p.ReadMemory(buf, e.start)
+		}
+		if n > 0 {
+			copies = append(copies, abi.Span{Addr: e.start, Bytes: buf[:n]})
+		}
+	}
+	return copies
+}
+
+// withRemedy says what to do about a refusal.
+func withRemedy(err error) error {
+	if !errors.Is(err, unix.EPERM) {
+		return err
+	}
+	for _, r := range []struct{ cause, remedy string }{
+		{"tracing it already", "detach that first"},
+		{"cannot trace itself", "take the snapshot from another process"},
+		{"another user", "run as that user or as root"},
+		{"ptrace_scope is 3", "only a reboot lowers that, so use a core instead"},
+		{"ptrace_scope", "run as root, or set that to 0"},
+		{"", "run as root, with CAP_SYS_PTRACE if this is a container"},
+	} {
+		if strings.Contains(err.Error(), r.cause) {
+			return fmt.Errorf("%w: %s", err, r.remedy)
+		}
+	}
+	return err
+}
