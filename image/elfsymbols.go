@@ -57,7 +57,7 @@ func (f *File) loadELFSymbols() *Symbols {
 	complete := len(list) > 0 && (slices.ContainsFunc(list, func(c candidate) bool { return c.local }) ||
 		!slices.ContainsFunc(list, func(c candidate) bool { return c.End > c.Start }))
 	if !found {
-		functions, err := f.elf.goFunctions()
+		functions, err := f.goFunctions()
 		if !f.Dump { // a dump need not be whole
 			f.warn("Go function table", err)
 		}

@@ -26,14 +26,61 @@ type goTable struct {
 	data []byte
 }
 
-// goFunctions returns the functions of a Go program, and nil for any other.
-func (e *elfFile) goFunctions() ([]candidate, error) {
+// goIndex is a goTable whose header has been read. Its index holds pairs: a
+// function's start, and the offset of its record from records. A record holds the
+// start again, then 32-bit fields, the first of which is the name's offset.
+type goIndex struct {
+	goTable
+	names                  stringTable
+	count, fieldSize       uint64
+	index, records, values uint64 // offsets in the table
+	text                   uint64 // what starts are relative to
+}
+
+type goIndexKey struct{}
+
+// goIndex returns the table of a Go program, and nil for any other.
+func (f *File) goIndex() (*goIndex, error) {
+	type result struct {
+		index *goIndex
+		err   error
+	}
+	r := f.Memo(goIndexKey{}, func() any {
+		index, err := f.elf.findGoIndex()
+		return result{index, err}
+	}).(result)
+	return r.index, r.err
+}
+
+func (f *File) goFunctions() ([]candidate, error) {
+	x, err := f.goIndex()
+	if x == nil {
+		return nil, err
+	}
+	return x.functions()
+}
+
+func (x *goIndex) functions() ([]candidate, error) {
+	list := make([]candidate, 0, x.count)
+	for i := range x.count {
+		symbol, _, ok := x.function(i)
+		if !ok {
+			return nil, fmt.Errorf("function %d of %d %w", i, x.count, errBadGoTable)
+		}
+		if symbol.Name != "" && symbol.Start < symbol.End {
+			list = append(list, candidate{Symbol: symbol})
+		}
+	}
+	return list, nil
+}
+
+func (e *elfFile) findGoIndex() (*goIndex, error) {
 	if s := e.section(".gopclntab", ".data.rel.ro.gopclntab"); s != nil {
 		data, err := e.contents(s)
 		if err != nil {
 			return nil, err
 		}
-		return goTable{e, s.Addr, data}.functions()
+		return goTable{e, s.Addr, data}.open()
 	}
 	const typeGoBuildID = 4
 	if e.section(".go.buildinfo") == nil && e.note("Go", typeGoBuildID) == nil {
@@ -48,9 +95,9 @@ func (e *elfFile) goFunctions() ([]candidate, error) {
 		}
 		for at := -s.Addr % 4; at < s.Size && tries > 0; at += 4 {
 			if t := (goTable{e, s.Addr + at, data[at:]}); t.magic() != 0 {
-				list, err := t.functions()
-				if len(list) > 0 {
-					return list, nil
+				x, err := t.open()
+				if err == nil && x.credible() {
+					return x, nil
 				}
 				tries, lastErr = tries-1, cmp.Or(err, lastErr)
 			}
@@ -76,45 +123,62 @@ func (t goTable) magic() uint32 {
 
 func (t goTable) header(i uint64) uint64 { return t.word(t.data[8+i*t.wordSize:]) }
 
-func (t goTable) functions() ([]candidate, error) {
-	// The index holds pairs: a function's start, and the offset of its record
-	// from records. A record holds the start again, then the name's offset.
-	var names, namesEnd, index, records, text uint64
-	size, fieldSize, field := uint64(len(t.data)), t.wordSize, t.word
+func (t goTable) open() (*goIndex, error) {
+	var names, namesEnd uint64
+	x, size := &goIndex{goTable: t, fieldSize: t.wordSize}, uint64(len(t.data))
 	switch t.magic() {
 	case go12Magic:
-		namesEnd, index = size, 8+t.wordSize
+		namesEnd, x.index = size, 8+t.wordSize
 	case go116Magic:
-		names, namesEnd, index, records = t.header(2), t.header(3), t.header(6), t.header(6)
+		names, namesEnd, x.values, x.index, x.records = t.header(2), t.header(3), t.header(5), t.header(6), t.header(6)
 	case go118Magic, go120Magic:
-		names, namesEnd, index, records = t.header(3), t.header(4), t.header(7), t.header(7)
-		fieldSize, field = 4, func(b []byte) uint64 { return uint64(t.order.Uint32(b)) }
+		names, namesEnd, x.values, x.index, x.records = t.header(3), t.header(4), t.header(6), t.header(7), t.header(7)
+		x.fieldSize = 4
 	default:
 		return nil, errors.New("is damaged, or from an unknown release of Go")
 	}
-	count := t.header(0)
-	if names > namesEnd || namesEnd > size || index > size-fieldSize || count > (size-fieldSize-index)/(2*fieldSize) {
+	x.count = t.header(0)
+	if names > namesEnd || namesEnd > size || x.index > size-x.fieldSize || x.count > (size-x.fieldSize-x.index)/(2*x.fieldSize) {
 		return nil, errBadGoTable
 	}
 	if magic := t.magic(); magic == go118Magic || magic == go120Magic {
-		if text = t.textStart(t.addr + names); text == 0 {
+		if x.text = t.textStart(t.addr + names); x.text == 0 {
 			return nil, errors.New("the start of the code is not recorded")
 		}
 	}
+	x.names = stringTable(t.data[names:namesEnd])
+	return x, nil
+}
 
-	table := stringTable(t.data[names:namesEnd])
-	list := make([]candidate, 0, count)
-	for i := range count {
-		pair := t.data[index+2*i*fieldSize:]
-		start, record, end := field(pair), records+field(pair[fieldSize:]), field(pair[2*fieldSize:])
-		if end < start || record > size-fieldSize-4 {
-			return nil, fmt.Errorf("function %d of %d %w", i, count, errBadGoTable)
-		}
-		if name := table.at(t.order.Uint32(t.data[record+fieldSize:])); name != "" && text+start < text+end {
-			list = append(list, candidate{Symbol: Symbol{text + start, text + end, name}})
-		}
+func (x *goIndex) field(n uint64) uint64 {
+	b := x.data[x.index+n*x.fieldSize:]
+	if x.fieldSize == 4 {
+		return uint64(x.order.Uint32(b))
 	}
-	return list, nil
+	return x.word(b)
+}
+
+// function returns an entry of the index, and the data from its record's name on.
+func (x *goIndex) function(i uint64) (symbol Symbol, record []byte, ok bool) {
+	start, at, end := x.field(2*i), x.records+x.field(2*i+1), x.field(2*i+2)
+	if end < start || at > uint64(len(x.data))-x.fieldSize-4 {
+		return Symbol{}, nil, false
+	}
+	record = x.data[at+x.fieldSize:]
+	return Symbol{x.text + start, x.text + end, x.names.at(x.order.Uint32(record))}, record, true
+}
+
+// credible tells a table from other data that begins like one.
+func (x *goIndex) credible() bool {
+	named := false
+	for i := range x.count {
+		symbol, _, ok := x.function(i)
+		if !ok {
+			return false
+		}
+		named = named || symbol.Name != "" && symbol.Start < symbol.End
+	}
+	return named
 }
 
 // textStart returns the address that functions are counted from, or 0. It is not

@@ -38,7 +38,14 @@ func goTableOf(magic uint32) []byte {
 var goMagics = []uint32{go12Magic, go116Magic, go118Magic, go120Magic}
 
 func parseGoTable(data []byte) ([]candidate, error) {
-	return goTable{elfFile: &elfFile{src: memorySource(data), order: binary.LittleEndian, wordSize: 8}, data: data}.functions()
+	x, err := goTable{elfFile: &elfFile{src: memorySource(data), order: binary.LittleEndian, wordSize: 8}, data: data}.open()
+	if err != nil {
+		return nil, err
+	}
+	for i := range x.count {
+		x.at(x.text + x.field(2*i))
+	}
+	return x.functions()
 }
 
 func TestGoTablesOfEachRelease(t *testing.T) {

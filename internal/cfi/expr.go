@@ -71,8 +71,10 @@ var (
 type Frame struct {
 	State *abi.State
 	Bias  uint64 // added to link addresses
-	// Load reads an unsigned number of 1, 2, 4 or 8 bytes.
-	Load func(addr uint64, size int) (uint64, bool)
+	// Memory reads unsigned numbers of 1, 2, 4 or 8 bytes.
+	Memory interface {
+		Load(addr uint64, size int) (uint64, bool)
+	}
 }
 
 // Eval returns the value of an expression. One for a register starts with the
@@ -148,7 +150,7 @@ func (e *evaluator) load(size int) {
 	addr := e.pop()
 	if size == 0 || size > e.wordSize || size&(size-1) != 0 || e.err != nil {
 		e.fail(ErrBadExpr)
-	} else if value, ok := e.frame.Load(addr, size); ok {
+	} else if value, ok := e.frame.Memory.Load(addr, size); ok {
 		e.push(value)
 	} else {
 		e.fail(ErrNoMemory)

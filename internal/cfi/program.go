@@ -122,7 +122,10 @@ func (m *machine) extended(op byte) {
 	case cfaSameValue:
 		m.set(m.uleb(), Location{})
 	case cfaRegister:
-		m.set(m.uleb(), m.relative(IsReg, m.uleb(), 0))
+		reg, holder := m.uleb(), m.uleb()
+		if m.set(reg, m.relative(IsReg, holder, 0)); reg == m.common.returnColumn && !m.tracks(holder) {
+			m.rule.Return = Location{Kind: IsReg, Reg: abi.NumRegs} // never known, but there is a caller
+		}
 	case cfaExpression:
 		m.set(m.uleb(), m.expression(AtExpr))
 	case cfaValExpression:

@@ -1,0 +1,147 @@
+package unwind
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/cfi"
+	"github.com/backtrail/backtrail/x86"
+)
+
+// This file knows the code that stacks start in, where no table marks it.
+
+func (s *site) isEntryFunction() bool {
+	return s.file != nil && s.file.Entry != 0 && s.start-s.bias == s.file.Entry
+}
+
+type startUpKey struct{}
+
+// inStartUp reports whether s is in the code at the entry point of a program or
+// of the dynamic linker.
+func (u *Unwinder) inStartUp(s *site) bool {
+	const longest = 256
+	file := s.file
+	offset := s.at - s.bias - file.Entry
+	if file.Entry == 0 || offset >= longest {
+		return false
+	}
+	return offset < file.Memo(startUpKey{}, func() any {
+		code, _ := file.BytesAt(file.Entry, longest)
+		return u.target.startUpSize(code)
+	}).(uint64)
+}
+
+// startUpSize returns the length of a straight run of calls that never returns,
+// or 0. The entry point of a library is often just its first function.
+func (t *target) startUpSize(code []byte) uint64 {
+	var callees []uint64
+	last := invalid
+	for at := uint64(0); ; {
+		f := t.flowAt(code[at:], at)
+		next := at + uint64(f.size)
+		switch {
+		case (last == call || last == callIndirect) && (f.kind == padding || slices.Contains(callees, at)):
+			return at
+		case f.kind == call && f.target == next && t.arch == abi.I386 && isPopOrAdd(code[next:]): // it loads the PC
+			f.kind = ordinary
+		case f.kind == call || f.kind == callIndirect:
+			callees = append(callees, f.target)
+		case f.kind == jump && f.target > at && f.target < uint64(len(code)) && t.isS390(): // over constants
+			next = f.target
+		case (f.kind == halt || f.kind == jumpIndirect) && callees != nil:
+			return next
+		case f.kind != ordinary && f.kind != padding:
+			return 0
+		}
+		at, last = next, f.kind
+	}
+}
+
+func isPopOrAdd(code []byte) bool { return len(code) > 0 && (code[0]&0xf8 == 0x58 || code[0] == 0x81) }
+
+// inThreadStart reports whether s is in the child's half of clone, which calls a
+// function through a pointer and passes the result to the exit system call.
+func (u *Unwinder) inThreadStart(s *site) bool {
+	t := &u.target
+	if !t.isX86() {
+		return false
+	}
+	code := u.code(s, s.pc, maxCode)
+	before := s.call
+	for steps := 0; s.interrupted && steps < 4; steps++ {
+		if before = t.flowAt(code, 0); before.kind != ordinary {
+			steps = 4
+		}
+		code = code[before.size:]
+	}
+	return before.kind == callIndirect && t.exitsWithResult(code)
+}
+
+func (t *target) exitsWithResult(code []byte) bool {
+	const ax, bx, di, unknown = 0, 3, 7, -1
+	argument, exit := uint8(di), int64(60)
+	if t.arch == abi.I386 {
+		argument, exit = bx, 1
+	}
+	number, passed := int64(unknown), false
+	var inst x86.Inst
+	for ; x86.Decode(code, t.mode, &inst) == nil; code = code[inst.Len:] {
+		switch op := legacyOpcode(&inst); {
+		case inst.Op == x86.OpSyscall || inst.Op == x86.OpInt || inst.Op == x86.OpCall && inst.Segment != 0:
+			return passed && number == exit
+		case op == 0x89 && inst.ModRM >= 0xc0 && inst.Reg() == ax && inst.RM() == argument:
+			passed = true
+		case op == 0xb8, op == 0xb0:
+			number = inst.Imm
+		case op == 0x31 && inst.ModRM == 0xc0:
+			number = 0
+		case op == 0x40:
+			number++
+		case inst.Op != x86.OpOther && (inst.Op != x86.OpCall || t.arch != abi.I386): // i386 loads the PC
+			return false
+		}
+	}
+	return false
+}
+
+// contextStarts begin the code that makecontext has its function return to.
+// They drop its arguments from the stack, and load the next context.
+var contextStarts = map[abi.Arch][]string{
+	abi.AMD64: {"\x48\x89\xdc\x48\x8b\x3c\x24", "\xf3\x0f\x1e\xfa\x48\x89\xdc\x48\x8b\x3c\x24"},
+	abi.I386:  {"\x8d\x24\x9c"},
+}
+
+// isPlanted reports whether s is a return address that no call left: a stack's
+// maker put it there, for the first function to return to.
+func (u *Unwinder) isPlanted(s *site) bool {
+	for _, start := range contextStarts[u.target.arch] {
+		if string(u.code(s, s.pc, uint64(len(start)))) == start {
+			return true
+		}
+	}
+	// The entry point is on every stack, in the auxiliary vector.
+	if s.file == nil || s.call.kind != invalid || s.pc-s.bias == s.file.Entry {
+		return false
+	}
+	return u.isGoExit(s) || u.hasNoCaller(s)
+}
+
+func (u *Unwinder) hasNoCaller(s *site) bool {
+	table, at := cfi.Open(s.file), s.pc-s.bias
+	entry, ok := table.Find(at)
+	if !ok || entry.Start == s.file.Entry {
+		return false
+	}
+	r := u.tableRows(s, table, entry).at(at)
+	return r != nil && r.ret.Kind == cfi.Undefined
+}
+
+// inContextStart reports whether a context's function has just returned.
+func (u *Unwinder) inContextStart(s *site) bool {
+	const longest = 40
+	before := u.codeBefore(s, s.pc, longest)
+	return slices.ContainsFunc(contextStarts[u.target.arch], func(start string) bool {
+		return bytes.Contains(before, []byte(start))
+	})
+}
