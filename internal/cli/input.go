@@ -23,6 +23,7 @@ type inputFlags struct {
 	cpu, tscRatio             string
 	clock                     pt.Clock
 	jobs                      int
+	profiles                  bool // a sampled profile will do
 }
 
 func (f *inputFlags) register(cmd *cobra.Command) {
@@ -38,7 +39,7 @@ func (f *inputFlags) register(cmd *cobra.Command) {
 }
 
 func (f *inputFlags) options() (options trace.Options, err error) {
-	options = trace.Options{Binaries: f.binaries, Clock: f.clock, Workers: f.jobs}
+	options = trace.Options{Binaries: f.binaries, Clock: f.clock, Workers: f.jobs, Profiles: f.profiles}
 	if f.jobs < 0 {
 		return options, errors.New("--jobs must not be negative")
 	}
@@ -125,6 +126,9 @@ func (f *inputFlags) read(cmd *cobra.Command, path string, use func(t *trace.Tra
 		return err
 	}
 	warn(stderr, t.ModuleWarnings())
+	if t.Profile != nil {
+		return nil
+	}
 	return report.WriteGaps(stderr, t, summary)
 }
 

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/profile"
 	"github.com/backtrail/backtrail/report"
 	"github.com/backtrail/backtrail/trace"
 )
@@ -18,14 +20,16 @@ const screenRows = 20
 
 func newReport() *cobra.Command {
 	var (
-		input  inputFlags
+		input  = inputFlags{profiles: true}
 		flags  reportFlags
 		output string
 	)
 	cmd := &cobra.Command{
 		Use:   "report FILE [--format top|tree|folded] [-o OUT]",
-		Short: "Sum up where a traced program spent its instructions",
-		Long: `Sum up where a traced program spent its instructions. FILE is as for "decode".
+		Short: "Sum up where a program spent its instructions, or its samples",
+		Long: `Sum up where a traced program spent its instructions. FILE is as for "decode",
+or is a sampled profile from "backtrail profile" or "perf record": then the report
+counts samples.
 
   top      functions by the instructions that they ran themselves
   tree     callees under their callers
@@ -43,14 +47,14 @@ On a terminal, top and tree are cut to fit; elsewhere they are whole.`,
 				return usageErrorf("-o %s would overwrite the recording", output)
 			}
 			return input.read(cmd, args[0], func(t *trace.Trace, stopProgress func()) (*trace.Summary, error) {
+				if t.Profile != nil {
+					return nil, reportProfile(cmd, t, &flags, output)
+				}
 				tree, summary, err := calls.Build(t)
 				if stopProgress(); err != nil {
 					return nil, err
 				}
-				return summary, writeTo(output, cmd.OutOrStdout(), func(w io.Writer) error {
-					_, onTerminal := terminalWidth(w)
-					return report.Write(w, tree, flags.format, flags.options(cmd, w, onTerminal))
-				})
+				return summary, flags.write(cmd, tree, output)
 			})
 		}),
 	}
@@ -58,6 +62,22 @@ On a terminal, top and tree are cut to fit; elsewhere they are whole.`,
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write the report to the file `OUT`")
 	input.register(cmd)
 	return cmd
+}
+
+func reportProfile(cmd *cobra.Command, t *trace.Trace, flags *reportFlags, output string) error {
+	known := len(t.Warnings)
+	tree, warnings, err := profile.Build(t.Profile)
+	if err == nil {
+		err = flags.write(cmd, tree, output)
+	}
+	if err != nil {
+		return err
+	}
+	warn(cmd.ErrOrStderr(), slices.Concat(t.Warnings[known:], warnings))
+	if hasHeadline := !flags.json && (flags.format == report.Top || flags.format == report.Tree); hasHeadline {
+		return nil
+	}
+	return report.WriteSampling(cmd.ErrOrStderr(), tree)
 }
 
 // reportFlags holds the flags that shape a report.
@@ -81,6 +101,14 @@ func (f *reportFlags) check() error {
 		return usageErrorf("--limit must not be negative")
 	}
 	return nil
+}
+
+// write writes the report to the file at path, or else to standard output.
+func (f *reportFlags) write(cmd *cobra.Command, tree *calls.Tree, path string) error {
+	return writeTo(path, cmd.OutOrStdout(), func(w io.Writer) error {
+		_, onTerminal := terminalWidth(w)
+		return report.Write(w, tree, f.format, f.options(cmd, w, onTerminal))
+	})
 }
 
 // options returns how to write to w. Text that is brief keeps to a screenful.

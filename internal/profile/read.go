@@ -1,0 +1,206 @@
+package profile
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/text"
+	"github.com/backtrail/backtrail/perfdata"
+	"github.com/backtrail/backtrail/trace"
+	"github.com/backtrail/backtrail/unwind"
+)
+
+// Why a stack is not called complete, besides the unwinder's reasons.
+const (
+	reasonNoStack   = "no stack was sampled (perf record takes --call-graph dwarf for that)"
+	reasonUnchecked = "the kernel followed frame pointers, and nothing shows whether it found every caller"
+	reasonKernel    = "sampled in the kernel, with no user stack"
+	reasonDamaged   = "the file does not say how the stack ended"
+	reasonForeign   = "the registers are those of an unsupported target"
+)
+
+// kernelName is the one frame that stands for the kernel, whose symbols no recording has.
+const kernelName = "[kernel]"
+
+var kernelSite = func() calls.Site {
+	module := image.NewModule(kernelName, nil, func() (*image.File, error) { return nil, trace.ErrKernel })
+	module.Names = &image.Names{}
+	module.Names.Add([]image.Symbol{{End: 1, Name: kernelName}})
+	return calls.Site{Mapping: &image.Mapping{End: 1, Module: module}}
+}()
+
+// A reader turns samples into stacks.
+type reader struct {
+	profile *trace.Profile
+	endings map[uint32]*perfdata.Ending
+
+	unwinder unwind.Unwinder
+	walked   unwind.Stack
+	state    abi.State
+	memory   abi.Span
+	stack    calls.Sample
+}
+
+// ReadStacks gives the stack of each sample in a profile, and unwinds those that
+// hold a copy of the stack. Both are valid during the call.
+func ReadStacks(profile *trace.Profile, visit func(*perfdata.Sample, *calls.Sample)) error {
+	r := &reader{profile: profile, endings: map[uint32]*perfdata.Ending{}}
+	for _, ending := range profile.Endings {
+		r.endings[ending.ID] = ending
+	}
+	return profile.Read(func(sample *perfdata.Sample, space *image.Space) {
+		r.read(sample, space)
+		visit(sample, &r.stack)
+	})
+}
+
+func (r *reader) read(sample *perfdata.Sample, space *image.Space) {
+	r.stack = calls.Sample{TID: sample.TID, Sites: r.stack.Sites[:0]}
+	if sample.Kernel() {
+		r.stack.Sites = append(r.stack.Sites, kernelSite)
+	}
+	arch := archOf(cmp.Or(r.profile.Arch, "x86_64"), sample.Is32Bit)
+	switch {
+	case r.addChain(sample, space):
+		r.stack.Reason, r.stack.Cut = r.chainEnding(sample)
+	case len(sample.UserRegs) > 0 && loadState(&r.state, arch, sample.Attr.UserRegs, sample.UserRegs):
+		r.addUnwound(sample.Stack, space)
+	case sample.Kernel():
+		r.stack.Reason = reasonKernel
+	default:
+		r.stack.Sites = append(r.stack.Sites, calls.Site{Addr: sample.IP, Mapping: space.Find(sample.IP)})
+		if r.stack.Reason = reasonNoStack; len(sample.Stack) > 0 && arch == abi.UnknownArch {
+			r.stack.Reason = reasonForeign
+		}
+	}
+}
+
+// addChain adds the user's part of a call chain, and reports whether there is one.
+func (r *reader) addChain(sample *perfdata.Sample, space *image.Space) (found bool) {
+	inUser, interrupted := !sample.Kernel(), true
+	for _, addr := range sample.Callchain {
+		switch {
+		case addr >= perfdata.FirstContext:
+			inUser, interrupted = addr == perfdata.ContextUser, true
+		case inUser && !interrupted && addr == 0: // frame pointers end so
+			return found
+		case inUser:
+			if !interrupted {
+				addr-- // a call may be the last instruction of its function
+			}
+			r.stack.Sites = append(r.stack.Sites, calls.Site{Addr: addr, Mapping: space.Find(addr)})
+			found, interrupted = true, false
+		}
+	}
+	return found
+}
+
+func (r *reader) chainEnding(sample *perfdata.Sample) (reason string, cut bool) {
+	if len(r.endings) == 0 {
+		return reasonUnchecked, false
+	}
+	var ending *perfdata.Ending
+	if len(sample.Raw) >= 4 {
+		ending = r.endings[binary.LittleEndian.Uint32(sample.Raw)]
+	}
+	switch {
+	case ending == nil:
+		return reasonDamaged, false
+	case ending.Complete:
+		return "", false
+	}
+	return cmp.Or(ending.Reason, reasonDamaged), true
+}
+
+func (r *reader) addUnwound(copied []byte, space *image.Space) {
+	r.memory = abi.Span{Addr: r.state.SP(), Bytes: copied}
+	r.unwinder.Walk(&r.walked, space, &r.state, &r.memory)
+	for i := range r.walked.Frames {
+		frame := &r.walked.Frames[i]
+		r.stack.Sites = append(r.stack.Sites, calls.Site{Addr: frame.Site(), Mapping: frame.Mapping})
+	}
+	if !r.walked.Complete() {
+		r.stack.Reason, r.stack.Cut = r.walked.End.String(), true
+	}
+}
+
+// Build reads a profile and returns its call tree, and warnings. Of several
+// events it counts the first that has samples.
+func Build(profile *trace.Profile) (*calls.Tree, []string, error) {
+	events := map[*perfdata.Attr]*tally{}
+	var current *tally
+	err := ReadStacks(profile, func(sample *perfdata.Sample, stack *calls.Sample) {
+		if current == nil || current.event != sample.Attr {
+			current = tallyOf(events, profile.Events, sample.Attr)
+		}
+		current.sampler.Add(stack)
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	tree := calls.NewSampler().Tree()
+	var warnings []string
+	for _, event := range profile.Events {
+		if t := events[event]; t != nil && t.event == event && tree.Root.Total == 0 {
+			tree = t.sampler.Tree()
+			describe(tree.Sampling, event)
+		} else if t != nil && t.event == event {
+			warnings = append(warnings, fmt.Sprintf("only the first event is counted; %s samples of %s are left out",
+				text.Count(t.sampler.Tree().Root.Total), cmp.Or(event.Name, "another")))
+		}
+	}
+	tree.Sampling.Lost = profile.Lost
+	return tree, append(warnings, missingBinaries(tree)...), nil
+}
+
+// A tally is the samples of one event.
+type tally struct {
+	event   *perfdata.Attr
+	sampler *calls.Sampler
+}
+
+// tallyOf joins the events that perf opens for each kind of core of a hybrid
+// processor, which differ only in the upper half of their config.
+func tallyOf(tallies map[*perfdata.Attr]*tally, events []*perfdata.Attr, event *perfdata.Attr) *tally {
+	const typeHardware = 0
+	if tallies[event] == nil && event.Type == typeHardware && event.Config>>32 != 0 {
+		i := slices.IndexFunc(events, func(e *perfdata.Attr) bool { return e.Type == typeHardware && uint32(e.Config) == uint32(event.Config) })
+		if i >= 0 && events[i] != event {
+			tallies[event] = tallyOf(tallies, events, events[i])
+		}
+	}
+	if tallies[event] == nil {
+		tallies[event] = &tally{event, calls.NewSampler()}
+	}
+	return tallies[event]
+}
+
+func describe(sampling *calls.Sampling, event *perfdata.Attr) {
+	if sampling.Event = event.Name; event.Freq {
+		sampling.Frequency = event.Period
+	}
+}
+
+// missingBinaries says why the files of modules in the tree cannot be read.
+func missingBinaries(tree *calls.Tree) []string {
+	problems := map[string]bool{}
+	for _, cost := range tree.Costs() {
+		if module := cost.Function.Module; module != nil {
+			if _, err := module.File(); isMissing(err) {
+				problems[err.Error()+"; its code has no names (--binaries DIR adds a place to look)"] = true
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(problems))
+}
+
+func isMissing(err error) bool {
+	return err != nil && !errors.Is(err, trace.ErrGenerated) && !errors.Is(err, trace.ErrKernel)
+}
