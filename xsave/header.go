@@ -22,14 +22,10 @@ type Header struct {
 
 const signalFrameMagic = 0x46505853 // Linux's FP_XSTATE_MAGIC1
 
-// ParseHeader checks an area's header. It takes the 512 bytes that FXSAVE
-// writes for an area with just the x87 and SSE state.
+// ParseHeader checks an area's header.
 func ParseHeader(area []byte) (Header, error) {
-	if len(area) == legacySize {
-		return Header{InUse: legacyMask, Saved: legacyMask, Size: legacySize}, nil
-	}
 	if len(area) < extendedStart {
-		return Header{}, fmt.Errorf("the XSAVE area is cut short: it has %d bytes, and needs at least %d (or FXSAVE's %d)", len(area), extendedStart, legacySize)
+		return Header{}, fmt.Errorf("the XSAVE area is cut short: it has %d bytes, and needs at least %d", len(area), extendedStart)
 	}
 	h := Header{InUse: Mask(le.Uint64(area[inUseOffset:])), Size: len(area)}
 	packed := Mask(le.Uint64(area[packedOffset:]))

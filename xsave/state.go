@@ -60,6 +60,16 @@ func Parse(area []byte, layout *Layout) (*State, error) {
 	return s, nil
 }
 
+// ParseFXSAVE reads the 512 bytes that FXSAVE writes: the x87 and SSE state alone.
+func ParseFXSAVE(image []byte) (*State, error) {
+	if len(image) < legacySize {
+		return nil, fmt.Errorf("the FXSAVE image is cut short: it has %d of %d bytes", len(image), legacySize)
+	}
+	s := &State{present: legacyMask}
+	copy(s.legacy[:], image)
+	return s, nil
+}
+
 func (s *State) readLegacy(area []byte, h Header) {
 	s.resetLegacy(legacyMask)
 	if h.InUse.Has(X87) {

@@ -120,9 +120,11 @@ func TestSignalFrameEndsEarly(t *testing.T) {
 }
 
 func TestFXSAVE(t *testing.T) {
-	s := parse(t, pattern(xsave.X87, 512), nil)
+	_, err := xsave.ParseFXSAVE(make([]byte, 511))
+	expectError(t, err, "it has 511 of 512 bytes")
+	s, _ := xsave.ParseFXSAVE(pattern(xsave.X87, 512))
 	expect(t, s, "xmm15", pattern(xsave.X87, 416)[400:])
-	_, err := s.Get("ymm0")
+	_, err = s.Get("ymm0")
 	expectError(t, err, "lacks avx")
 	_, err = s.Get("rax")
 	expectError(t, err, `no XSAVE component has a register "rax"`)
@@ -134,7 +136,7 @@ func TestNoCutAreaIsRead(t *testing.T) {
 		packed, _ := parse(t, area, nil).Marshal(xsave.Compacted, &cpu.Layout)
 		for _, whole := range [][]byte{area, packed} {
 			for size := range len(whole) {
-				if size == 512 || size > 3000 && size%97 != 0 {
+				if size > 3000 && size%97 != 0 {
 					continue
 				}
 				if _, err := xsave.Parse(whole[:size], &cpu.Layout); err == nil {
