@@ -1,0 +1,22 @@
+//go:build !linux
+
+package cpuinfo
+
+import (
+	"errors"
+	"fmt"
+)
+
+func kernelRelease() string { return "" }
+
+func installProgram([]byte) (string, func(), error) {
+	return "", nil, fmt.Errorf("%w: recording needs Linux", errors.ErrUnsupported)
+}
+
+func needsLinux(name string) Check {
+	return Check{Name: name, Reason: "it needs Linux", Fix: "work on Linux, and read the files here"}
+}
+
+func tryPTEvent() Check { return needsLinux("pt") }
+
+func checkFacilities() []Check { return []Check{needsLinux("sampling"), needsLinux("uprobes")} }
