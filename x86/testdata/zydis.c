@@ -1,5 +1,6 @@
 // Usage: zydis BITS FILE. FILE holds 16-byte cells. For each, this prints the
 // length, mnemonic and relative target of the instruction at its start, or "0".
+// With a third argument it prints the set of general registers written, or "-".
 #include <Zydis/Zydis.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,8 +12,20 @@ static int is_knights_corner(const ZydisDecodedInstruction *inst) {
 	       inst->meta.isa_ext == ZYDIS_ISA_EXT_KNCV;
 }
 
+static unsigned written(const ZydisDecodedInstruction *inst, const ZydisDecodedOperand *operands) {
+	unsigned set = 0;
+	for (const ZydisDecodedOperand *o = operands; o < operands + inst->operand_count; o++) {
+		if (o->type != ZYDIS_OPERAND_TYPE_REGISTER || !(o->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE))
+			continue;
+		ZydisRegister whole = ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, o->reg.value);
+		if (ZydisRegisterGetClass(whole) == ZYDIS_REGCLASS_GPR64)
+			set |= 1u << ZydisRegisterGetId(whole);
+	}
+	return set;
+}
+
 int main(int argc, char **argv) {
-	FILE *in = argc == 3 ? fopen(argv[2], "rb") : NULL;
+	FILE *in = argc >= 3 ? fopen(argv[2], "rb") : NULL;
 	if (!in)
 		return 2;
 	ZydisDecoder decoder;
@@ -28,7 +41,11 @@ int main(int argc, char **argv) {
 		ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
 		if (ZYAN_FAILED(ZydisDecoderDecodeFull(&decoder, cell, sizeof cell, &inst, operands)) ||
 		    is_knights_corner(&inst)) {
-			puts("0");
+			puts(argc > 3 ? "-" : "0");
+			continue;
+		}
+		if (argc > 3) {
+			printf("%x\n", written(&inst, operands));
 			continue;
 		}
 		printf("%d %s", inst.length, ZydisMnemonicGetString(inst.mnemonic));
