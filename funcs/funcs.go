@@ -1,7 +1,16 @@
-// Package funcs finds the bounds of a binary's functions.
+// Package funcs finds the bounds of a binary's functions: from its symbols and
+// unwind tables where it has them, and for x86-64 and i386 ELF files from the
+// machine code where it doesn't.
 package funcs
 
-import "github.com/backtrail/backtrail/image"
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/flow"
+)
 
 // Func is a function, or a part of one that the compiler moved away from the rest.
 type Func struct {
@@ -11,22 +20,49 @@ type Func struct {
 }
 
 // Table holds a file's functions. It is safe for concurrent use.
-type Table struct{ file *image.File }
-
-// Of returns the functions of a file.
-func Of(file *image.File) *Table { return &Table{file} }
-
-// At returns the function that covers a link address.
-func (t *Table) At(addr uint64) (Func, bool) {
-	s, ok := t.file.Symbols().At(addr)
-	return Func{Start: s.Start, End: s.End, Name: s.Name}, ok
+type Table struct {
+	file    *image.File
+	program *flow.Program
+	found   func() []flow.Part // those that only the code shows
 }
 
-// All returns the functions, sorted and not overlapping.
+type tableKey struct{}
+
+// Of returns the functions of a file. Each file has one Table, which reads
+// nothing until it is asked.
+func Of(file *image.File) *Table {
+	return file.Memo(tableKey{}, func() any {
+		t := &Table{file: file, program: flow.Of(file)}
+		t.found = sync.OnceValue(t.program.Undeclared)
+		return t
+	}).(*Table)
+}
+
+// At returns the function that covers a link address. The first address that
+// neither a symbol nor a table covers has all code without tables analysed.
+func (t *Table) At(addr uint64) (Func, bool) {
+	if part, ok := t.program.Declared(addr); ok {
+		return t.name(part), true
+	}
+	found := t.found()
+	if i, ok := flow.Find(found, addr); ok {
+		return t.name(found[i]), true
+	}
+	return Func{}, false
+}
+
+// All returns the functions, sorted and not overlapping. The stubs of the PLT
+// are among them.
 func (t *Table) All() []Func {
 	var all []Func
-	for _, s := range t.file.Symbols().All() {
-		all = append(all, Func{Start: s.Start, End: s.End, Name: s.Name})
+	for _, part := range append(t.program.AllDeclared(), t.found()...) {
+		all = append(all, t.name(part))
 	}
+	slices.SortFunc(all, func(a, b Func) int { return cmp.Compare(a.Start, b.Start) })
 	return all
+}
+
+func (t *Table) name(part flow.Part) Func {
+	symbol, _ := t.file.Symbols().At(part.Start)
+	return Func{part.Start, part.End, symbol.Name, part.Parent}
 }

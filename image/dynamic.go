@@ -61,7 +61,9 @@ type linkage struct {
 }
 
 // linkage reads the sections, or failing that the dynamic table.
-func (f *File) linkage() linkage {
+func (f *File) linkage() linkage { return f.readLinkage(f.warn) }
+
+func (f *File) readLinkage(warn func(part string, err error)) linkage {
 	e := f.elf
 	link := linkage{slots: map[uint64]slot{}}
 	var err error
@@ -70,8 +72,8 @@ func (f *File) linkage() linkage {
 
 	if e.sections != nil {
 		link.symbols, err = e.symbolSection(elf.SHT_DYNSYM)
-		f.warn("dynamic symbols", err)
-		f.warn("relocations", e.sectionSlots(link.slots))
+		warn("dynamic symbols", err)
+		warn("relocations", e.sectionSlots(link.slots))
 		if got := cmp.Or(e.section(".got.plt"), e.section(".got")); link.got == 0 && got != nil {
 			link.got = got.Addr
 		}
@@ -81,8 +83,8 @@ func (f *File) linkage() linkage {
 		slotsErr := e.dynamicSlots(table, link.slots)
 		link.symbols, err = e.dynamicSymbols(table, link.slots)
 		if !quiet {
-			f.warn("dynamic symbols", err)
-			f.warn("relocations", slotsErr)
+			warn("dynamic symbols", err)
+			warn("relocations", slotsErr)
 		}
 	}
 	return link

@@ -1,0 +1,78 @@
+package flow
+
+import "github.com/backtrail/backtrail/x86"
+
+// Parts returns the functions and cold parts, sorted. The caller must not change the result.
+func (a *Analysis) Parts() []Part { return a.parts }
+
+// findParts makes a part of each run of blocks that one function owns.
+func (a *Analysis) findParts() (parts []Part) {
+	owner := int32(none)
+	for i := range a.blocks {
+		b := &a.blocks[i]
+		if b.is(void) {
+			owner = none
+		}
+		if b.owner == none {
+			continue
+		}
+		end, entry := a.widen(a.blocks[i+1].start), a.functions[b.owner].entry
+		if b.owner == owner && int32(i) != entry && !b.is(declared) {
+			parts[len(parts)-1].End = end
+			continue
+		}
+		part := Part{Start: a.widen(b.start), End: end}
+		if frame := a.entryFrame(); int32(i) != entry && (!b.is(shared) || !a.frames[b.frame].agrees(&frame)) {
+			part.Parent = a.widen(a.blocks[entry].start)
+		}
+		parts, owner = append(parts, part), b.owner
+	}
+	return parts
+}
+
+// Replay calls visit for each instruction from start to end, with the frame
+// before it. The frame is nil if it is not known, and inst is nil for bytes that
+// are no instruction. Both are valid only during the call.
+func (a *Analysis) Replay(start, end uint64, visit func(addr uint64, inst *x86.Inst, frame *Frame)) {
+	first := a.blockAround(uint32(start))
+	if first == none || start&^(1<<32-1) != a.high {
+		return
+	}
+	var s state
+	var inst x86.Inst
+	var frame *Frame
+	show := func(addr uint32) {
+		if addr := a.widen(addr); start <= addr && addr < end {
+			visit(addr, &inst, frame)
+		}
+	}
+	for b := first; int(b) < len(a.blocks) && a.widen(a.blocks[b].start) < end; b++ {
+		block := &a.blocks[b]
+		switch {
+		case block.is(void):
+			frame = nil
+			continue
+		case block.is(padding): // it has the frame of what went before, as in tables
+		case block.owner == none || block.is(unsure|trampoline):
+			frame = nil
+		case frame == nil || block.via != b-1 || s.Frame != a.frames[block.frame]:
+			s, frame = a.resume(&a.frames[block.frame]), &s.Frame
+		}
+		var loopEnd value
+		if block.is(probes) && frame != nil {
+			loopEnd = a.enterLoop(&s, b)
+		}
+		if frame == nil || block.is(padding) {
+			scratch := state{Frame: Frame{Outermost: true}}
+			a.execute(&scratch, b, &inst, show)
+			continue
+		}
+		a.execute(&s, b, &inst, show)
+		switch {
+		case block.is(probes):
+			s.set(sp, loopEnd)
+		case block.exit == calls:
+			a.finishCall(&s, b, &inst)
+		}
+	}
+}

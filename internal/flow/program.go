@@ -1,0 +1,262 @@
+package flow
+
+import (
+	"cmp"
+	"debug/elf"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"sync"
+
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/cfi"
+	"github.com/backtrail/backtrail/x86"
+)
+
+// Part is a function, or a cold part of one, in link addresses.
+type Part struct {
+	Start, End uint64
+	Parent     uint64 // of a cold part: where its function starts
+}
+
+// Program is a binary with its analyses, each made on first use. It is safe for
+// concurrent use.
+type Program struct {
+	file   *image.File
+	tables *cfi.Table
+	mode   x86.Mode // 0 if the code is not x86
+	word   int32
+	high   uint64 // the upper half of every address
+
+	links       func() *image.Links
+	code        func() []Part
+	taken       func() []uint32
+	declared    func() []Part
+	coldByName  func() map[uint64]uint64
+	coldByOrder func() map[uint64]cfi.Entry
+	parents     sync.Map
+	uncovered   func() []Part
+	whole, rest func() (*Analysis, error)
+}
+
+type programKey struct{}
+
+// Of returns the Program of a file. Each file has one.
+func Of(file *image.File) *Program {
+	return file.Memo(programKey{}, func() any {
+		p := &Program{file: file, tables: cfi.Open(file), high: file.Base() &^ math.MaxUint32}
+		switch file.Machine {
+		case image.MachineX86_64:
+			p.mode, p.word = x86.Mode64, 8
+		case image.MachineI386:
+			p.mode, p.word = x86.Mode32, 4
+		}
+		p.links = sync.OnceValue(func() *image.Links { links := file.Links(); return &links })
+		p.code, p.taken, p.declared = sync.OnceValue(p.findCode), sync.OnceValue(p.findTaken), sync.OnceValue(p.listDeclared)
+		p.coldByName, p.coldByOrder = sync.OnceValue(p.pairNames), sync.OnceValue(p.pairEntries)
+		p.uncovered = sync.OnceValue(p.findUncovered)
+		p.whole = sync.OnceValues(func() (*Analysis, error) { return p.analyse(p.code(), p.declared(), true) })
+		p.rest = sync.OnceValues(func() (*Analysis, error) {
+			if len(p.tables.Entries()) == 0 {
+				return p.whole()
+			}
+			return p.analyse(p.uncovered(), p.declared(), true)
+		})
+		return p
+	}).(*Program)
+}
+
+// Check says why the file's code can't be analysed, or returns nil.
+func (p *Program) Check() error {
+	switch {
+	case p.file.Format != image.FormatELF:
+		return fmt.Errorf("%s: is not an ELF file", p.file.Path)
+	case p.mode == 0:
+		return fmt.Errorf("%s: is not an x86 binary; only x86-64 and i386 code can be analysed", p.file.Path)
+	case p.file.Relocatable():
+		return fmt.Errorf("%s: is an object file, whose calls have no targets yet; link it first", p.file.Path)
+	case len(p.code()) == 0:
+		return fmt.Errorf("%s: holds no executable code", p.file.Path)
+	}
+	return nil
+}
+
+// Whole analyses all the code.
+func (p *Program) Whole() (*Analysis, error) { return p.whole() }
+
+// Rest analyses the code that has no unwind tables.
+func (p *Program) Rest() (*Analysis, error) { return p.rest() }
+
+// Around returns an analysis that covers addr. It reads one function if that is
+// declared, unless the function's fellows without tables cost little more.
+func (p *Program) Around(addr uint64) (*Analysis, error) {
+	const cheap = 1 << 20
+	part, declared := p.Declared(addr)
+	_, hasTable := p.tables.Find(addr)
+	if !declared || !hasTable && total(p.uncovered()) < cheap {
+		return p.rest()
+	}
+	family := p.family(part)
+	return p.analyse(family, family, false)
+}
+
+func total(parts []Part) (size uint64) {
+	for _, part := range parts {
+		size += part.End - part.Start
+	}
+	return size
+}
+
+// Find returns the index of the part that covers addr, in a sorted list.
+func Find(parts []Part, addr uint64) (int, bool) {
+	i := sort.Search(len(parts), func(i int) bool { return parts[i].End > addr })
+	return i, i < len(parts) && parts[i].Start <= addr
+}
+
+// disjoint sorts parts, and cuts the beginning off any that starts inside another.
+func disjoint(parts []Part) []Part {
+	slices.SortStableFunc(parts, func(a, b Part) int { return cmp.Compare(a.Start, b.Start) })
+	kept, done := parts[:0], uint64(0)
+	for _, part := range parts {
+		if part.Start = max(part.Start, done); part.Start < part.End {
+			kept, done = append(kept, part), part.End
+		}
+	}
+	return kept
+}
+
+// Subtract returns what is left of parts without cover. Both are sorted.
+func Subtract(parts, cover []Part) (left []Part) {
+	for _, part := range parts {
+		i, _ := Find(cover, part.Start)
+		for ; i < len(cover) && cover[i].Start < part.End; i++ {
+			if cover[i].Start > part.Start {
+				left = append(left, Part{part.Start, cover[i].Start, part.Parent})
+			}
+			part.Start = cover[i].End
+		}
+		if part.Start < part.End {
+			left = append(left, part)
+		}
+	}
+	return left
+}
+
+// findCode returns the executable sections, or else the segments.
+func (p *Program) findCode() (code []Part) {
+	add := func(s image.Segment) {
+		if s.Exec && s.Addr >= p.high && s.Addr+s.Size-p.high < math.MaxUint32 && total(code) < p.file.Size() {
+			code = append(code, Part{Start: s.Addr, End: s.Addr + s.Size})
+		}
+	}
+	for _, s := range p.file.Sections[:min(len(p.file.Sections), maxSections)] {
+		add(s.Segment)
+	}
+	if code == nil {
+		for _, s := range p.file.Segments[:min(len(p.file.Segments), maxSections)] {
+			add(p.withoutData(s))
+		}
+	}
+	return disjoint(code)
+}
+
+const maxSections = 4096
+
+// withoutData trims a segment that holds the headers and constants too, in the
+// layout of the GNU linkers: .init comes first in the code, and .fini last.
+func (p *Program) withoutData(s image.Segment) image.Segment {
+	links := p.links()
+	if !s.Exec || s.Offset != 0 || links.Init < s.Addr || links.Init >= links.Fini || links.Fini-s.Addr >= s.Size {
+		return s
+	}
+	end := links.Fini
+	for addr, inst := range p.instructions(links.Fini, links.Fini+64) {
+		if end = addr + uint64(inst.Len); inst.Op == x86.OpRet {
+			break
+		}
+	}
+	if entry := p.file.Entry; links.Runs && (entry < links.Init || entry >= end) {
+		return s
+	}
+	return image.Segment{Addr: links.Init, Size: end - links.Init, Exec: true}
+}
+
+func (p *Program) findUncovered() []Part {
+	var cover []Part
+	for _, e := range p.tables.Entries() {
+		cover = append(cover, partOf(e))
+	}
+	return Subtract(p.code(), disjoint(cover))
+}
+
+// findTaken lists the addresses in code that the file's data holds.
+func (p *Program) findTaken() (taken []uint32) {
+	code := p.code()
+	low, size := code[0].Start, code[len(code)-1].End-code[0].Start
+	for _, pointer := range p.links().Pointers {
+		if pointer.Target-low < size {
+			taken = append(taken, uint32(pointer.Target))
+		}
+	}
+	if !p.links().Fixed {
+		return taken
+	}
+	var data []Part
+	for _, s := range p.file.Segments[:min(len(p.file.Segments), maxSections)] {
+		if total(data) < p.file.Size() {
+			data = append(data, Part{Start: s.Addr, End: s.Addr + s.Size})
+		}
+	}
+	word := uint64(p.word)
+	for _, part := range Subtract(disjoint(data), code) {
+		start := (part.Start + word - 1) &^ (word - 1)
+		bytes, _ := p.file.BytesAt(start, part.End-min(start, part.End))
+		for ; uint64(len(bytes)) >= word; bytes = bytes[word:] {
+			if value := p.wordOf(bytes); value-low < size {
+				taken = append(taken, uint32(value))
+			}
+		}
+	}
+	return taken
+}
+
+func (p *Program) wordOf(bytes []byte) uint64 {
+	if p.word == 8 {
+		return binary.LittleEndian.Uint64(bytes)
+	}
+	return uint64(binary.LittleEndian.Uint32(bytes))
+}
+
+// relocated returns the address that the loader puts in a word.
+func (p *Program) relocated(addr uint32) (uint32, bool) {
+	pointers := p.links().Pointers
+	i, ok := slices.BinarySearchFunc(pointers, p.widen(addr), func(e image.Pointer, addr uint64) int { return cmp.Compare(e.Addr, addr) })
+	if !ok {
+		return 0, false
+	}
+	return uint32(pointers[i].Target), true
+}
+
+// bound returns the function of this file that a slot of the GOT always holds.
+func (p *Program) bound(slot uint32) (uint32, bool) {
+	constant := p.file.Program(elf.PT_GNU_RELRO)
+	if _, named := p.links().Imports[p.widen(slot)]; !named && p.widen(slot)-constant.Addr >= constant.Size {
+		return 0, false
+	}
+	return p.relocated(slot)
+}
+
+func (p *Program) widen(addr uint32) uint64 { return p.high | uint64(addr) }
+
+// instructions decodes from start to end, or to the first invalid instruction.
+func (p *Program) instructions(start, end uint64) func(yield func(uint64, *x86.Inst) bool) {
+	return func(yield func(uint64, *x86.Inst) bool) {
+		code, _ := p.file.BytesAt(start, end-start)
+		var inst x86.Inst
+		for at := 0; x86.Decode(code[at:], p.mode, &inst) == nil && yield(start+uint64(at), &inst); {
+			at += int(inst.Len)
+		}
+	}
+}

@@ -1,0 +1,346 @@
+package flow
+
+import (
+	"bytes"
+	"math/bits"
+	"slices"
+
+	"github.com/backtrail/backtrail/x86"
+)
+
+// stretch is code up to a transfer of control. Jumps into it make it several blocks.
+type stretch struct {
+	end    uint32 // a position
+	target uint32 // an address, or a slot of the GOT if flags has imports
+	flags  flags
+	pops   uint16
+	exit   exit
+	aimed  bool // target is set
+}
+
+// sweeper decodes all the code in order, and builds its graph.
+type sweeper struct {
+	*graph
+	stretches []stretch
+	named     []uint32 // addresses in code that instructions take
+	offsets   []uint32 // on i386, what instructions may add to the GOT's address
+	fixed     bool
+	low, size uint32 // of the program's code
+}
+
+// sweep decodes the pieces. It starts anew at each of the sorted restarts, so
+// that data before a function can't swallow its first instruction.
+func (s *sweeper) sweep(restarts []uint32) {
+	for i := range s.pieces {
+		p := &s.pieces[i]
+		next, _ := slices.BinarySearch(restarts, p.start)
+		for at := 0; at < len(p.code); {
+			for next < len(restarts) && restarts[next] <= p.start+uint32(at) {
+				next++
+			}
+			limit := len(p.code)
+			if next < len(restarts) && p.has(restarts[next]) {
+				limit = int(restarts[next] - p.start)
+			}
+			for at < limit {
+				at = s.stretch(p, at, limit)
+			}
+		}
+		end := p.position + uint32(len(p.code))
+		s.leaders.set(end)
+		s.starts.set(end)
+		s.stretches = append(s.stretches, stretch{end: end + 1, flags: void, exit: halts})
+	}
+}
+
+// stretch decodes one stretch, or one run of padding, and returns its end.
+func (s *sweeper) stretch(p *piece, start, limit int) int {
+	var inst x86.Inst
+	var st stretch
+	s.leaders.set(p.position + uint32(start))
+	at := start
+	for at < limit {
+		n := s.paddingAt(p, at, limit, &inst)
+		if n == 0 {
+			break
+		}
+		s.starts.set(p.position + uint32(at))
+		at, st.flags = at+n, padding
+	}
+	for st.flags&padding == 0 && at < limit && st.exit == falls {
+		s.starts.set(p.position + uint32(at))
+		if x86.Decode(p.code[at:], s.mode, &inst) != nil || at+int(inst.Len) > limit {
+			st.flags, st.exit = st.flags|junk, halts
+			at++
+			break
+		}
+		addr := p.start + uint32(at)
+		at += int(inst.Len)
+		if inst.Op != x86.OpOther || inst.ModRM == 0xf8 && inst.Opcode == 0xc7 {
+			s.transfer(&st, &inst, addr, p.code[start:at])
+			continue
+		}
+		if inst.DispSize >= 4 || inst.ImmSize >= 4 {
+			s.operands(&inst, addr)
+		}
+		switch kinds[opcodeOf(&inst)] {
+		case stops:
+			st.exit = halts
+		case unlikely:
+			st.flags |= junk
+		case zeros:
+			if inst.ModRM == 0 {
+				st.flags |= junk
+			}
+		}
+	}
+	st.end = p.position + uint32(at)
+	s.stretches = append(s.stretches, st)
+	return at
+}
+
+// opcodeOf gives legacy maps 0 and 1 the numbers below otherOpcode.
+func opcodeOf(inst *x86.Inst) uint {
+	if inst.Encoding != x86.Legacy || inst.Map > 1 {
+		return otherOpcode
+	}
+	return uint(inst.Map)<<8 | uint(inst.Opcode)
+}
+
+const otherOpcode = 0x200
+
+const (
+	stops = iota + 1
+	unlikely
+	zeros
+)
+
+var kinds = func() (table [otherOpcode + 1]uint8) {
+	for _, opcode := range []int{0xf4, 0x10b, 0x1b9, 0x1ff} { // hlt, ud2, ud1, ud0
+		table[opcode] = stops
+	}
+	// Port strings, which are common letters, and segment and decimal arithmetic.
+	for _, opcode := range []int{0x6c, 0x6d, 0x6e, 0x6f, 0x07, 0x0e, 0x16, 0x17, 0x27, 0x2f, 0x37, 0x3f, 0x62, 0xd4, 0xd5, 0xd6} {
+		table[opcode] = unlikely
+	}
+	table[0] = zeros
+	return table
+}()
+
+// paddingAt returns the length of the filler at an offset, or 0.
+func (s *sweeper) paddingAt(p *piece, at, limit int, inst *x86.Inst) int {
+	code := p.code[at:limit]
+	switch code[0] {
+	case 0x90, 0xcc:
+		return 1
+	case 0x00:
+		if n := len(code) - len(bytes.TrimLeft(code, "\x00")); n > 1 || (p.start+uint32(at)+1)%4 == 0 && s.atRest() {
+			return n
+		}
+	case 0x0f, 0x66, 0x2e, 0x8d, 0x89:
+		if x86.Decode(p.code[at:], s.mode, inst) == nil && int(inst.Len) <= len(code) && isNop(inst) {
+			return int(inst.Len)
+		}
+	case 0xeb: // the assembler jumps over a long run of nops
+		if len(code) > 2 && s.atRest() {
+			end := at + 2 + int(code[1])
+			if code[1] < 0x80 && code[1] > 0 && end <= limit && (p.start+uint32(end))%functionAlign == 0 && s.allPadding(p, at+2, end, inst) {
+				return end - at
+			}
+		}
+	}
+	return 0
+}
+
+func (s *sweeper) allPadding(p *piece, at, end int, inst *x86.Inst) bool {
+	for n := 1; n > 0 && at < end && p.code[at] != 0xeb; at += n {
+		n = s.paddingAt(p, at, end, inst)
+	}
+	return at == end
+}
+
+// atRest reports whether the last stretch can't fall through.
+func (s *sweeper) atRest() bool {
+	n := len(s.stretches)
+	return n == 0 || s.stretches[n-1].exit != falls && s.stretches[n-1].exit != branches
+}
+
+func isNop(inst *x86.Inst) bool {
+	switch opcodeOf(inst) {
+	case 0x90:
+		return inst.RM() == 0
+	case 0x11f:
+		return true
+	case 0x89: // mov esi, esi
+		return inst.Mode == x86.Mode32 && inst.ModRM == 0xf6
+	case 0x8d: // lea esi, [esi+0]
+		m, _ := inst.Memory()
+		return inst.Mode == x86.Mode32 && m.Base == inst.Reg() && m.Index == x86.NoRegister && m.Disp == 0
+	}
+	return false
+}
+
+// operands notes the addresses that an instruction names.
+func (s *sweeper) operands(inst *x86.Inst, addr uint32) {
+	isLea := opcodeOf(inst) == 0x8d
+	if target, ok := inst.RIPTarget(uint64(addr)); ok {
+		if isLea {
+			s.name(uint32(target))
+		} else {
+			s.datum(uint32(target))
+		}
+	} else if disp := uint32(inst.Disp); inst.DispSize >= 4 && s.fixed {
+		s.datum(disp)
+	}
+	if inst.DispSize == 4 && s.mode == x86.Mode32 && inst.ModRM >= 0x80 && inst.ModRM&0xc7 != 0x85 || inst.DispSize == 4 && s.mode == x86.Mode32 && isLea {
+		if isLea {
+			s.name(s.got + uint32(inst.Disp))
+		} else {
+			s.datum(s.got + uint32(inst.Disp))
+		}
+	}
+	if inst.ImmSize >= 4 && s.fixed {
+		s.name(uint32(inst.Imm))
+	}
+}
+
+func (s *sweeper) name(addr uint32) {
+	if addr-s.low < s.size {
+		s.named = append(s.named, addr)
+	}
+	s.datum(addr)
+}
+
+func (s *sweeper) datum(addr uint32) {
+	if addr%4 == 0 {
+		s.data = append(s.data, addr)
+	}
+}
+
+// transfer ends a stretch, whose bytes are code, if inst transfers control.
+func (s *sweeper) transfer(st *stretch, inst *x86.Inst, addr uint32, code []byte) {
+	target, direct := inst.Target(uint64(addr))
+	switch {
+	case inst.Op == x86.OpSyscall || inst.Op == x86.OpInt:
+		if returnsFromSignal(code) {
+			st.flags, st.exit = st.flags|trampoline, halts
+		}
+		return
+	case inst.Far:
+		st.flags, st.exit = st.flags|junk, halts
+	case inst.Op == x86.OpRet:
+		st.exit, st.pops = returns, uint16(inst.Imm)
+	case inst.Op == x86.OpCall && direct && inst.Rel == 0: // it only pushes its address
+		return
+	case inst.Op == x86.OpCall:
+		st.exit = calls
+	case inst.Op != x86.OpJmp:
+		st.exit = branches
+	case direct:
+		st.exit = jumps
+	default:
+		st.exit = switches
+	}
+	if direct {
+		st.target, st.aimed = uint32(target), true
+		if at, ok := s.position(st.target); ok && (st.flags&junk == 0 || st.exit != calls) {
+			s.leaders.set(at)
+		}
+		if st.exit == branches && s.isProbeLoop(code, inst) {
+			st.flags |= probes
+		}
+	} else if st.exit == calls || st.exit == switches {
+		st.flags |= imports
+		if st.target, st.aimed = s.slotOf(inst, addr); st.aimed && st.exit == switches {
+			st.exit = forwards
+		} else if inst.DispSize == 4 {
+			s.operands(inst, addr)
+		}
+	}
+}
+
+// slotOf returns the one word through which an indirect branch goes.
+func (g *graph) slotOf(inst *x86.Inst, addr uint32) (uint32, bool) {
+	if slot, ok := inst.RIPTarget(uint64(addr)); ok {
+		return uint32(slot), true
+	}
+	m, ok := inst.Memory()
+	switch {
+	case !ok || m.Index != x86.NoRegister || inst.Segment >= 0x64:
+		return 0, false
+	case m.Base == x86.NoRegister:
+		return uint32(m.Disp), true
+	case g.mode == x86.Mode32 && inst.DispSize == 4:
+		_, ok := g.links().Imports[uint64(g.got+uint32(m.Disp))]
+		return g.got + uint32(m.Disp), ok
+	}
+	return 0, false
+}
+
+func returnsFromSignal(code []byte) bool {
+	for _, end := range []string{"\x0f\x00\x00\x00\x0f\x05", "\xb8\x77\x00\x00\x00\xcd\x80", "\xb8\xad\x00\x00\x00\xcd\x80"} {
+		if bytes.HasSuffix(code, []byte(end)) {
+			return true
+		}
+	}
+	return false
+}
+
+// isProbeLoop reports whether code ends in a short loop that compares the stack
+// pointer with a register.
+func (s *sweeper) isProbeLoop(code []byte, jump *x86.Inst) bool {
+	const maxLoop = 32
+	if jump.Rel >= 0 || jump.Rel < -maxLoop || int(-jump.Rel) > len(code) || jump.Len != 2 || jump.Opcode != 0x75 {
+		return false
+	}
+	_, ok := probeLimit(code[len(code)+int(jump.Rel):], s.mode)
+	return ok
+}
+
+// probeLimit returns the register with which a loop's last steps compare the stack pointer.
+func probeLimit(loop []byte, mode x86.Mode) (reg uint8, ok bool) {
+	size := 2 + int(mode/x86.Mode64)
+	var inst x86.Inst
+	if len(loop) < size+2 || x86.Decode(loop[len(loop)-2-size:], mode, &inst) != nil || opcodeOf(&inst)&^2 != 0x39 || inst.ModRM < 0xc0 {
+		return 0, false
+	}
+	reg = inst.Reg() ^ inst.RM() ^ sp
+	return reg, (inst.Reg() == sp) != (inst.RM() == sp) && reg < numRegs
+}
+
+// split makes the blocks, and returns the stretch that each block with a target ends.
+func (s *sweeper) split() {
+	s.ranks = make([]int32, len(s.leaders))
+	count := 0
+	for i := range s.leaders {
+		s.leaders[i] &= s.starts[i]
+		s.ranks[i] = int32(count)
+		count += bits.OnesCount64(s.leaders[i])
+	}
+	s.blocks = make([]block, 0, count)
+	p, st := 0, 0
+	for i, word := range s.leaders {
+		for ; word != 0; word &= word - 1 {
+			at := uint32(64*i + bits.TrailingZeros64(word))
+			for ; s.stretches[st].end <= at; st++ {
+				s.finish(&s.stretches[st])
+			}
+			for p+1 < len(s.pieces) && s.pieces[p+1].position <= at {
+				p++
+			}
+			s.blocks = append(s.blocks, block{
+				start: at - s.pieces[p].position + s.pieces[p].start, target: none, owner: none,
+				flags: s.stretches[st].flags &^ (imports | probes),
+			})
+		}
+	}
+	s.finish(&s.stretches[st])
+}
+
+// finish gives the last block its stretch's ending. From here on, the stretch's
+// end is that block.
+func (s *sweeper) finish(st *stretch) {
+	b := &s.blocks[len(s.blocks)-1]
+	b.exit, b.flags, b.pops = st.exit, st.flags, st.pops
+	st.end = uint32(len(s.blocks) - 1)
+}

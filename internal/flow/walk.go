@@ -1,0 +1,349 @@
+package flow
+
+import "github.com/backtrail/backtrail/x86"
+
+// edge says how control gets from one block to another.
+type edge uint8
+
+const (
+	byFall edge = iota
+	byReturn
+	byBranch
+	byJump
+	byTable
+)
+
+// arrival is an edge with the machine's state on it.
+type arrival struct {
+	state
+	from, to int32
+	edge     edge
+}
+
+// walker claims the blocks that a function reaches. Its slices are reused.
+type walker struct {
+	*Analysis
+	id       int32
+	function *function
+
+	work    []arrival // claimed, and yet to be run
+	returns []arrival // from calls that may not return; these wait for better evidence
+	jumps   []arrival // that may be tail calls
+	tables  map[value]bool
+	list    []int32
+
+	findings
+}
+
+// findings is what a walk learned besides its blocks.
+type findings struct {
+	faults    int     // contradictions that no guess explains
+	again     bool    // a guess was withdrawn, so the walk must be repeated
+	joined    int32   // a function into whose middle the walk led, or none
+	doubted   []int32 // blocks whose frame is contradicted
+	tails     []int32 // blocks that start other functions
+	disputed  []int32 // blocks that another function must give up
+	revisited []int32 // blocks of other functions that this one jumps to
+}
+
+// walk claims for function id all that block b leads to.
+func (w *walker) walk(id, b int32, f *Frame) {
+	w.id, w.function = id, &w.functions[id]
+	w.findings = findings{joined: none, doubted: w.doubted[:0], tails: w.tails[:0], disputed: w.disputed[:0], revisited: w.revisited[:0]}
+	if len(w.tables) > 0 {
+		w.tables = map[value]bool{}
+	}
+	w.claim(&arrival{w.resume(f), none, b, byJump})
+	for {
+		if n := len(w.work) - 1; n >= 0 {
+			a := w.work[n]
+			w.work = w.work[:n]
+			w.run(&a)
+		} else if n := len(w.returns) - 1; n >= 0 {
+			a := w.returns[n]
+			w.returns = w.returns[:n]
+			w.settleReturn(&a)
+		} else if !w.settleJumps() {
+			return
+		}
+	}
+}
+
+func (w *walker) claim(a *arrival) {
+	b, f := &w.blocks[a.to], w.function
+	b.owner, b.via, b.prior, f.last = w.id, a.from, f.last, a.to
+	b.flags &^= walkFlags | padding
+	if a.edge == byReturn {
+		b.flags |= afterCall
+	}
+	if a.from != none && w.frames[w.blocks[a.from].frame] == a.Frame {
+		b.frame = w.blocks[a.from].frame
+	} else {
+		b.frame = w.intern(&a.Frame)
+	}
+	if b.is(junk) {
+		w.faults++
+	}
+	w.spanOf(a.to).add(a.to)
+	w.work = append(w.work, *a)
+	w.budget--
+}
+
+// spanOf returns the extent of the function's blocks in its own zone, or elsewhere.
+func (w *walker) spanOf(b int32) *span {
+	if w.blocks[b].zone == w.blocks[w.function.entry].zone {
+		return &w.function.home
+	}
+	return &w.function.away
+}
+
+// run executes the block at which a arrives, and follows its edges.
+func (w *walker) run(a *arrival) {
+	var inst x86.Inst
+	var loopEnd value
+	s, from := &a.state, a.to
+	b := &w.blocks[from]
+	if b.is(probes) {
+		loopEnd = w.enterLoop(s, from)
+	}
+	w.execute(s, from, &inst, nil)
+	a.from = from
+	switch b.exit {
+	case falls:
+		w.follow(a, w.after(from), byFall)
+	case branches:
+		switch {
+		case b.is(probes):
+			s.set(sp, loopEnd)
+		case s.cloned && w.forkThread(a, &inst):
+			return
+		default:
+			w.follow(a, b.target, byBranch)
+		}
+		w.follow(a, w.after(from), byFall)
+	case jumps:
+		w.follow(a, b.target, byJump)
+	case calls:
+		if b.is(deadEnd) {
+			return
+		}
+		if b.is(blind) {
+			b.pops = w.guessPops(s, from, &inst)
+		}
+		w.finishCall(s, from, &inst)
+		w.follow(a, w.after(from), byReturn)
+	case switches:
+		w.followTable(a, w.destination(s, &inst, w.blocks[from+1].start))
+	case returns, forwards:
+		w.leave(a)
+	}
+}
+
+// forkThread follows the branch after clone, on one side of which is a new
+// thread: it clears the frame pointer and calls through a pointer.
+func (w *walker) forkThread(a *arrival, jump *x86.Inst) bool {
+	child, parent := w.blocks[a.from].target, w.after(a.from)
+	if jump.Opcode&15 == 5 { // jne
+		child, parent = parent, child
+	}
+	if jump.Opcode&14 != 4 || child == none || !w.blocks[child].is(imports) || w.blocks[child].exit != calls {
+		return false
+	}
+	var written x86.RegSet
+	for _, inst := range w.instructions(w.widen(w.blocks[child].start), w.widen(w.blocks[child+1].start)) {
+		written |= inst.Writes()
+	}
+	if written&(1<<fp) == 0 {
+		return false
+	}
+	a.cloned = false
+	w.follow(a, parent, byBranch)
+	thread := w.entryFrame()
+	thread.Outermost = true
+	a.state = w.resume(&thread)
+	w.follow(a, child, byBranch)
+	return true
+}
+
+func (w *walker) followTable(a *arrival, table value) {
+	if w.tables[table] {
+		return
+	}
+	w.list = w.cases(w.list[:0], table)
+	w.budget -= len(w.list) / 16
+	if len(w.list) == 0 {
+		w.blocks[a.from].flags |= unsolved
+		return
+	}
+	if w.tables[table] = true; table.kind == element && a.atEntry() && w.areFunctions(w.list) {
+		w.blocks[a.from].flags |= unsolved
+		return
+	}
+	for _, to := range w.list {
+		w.follow(a, to, byTable)
+	}
+}
+
+// leave checks the stack where control leaves the function. If it is too deep,
+// a call may have run on into the next function, which left it as it found it.
+func (w *walker) leave(a *arrival) {
+	if a.atEntry() || a.Outermost || !a.SP.FromCFA() {
+		return
+	}
+	for b := a.from; b != none && w.blocks[b].owner == w.id; b = w.blocks[b].via {
+		if w.budget--; w.blocks[b].is(afterCall) && w.frames[w.blocks[b].frame].SP == a.SP && !w.startsOddly(b, false) {
+			w.withdraw(b)
+			return
+		}
+	}
+	w.faults++
+}
+
+// withdraw decides that the call which led to block b does not return.
+func (w *walker) withdraw(b int32) {
+	w.blocks[w.blocks[b].via].flags |= deadEnd
+	w.again = true
+}
+
+func (w *walker) follow(a *arrival, to int32, e edge) {
+	if to == none {
+		return
+	}
+	a.to, a.edge = to, e
+	switch t := &w.blocks[to]; {
+	case t.is(void):
+	case t.is(called):
+		if e == byJump && !w.neverReturnsFrom(to) {
+			w.leave(a)
+		}
+	case t.owner != none:
+		w.meet(a)
+	case e == byReturn && (t.is(jumpedTo|taken) || to != a.from+1):
+		w.returns = append(w.returns, *a)
+	case e == byFall && t.is(declared) && !t.is(cold) && a.atEntry():
+		w.tails = append(w.tails, to)
+	case e == byFall && t.is(taken) && w.padded(to) && !t.is(nearJump):
+		w.returns = append(w.returns, *a)
+	case e == byTable && t.is(taken|declared) && w.padded(to) && !t.is(nearJump):
+		w.returns = append(w.returns, *a)
+	case a.atEntry() && (e == byJump || e == byBranch && t.is(taken|declared)):
+		w.jumps = append(w.jumps, *a)
+	default:
+		w.claim(a)
+	}
+}
+
+// meet checks an edge to a block that is claimed already.
+func (w *walker) meet(a *arrival) {
+	t := &w.blocks[a.to]
+	agrees := w.frames[t.frame].agrees(&a.Frame)
+	if t.owner == w.id {
+		switch {
+		case agrees:
+		case a.edge == byReturn:
+			w.blocks[a.from].flags |= deadEnd
+		case t.is(afterCall):
+			w.withdraw(a.to)
+		case a.edge == byTable: // the table was taken to be longer than it is
+		default:
+			w.faults++
+			w.doubted = append(w.doubted, a.to)
+		}
+		return
+	}
+	isEntry := w.functions[t.owner].entry == a.to
+	switch {
+	case a.edge == byReturn || a.Outermost:
+	case isEntry && agrees:
+	case a.edge == byFall && (isEntry || !agrees):
+	case isEntry && (a.edge != byTable || !t.is(declared)), t.is(afterCall) && w.blocks[w.functions[t.owner].entry].zone != w.blocks[a.from].zone && (!a.atEntry() || !w.startsOddly(a.to, false)):
+		w.disputed = append(w.disputed, a.to)
+	case a.edge == byTable:
+	case agrees:
+		w.joined, w.revisited = t.owner, append(w.revisited, a.to)
+	default:
+		w.joined = t.owner
+		w.faults++
+	}
+}
+
+// settleReturn decides whether what follows a call is the rest of its function.
+func (w *walker) settleReturn(a *arrival) {
+	t, home := &w.blocks[a.to], w.blocks[w.function.entry].zone
+	switch {
+	case t.owner != none:
+		w.meet(a)
+	case a.edge == byReturn && t.zone != home && t.farZone != 0 && t.farZone != home: // another's cold part
+	case (t.is(taken) || w.padded(a.to) && !t.is(nearJump)) && !w.spanOf(a.to).has(a.to) && w.startsLikeFunction(a.to):
+	default:
+		w.claim(a)
+	}
+}
+
+// settleJumps follows the waiting jumps that stay in the function, and reports
+// whether there were any. Once there are none, the rest are tail calls.
+func (w *walker) settleJumps() (followed bool) {
+	waiting := w.jumps[:0]
+	for i := range w.jumps {
+		switch a := &w.jumps[i]; {
+		case w.blocks[a.to].owner != none:
+			w.meet(a)
+		case w.staysInside(a):
+			w.claim(a)
+			followed = true
+		default:
+			waiting = append(waiting, *a)
+		}
+	}
+	w.budget -= len(waiting)
+	if w.jumps = waiting; followed && w.budget > 0 {
+		return true
+	}
+	for i := range waiting {
+		w.tails = append(w.tails, waiting[i].to)
+	}
+	w.jumps = waiting[:0]
+	return followed
+}
+
+func (w *walker) staysInside(a *arrival) bool {
+	t := &w.blocks[a.to]
+	switch {
+	case t.is(cold):
+		return true
+	case t.is(declared):
+		return !w.function.sure && w.startsOddly(a.to, false)
+	case t.is(covered) && t.zone == w.blocks[w.function.entry].zone:
+		return true
+	case t.zone == w.blocks[a.from].zone || t.zone == w.blocks[w.function.entry].zone:
+		if w.spanOf(a.to).has(a.to) || w.loopsBack(a.to) {
+			return true
+		}
+	}
+	return w.startsOddly(a.to, false)
+}
+
+// loopsBack reports whether the code at b is entered other than by its first
+// instruction being jumped to, or leads to code between the function's start and b.
+func (w *walker) loopsBack(b int32) bool {
+	const enough = 64
+	if prev := w.before(b); prev >= 0 && (w.blocks[prev].exit == falls || w.blocks[prev].exit == branches) {
+		return true
+	}
+	low, reach := w.spanOf(b).low, b
+	for i := b; i <= reach && i < b+enough && !w.blocks[i].is(void); i++ {
+		next := &w.blocks[i]
+		if t := next.target; t != none && next.exit != calls && !w.blocks[t].is(called) && w.blocks[t].zone == next.zone {
+			if low < t && t < b && (next.exit == branches || w.blocks[t].owner == w.id) {
+				return true
+			}
+			if next.exit == branches {
+				reach = max(reach, t)
+			}
+		}
+		if next.goesOn() {
+			reach = max(reach, i+1)
+		}
+	}
+	return false
+}
