@@ -53,7 +53,7 @@ type finder struct {
 	walker
 	entry, thread Frame
 	queue         []int32 // blocks that start functions, as the walks so far have shown
-	bodies        map[int32][]Frame
+	bodies        map[int32]*body
 }
 
 func (p *Program) analyse(ranges, known []Part, global bool) (*Analysis, error) {
@@ -66,7 +66,7 @@ func (p *Program) analyse(ranges, known []Part, global bool) (*Analysis, error) 
 		return nil, err
 	}
 	a := &Analysis{graph: g, frameIDs: map[Frame]int32{}, budget: triesPerBlock*len(g.blocks) + spare}
-	f := finder{walker: walker{Analysis: a, tables: map[value]bool{}}, entry: p.entryFrame(), bodies: map[int32][]Frame{}}
+	f := finder{walker: walker{Analysis: a, tables: map[value]bool{}}, entry: p.entryFrame(), bodies: map[int32]*body{}}
 	f.thread = f.entry
 	f.thread.Outermost = true
 
@@ -80,13 +80,16 @@ func (p *Program) analyse(ranges, known []Part, global bool) (*Analysis, error) 
 			f.found(b, ifApart)
 		}
 	})
-	// What a jump leads to comes last, since the jump may tell its frame.
-	for _, skipped := range []flags{jumpedTo | cold, cold, 0} {
-		f.each(func(b int32, block *block) {
-			if !block.is(skipped) {
-				f.place(b)
-			}
-		})
+	// What a jump leads to comes last, since the jump may tell its frame, and so
+	// does what fits nowhere yet.
+	for _, skipped := range []flags{jumpedTo | cold, jumpedTo, 0} {
+		for _, eager := range []bool{false, false, true} {
+			f.each(func(b int32, block *block) {
+				if !block.is(skipped) {
+					f.place(b, eager && skipped != jumpedTo|cold)
+				}
+			})
+		}
 	}
 	a.parts, a.frameIDs = a.findParts(), nil
 	return a, nil
@@ -122,6 +125,10 @@ func (f *finder) found(b int32, d demand) bool {
 	f.functions = append(f.functions, function{entry: b, last: none, sure: d == always})
 	if f.widen(f.blocks[b].start) == f.file.Entry && f.outermost() != 0 {
 		frame = &f.thread
+	} else if f.blocks[b].is(resolver) {
+		s := f.resume(frame)
+		s.push(Nowhere)
+		frame = &s.Frame
 	}
 	if !f.extend(id, b, frame, d) {
 		f.functions = f.functions[:id]
@@ -215,7 +222,7 @@ func (f *finder) inside(b int32) bool {
 
 // place finds a use for a block that nothing known leads to. It starts a
 // function, or else it is a landing pad, a case or dead code of one.
-func (f *finder) place(b int32) {
+func (f *finder) place(b int32, eager bool) {
 	block, inside := &f.blocks[b], f.inside(b)
 	odd, saves := f.glance(b, true)
 	likely := saves || f.aligned(b) || block.is(declared|taken)
@@ -224,13 +231,30 @@ func (f *finder) place(b int32) {
 	}
 	joined := f.leadsInto(b)
 	for _, id := range []int32{joined, f.neighbour(b)} {
-		if id != none && f.adopt(id, b, inside || id == joined) {
+		if id != none && f.adopt(id, b, odd, inside || id == joined || !likely && f.trails(id, b)) {
 			return
 		}
 	}
-	if !inside && !block.is(cold) && !f.found(b, ifSound) && block.is(declared) {
+	switch {
+	case inside || block.is(cold) || odd && !eager:
+	case !eager:
+		f.found(b, ifApart)
+	case !f.found(b, ifSound) && block.is(declared):
 		f.found(b, always)
 	}
+}
+
+// trails reports whether b, which is not aligned, lies between a function and
+// padding, where functions are aligned.
+func (f *finder) trails(id, b int32) bool {
+	const enough = 16
+	if !f.aligned(f.functions[id].entry) || f.functions[id].home.high != b {
+		return false
+	}
+	for end := b + enough; b < end && f.blocks[b].owner == none && !f.blocks[b].is(void|padding); {
+		b++
+	}
+	return f.blocks[b].is(padding) || f.aligned(b)
 }
 
 // leadsInto returns the function into whose middle the code at b jumps, or none.
@@ -263,15 +287,15 @@ func (f *finder) leadsInto(b int32) int32 {
 // adopt tries b as a part of a function, with each frame that the function has
 // where control could leave it unseen. Only with sure set does it try a frame
 // that fits a new function too.
-func (f *finder) adopt(id, b int32, sure bool) bool {
+func (f *finder) adopt(id, b int32, odd, sure bool) bool {
 	var frames []Frame
 	if prev := f.before(b); prev >= 0 && f.blocks[prev].owner == id && f.blocks[prev].exit != returns && f.blocks[prev].exit != jumps {
 		frames = append(frames, f.frameAfter(prev))
 	}
-	if f.startsWithResult(b) { // a landing pad
-		frames = slices.Concat(f.bodyFrames(id), frames)
+	if body := f.bodyOf(id); odd { // as a landing pad is
+		frames = slices.Concat(body.atJumps, body.atCalls, frames, body.atTailJumps)
 	} else {
-		frames = append(frames, f.bodyFrames(id)...)
+		frames = slices.Concat(body.atJumps, body.atTailJumps, frames, body.atCalls)
 	}
 	frames = append(frames, f.entry)
 	for i := range frames {
@@ -284,8 +308,6 @@ func (f *finder) adopt(id, b int32, sure bool) bool {
 	return false
 }
 
-func (f *finder) startsWithResult(int32) bool { return true }
-
 func (a *Analysis) frameAfter(b int32) Frame {
 	var inst x86.Inst
 	s := a.resume(&a.frames[a.blocks[b].frame])
@@ -295,38 +317,38 @@ func (a *Analysis) frameAfter(b int32) Frame {
 	return s.Frame
 }
 
-// bodyFrames returns the likeliest frames of a function's unreached code: those at
-// jumps that have no known table, and then those at calls, without the arguments.
-func (f *finder) bodyFrames(id int32) []Frame {
-	const enough = 6
-	if frames, ok := f.bodies[id]; ok {
-		return frames
+// body holds the frames with which control can leave a function unseen, and come
+// back: at jumps that have no known table, and at calls, likeliest first.
+type body struct{ atJumps, atTailJumps, atCalls []Frame }
+
+func (f *finder) bodyOf(id int32) *body {
+	const kept, tried = 64, 6
+	if f.bodies[id] != nil {
+		return f.bodies[id]
 	}
-	var atJumps, atCalls []Frame
-	add := func(list *[]Frame, frame Frame) {
-		if len(*list) < 64 && !slices.ContainsFunc(*list, func(other Frame) bool { return other.SP == frame.SP && other.Saves == frame.Saves }) {
+	body := new(body)
+	for b := f.functions[id].last; b != none; b = f.blocks[b].prior {
+		block, list := &f.blocks[b], &body.atCalls
+		// On i386, every call may have arguments on the stack.
+		if block.is(unsure) || !block.is(unsolved) && block.exit != calls && (f.word == 8 || block.exit == returns) {
+			continue
+		}
+		frame := f.frameAfter(b)
+		if block.is(unsolved) {
+			if list = &body.atJumps; frame.agrees(&f.entry) {
+				list = &body.atTailJumps
+			}
+		}
+		if len(*list) < kept && !slices.ContainsFunc(*list, func(other Frame) bool { return other.SP == frame.SP && other.Saves == frame.Saves }) {
 			*list = append(*list, frame)
 		}
 	}
-	for b := f.functions[id].last; b != none; b = f.blocks[b].prior {
-		switch block := &f.blocks[b]; {
-		case block.is(unsure):
-		case block.is(unsolved):
-			if frame := f.frameAfter(b); !frame.agrees(&f.entry) {
-				add(&atJumps, frame)
-			}
-		case block.exit == calls:
-			add(&atCalls, f.frameAfter(b))
-		case f.word == 4 && block.exit != returns:
-			add(&atCalls, f.frameAfter(b))
-		}
-	}
-	slices.SortStableFunc(atCalls, func(a, b Frame) int {
+	slices.SortStableFunc(body.atCalls, func(a, b Frame) int {
 		return cmp.Or(cmp.Compare(b.completeness(), a.completeness()), cmp.Compare(b.SP.Offset(), a.SP.Offset()))
 	})
-	frames := slices.Concat(atJumps[:min(len(atJumps), enough)], atCalls[:min(len(atCalls), enough)])
-	f.bodies[id] = frames
-	return frames
+	body.atJumps, body.atCalls = body.atJumps[:min(len(body.atJumps), tried)], body.atCalls[:min(len(body.atCalls), tried)]
+	f.bodies[id] = body
+	return body
 }
 
 // completeness is highest for the frames between the prologue and the epilogue.

@@ -55,9 +55,6 @@ func (g *graph) startsOddly(b int32, strict bool) bool {
 
 func (g *graph) startsLikeFunction(b int32) bool { return !g.startsOddly(b, false) }
 
-// neverReturnsFrom reports whether a jump to the function at b needs no clean stack.
-func (g *graph) neverReturnsFrom(b int32) bool { return g.blocks[b].is(final) }
-
 // guessPops says whether an unknown i386 callee pops the pointer to its result,
 // as those that return a structure do. It runs ahead to a point where the stack's
 // depth is known: a return, a block that has been walked, or the next such call,
@@ -77,16 +74,13 @@ func (w *walker) guessPops(before *state, b int32, call *x86.Inst) uint16 {
 	w.blocks[b].pops = 0
 	w.finishCall(&s, b, &inst)
 	b = w.after(b)
-	for step := range enough {
+	for range enough {
 		block := &w.blocks[b]
 		if block.is(called | void | probes) {
 			break
 		}
 		if block.owner == w.id {
 			return verdict(w.frames[block.frame].SP, maxOffset)
-		}
-		if step == 0 && w.subtractsPointer(b) {
-			return pointerSize
 		}
 		w.execute(&s, b, &inst, nil)
 		switch {
@@ -106,5 +100,3 @@ func (w *walker) guessPops(before *state, b int32, call *x86.Inst) uint16 {
 	}
 	return 0
 }
-
-func (g *graph) subtractsPointer(int32) bool { return false }

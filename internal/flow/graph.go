@@ -38,6 +38,7 @@ const (
 	imports          // it calls another file, or through a pointer
 	probes           // it is a loop that moves the stack pointer a page at a time
 	trampoline       // it returns from a signal handler
+	resolver         // it is the head of the PLT, entered with a word on the stack
 	deadEnd          // its call does not return
 	final            // the function that starts here does not return
 	blind            // its call may pop arguments, for all that is known

@@ -146,6 +146,17 @@ func (g *graph) declare(known []Part) {
 	}
 }
 
+// isResolver reports whether b pushes one slot of the GOT and jumps through the next.
+func (g *graph) isResolver(b int32) bool {
+	const pushSize, maxSize = 6, 13
+	if block := &g.blocks[b]; block.exit != forwards && block.exit != switches {
+		return false
+	}
+	code, size := g.codeOf(b)
+	return size <= maxSize && size >= 2*pushSize && code[0] == 0xff && (code[1] == 0x35 || code[1] == 0xb3) &&
+		code[size-pushSize] == 0xff && code[size-pushSize+1] == code[1]-0x10
+}
+
 // link resolves the targets, and divides the blocks into zones.
 func (s *sweeper) link() {
 	for _, st := range s.stretches {
@@ -164,6 +175,8 @@ func (s *sweeper) link() {
 			continue
 		}
 		switch target := &s.blocks[b.target]; {
+		case b.exit == jumps && s.isResolver(b.target):
+			target.flags |= called | resolver
 		case b.exit != calls && b.exit != forwards:
 			target.flags = target.flags&^padding | jumpedTo
 		case !b.is(junk):

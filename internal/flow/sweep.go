@@ -142,7 +142,7 @@ func (s *sweeper) paddingAt(p *piece, at, limit int, inst *x86.Inst) int {
 			return int(inst.Len)
 		}
 	case 0xeb: // the assembler jumps over a long run of nops
-		if len(code) > 2 && s.atRest() {
+		if len(code) > 2 && s.mode == x86.Mode32 && s.atRest() {
 			end := at + 2 + int(code[1])
 			if code[1] < 0x80 && code[1] > 0 && end <= limit && (p.start+uint32(end))%functionAlign == 0 && s.allPadding(p, at+2, end, inst) {
 				return end - at

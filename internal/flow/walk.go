@@ -213,7 +213,7 @@ func (w *walker) follow(a *arrival, to int32, e edge) {
 	switch t := &w.blocks[to]; {
 	case t.is(void):
 	case t.is(called):
-		if e == byJump && !w.neverReturnsFrom(to) {
+		if e == byJump && !t.is(final|resolver) {
 			w.leave(a)
 		}
 	case t.owner != none:
@@ -315,29 +315,28 @@ func (w *walker) staysInside(a *arrival) bool {
 		return !w.function.sure && w.startsOddly(a.to, false)
 	case t.is(covered) && t.zone == w.blocks[w.function.entry].zone:
 		return true
-	case t.zone == w.blocks[a.from].zone || t.zone == w.blocks[w.function.entry].zone:
-		if w.spanOf(a.to).has(a.to) || w.loopsBack(a.to) {
-			return true
-		}
+	case w.spanOf(a.to).has(a.to) && (t.zone == w.blocks[w.function.entry].zone || w.blocks[w.function.away.low].zone == w.blocks[w.function.away.high-1].zone):
+		return true
 	}
-	return w.startsOddly(a.to, false)
+	return w.loopsBack(a.to) || w.startsOddly(a.to, false)
 }
 
 // loopsBack reports whether the code at b is entered other than by its first
 // instruction being jumped to, or leads to code between the function's start and b.
 func (w *walker) loopsBack(b int32) bool {
 	const enough = 64
-	if prev := w.before(b); prev >= 0 && (w.blocks[prev].exit == falls || w.blocks[prev].exit == branches) {
+	low, reach := w.spanOf(b).low, b
+	near := w.blocks[low].zone == w.blocks[b].zone
+	if prev := w.before(b); near && prev >= 0 && (w.blocks[prev].exit == falls || w.blocks[prev].exit == branches) {
 		return true
 	}
-	low, reach := w.spanOf(b).low, b
 	for i := b; i <= reach && i < b+enough && !w.blocks[i].is(void); i++ {
 		next := &w.blocks[i]
-		if t := next.target; t != none && next.exit != calls && !w.blocks[t].is(called) && w.blocks[t].zone == next.zone {
-			if low < t && t < b && (next.exit == branches || w.blocks[t].owner == w.id) {
+		if t := next.target; t != none && next.exit != calls && !w.blocks[t].is(called) && t != w.function.entry {
+			if w.blocks[t].owner == w.id || w.function.home.has(t) || near && low < t && t < b && next.exit == branches {
 				return true
 			}
-			if next.exit == branches {
+			if next.exit == branches && w.blocks[t].zone == next.zone {
 				reach = max(reach, t)
 			}
 		}

@@ -21,7 +21,9 @@ const (
 	Unproved
 )
 
-func (v Verdict) String() string { return [...]string{"equal", "register", "return", "cfa", "unproved"}[v] }
+func (v Verdict) String() string {
+	return [...]string{"equal", "register", "return", "cfa", "unproved"}[v]
+}
 
 // Judge compares a step's rule with a table's.
 func (c Code) Judge(step *Step, table *cfi.Rule) Verdict {
@@ -84,11 +86,13 @@ func (m model) machine() *cfi.Frame {
 	if f.FP != 0 {
 		state.Set(m.arch.FP(), modelAddress(f.FP))
 	}
-	base := uint64(modelCFA + f.BaseOffset)
-	state.Set(dwarfNumber(m.arch, f.Base), base)
-	return &cfi.Frame{State: state, Load: func(addr uint64, _ int) (uint64, bool) {
-		return base, f.Home != 0 && addr == modelAddress(f.Home)
-	}}
+	state.Set(dwarfNumber(m.arch, f.Base), uint64(modelCFA+f.BaseOffset))
+	return &cfi.Frame{State: state, Memory: m}
+}
+
+// Load knows only the copy of the CFA.
+func (m model) Load(addr uint64, _ int) (uint64, bool) {
+	return uint64(modelCFA + m.frame.BaseOffset), m.frame.Home != 0 && addr == modelAddress(m.frame.Home)
 }
 
 // slot returns the address that a location reads, or 0.
@@ -114,7 +118,7 @@ func (m model) value(l cfi.Location) (uint64, bool) {
 		base, ok := m.machine().State.Get(l.Reg)
 		return base + uint64(l.Offset), ok
 	case cfi.AtReg:
-		return m.machine().Load(m.slot(l), 0)
+		return m.Load(m.slot(l), 0)
 	case cfi.IsExpr:
 		cfa, err := m.machine().Eval(m.table.Exprs[l.Offset])
 		return cfa, err == nil
