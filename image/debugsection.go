@@ -1,0 +1,155 @@
+package image
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	unzlib "github.com/backtrail/backtrail/internal/inflate"
+)
+
+// DebugSection is a .debug_* section that is read, and unpacked, only as far as
+// it is needed. It is safe for concurrent use. The nil DebugSection is empty.
+type DebugSection struct {
+	holder *File
+	header *elf.SectionHeader
+	size   uint64
+
+	// The rest is for a compressed section.
+	mu     sync.Mutex
+	unpack func() (ready int, err error) // goes a step further
+	data   []byte
+	ready  atomic.Uint64
+	err    error
+}
+
+// debugHolder returns the file that has f's debug information, or nil.
+func (f *File) debugHolder() *File {
+	if f.elf == nil {
+		return nil
+	} else if f.elf.namedSection(".debug_info") != nil || f.elf.section(".debug_str") != nil && len(f.elf.progs) == 0 {
+		return f
+	}
+	return f.debugInfoFile()
+}
+
+// DebugSection returns a section of the file or of its separate debug file, or nil.
+func (f *File) DebugSection(name string) *DebugSection {
+	holder := f.debugHolder()
+	if holder == nil {
+		return nil
+	}
+	header := holder.elf.namedSection(name)
+	if header == nil {
+		return nil
+	}
+	s := &DebugSection{holder: holder, header: header, size: holder.clip(Segment{Offset: header.Offset, Size: header.Size}).Size}
+	if header.Flags&elf.SHF_COMPRESSED != 0 || header.Name != name {
+		s.err = s.prepare()
+	}
+	return s
+}
+
+func (s *DebugSection) prepare() error {
+	e, headerSize := s.holder.elf, s.holder.elf.byClass(12, 24)
+	head, err := e.src.read(s.header.Offset, headerSize)
+	if err != nil || s.header.Flags&elf.SHF_COMPRESSED == 0 || s.size < headerSize ||
+		elf.CompressionType(e.order.Uint32(head)) != elf.COMPRESS_ZLIB {
+		s.data, err = e.decompressed(s.header) // zstd is quick, and the old format is rare
+		s.size, s.unpack = uint64(len(s.data)), func() (int, error) { return len(s.data), nil }
+		return err
+	}
+	packedSize := s.size - headerSize
+	if s.size = e.word(head[e.wordSize:]); s.size > maxRead || s.size/unzlib.MaxRatio > packedSize {
+		return fmt.Errorf("%d compressed bytes claim to hold %d", packedSize, s.size)
+	}
+	s.unpack = func() (int, error) {
+		packed, err := e.src.read(s.header.Offset+headerSize, packedSize)
+		if err != nil {
+			return 0, err
+		}
+		s.data = make([]byte, s.size)
+		decoder, err := unzlib.New(s.data, packed)
+		if err == nil {
+			s.unpack = decoder.Next
+		}
+		return 0, err
+	}
+	return nil
+}
+
+// Size returns the section's length when unpacked.
+func (s *DebugSection) Size() uint64 {
+	if s == nil {
+		return 0
+	}
+	return s.size
+}
+
+// Bytes returns size bytes at offset, or fewer at the end of the section. The
+// caller must not change the result.
+func (s *DebugSection) Bytes(offset, size uint64) ([]byte, error) {
+	if s == nil {
+		return nil, nil
+	}
+	offset = min(offset, s.size)
+	end := offset + min(size, s.size-offset)
+	if s.header.Flags&elf.SHF_COMPRESSED == 0 && s.header.Name[1] != 'z' {
+		return s.holder.Bytes(s.header.Offset+offset, end-offset)
+	}
+	for s.ready.Load() < max(end, 1) {
+		if err := s.advance(max(end, 1)); err != nil {
+			return nil, fmt.Errorf("%s: section %s: %w", s.holder.Path, s.header.Name, err)
+		}
+	}
+	return s.data[offset:end:end], nil
+}
+
+// advance takes one step, so that a reader that wants less need not wait for one that wants more.
+func (s *DebugSection) advance(end uint64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ready.Load() >= end {
+		return nil
+	} else if s.err == nil && s.size == 0 {
+		s.err = errors.New("is empty")
+	} else if s.err == nil {
+		var ready int
+		ready, s.err = s.unpack()
+		s.ready.Store(uint64(ready))
+	}
+	return s.err
+}
+
+// DebugSupplement returns the file into which dwz has moved the debug information
+// that f shares with others. It is nil, with no error, if there is none.
+func (f *File) DebugSupplement() (*File, error) {
+	holder := f.debugHolder()
+	if holder == nil {
+		return nil, nil
+	}
+	link, _, err := holder.SectionData(".gnu_debugaltlink")
+	name, buildID, ok := bytes.Cut(link, []byte{0})
+	if !ok || len(buildID) == 0 {
+		return nil, err
+	}
+	path := string(name)
+	places := []string{path}
+	if !filepath.IsAbs(path) {
+		home, _ := filepath.EvalSymlinks(holder.Path)
+		places = []string{filepath.Join(filepath.Dir(home), path)}
+	}
+	for _, dir := range f.debugDirs {
+		places = append(places, under(dir, path), buildIDPath(under(dir, systemDebugDir), buildID)+".debug")
+	}
+	for _, place := range append(places, buildIDPath(systemDebugDir, buildID)+".debug") {
+		if file, err := Open(place); err == nil && bytes.Equal(file.BuildID, buildID) {
+			return file, nil
+		}
+	}
+	return nil, &NotFoundError{path, buildID}
+}
