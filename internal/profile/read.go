@@ -146,6 +146,9 @@ func Build(profile *trace.Profile) (*calls.Tree, []string, error) {
 		return nil, nil, err
 	}
 	tree := calls.NewSampler().Tree()
+	if len(profile.Events) > 0 {
+		describe(tree.Sampling, profile.Events[0])
+	}
 	var warnings []string
 	for _, event := range profile.Events {
 		if t := events[event]; t != nil && t.event == event && tree.Root.Total == 0 {

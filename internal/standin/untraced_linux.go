@@ -16,12 +16,13 @@ import (
 // StartUntraced runs the program at path as a child of the calling thread, with
 // our environment and descriptors, and stands in for it.
 func (r *Relay) StartUntraced(path string, argv []string) (pid int, err error) {
+	if r.incoming != nil {
+		r.witness = newWitness()
+		r.witness.take() // waits for it, and forgets what the program cannot have got
+	}
 	pid, err = syscall.ForkExec(path, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
 	if err != nil {
 		return 0, StartError(path, err)
-	}
-	if r.incoming != nil {
-		r.witness = newWitness()
 	}
 	r.Start(pid)
 	return pid, nil
