@@ -46,12 +46,14 @@ func (r *Ring) Close() error { return errors.Join(unix.Munmap(r.mapped), r.event
 // Peek returns the size of the oldest record, or 0 if there is none.
 func (r *Ring) Peek() int {
 	r.size = 0
-	if filled := atomic.LoadUint64(&r.control.Data_head) - r.tail; filled >= recordHeaderSize {
+	if r.filled() >= recordHeaderSize {
 		// Records are aligned, so a header never wraps.
 		r.size = uint64(binary.NativeEndian.Uint16(r.data[r.index(6):]))
 	}
 	return int(r.size)
 }
+
+func (r *Ring) filled() uint64 { return atomic.LoadUint64(&r.control.Data_head) - r.tail }
 
 func (r *Ring) index(offset int) int { return int((r.tail + uint64(offset)) & uint64(len(r.data)-1)) }
 

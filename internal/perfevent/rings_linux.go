@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +17,10 @@ type Rings struct {
 	Rings []*Ring // in the order of CPUs
 
 	events []*Event
-	polled []unix.PollFd
+	// poller is an epoll set of the rings. Waiting for it through Go's own poller
+	// costs a fraction of a blocking call, which keeps the runtime's monitor busy.
+	poller *os.File
+	woken  atomic.Bool
 }
 
 // Now reads the clock that stamps the records in [Rings], CLOCK_MONOTONIC.
@@ -52,15 +57,32 @@ func NewRings(most, least int) (*Rings, error) {
 	}
 }
 
+// watermark is how full a ring gets before its reader wakes. Waking costs more
+// than reading, but a small ring needs its room to bridge the reader's delays.
+func watermark(size int) int {
+	if size >= 4<<20 {
+		return size / 2
+	}
+	return size / 4
+}
+
 // mapAll hangs the rings on idle events of our own. A ring on the event of a
-// thread that has ended would never let poll sleep again.
+// thread that has ended would be ready for ever.
 func (r *Rings) mapAll(size int) error {
 	attr := unix.PerfEventAttr{
 		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY,
 		Bits:   unix.PerfBitDisabled | unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv | unix.PerfBitWatermark,
-		Wakeup: uint32(size / 4),
+		Wakeup: uint32(watermark(size)),
 	}
 	UseClock(&attr)
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("epoll_create1: %w", err)
+	}
+	err = unix.SetNonblock(epoll, true) // or else Go's poller leaves it alone
+	if r.poller = os.NewFile(uintptr(epoll), "epoll"); err != nil {
+		return err
+	}
 	for _, cpu := range r.CPUs {
 		event, err := Open(&attr, os.Getpid(), cpu)
 		if err != nil {
@@ -71,7 +93,9 @@ func (r *Rings) mapAll(size int) error {
 			return errors.Join(err, event.Close())
 		}
 		r.Rings = append(r.Rings, ring)
-		r.polled = append(r.polled, unix.PollFd{Fd: int32(event.fd), Events: unix.POLLIN})
+		if err := unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, event.fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
+			return fmt.Errorf("epoll_ctl: %w", err)
+		}
 	}
 	return nil
 }
@@ -94,22 +118,36 @@ func (r *Rings) Add(attr unix.PerfEventAttr, tid int) (events []*Event, err erro
 	return events, nil
 }
 
-// Wait returns when a ring has filled by another quarter, when one of the
-// descriptors in also can be read, or after timeout. It may return early.
-func (r *Rings) Wait(timeout time.Duration, also ...int) error {
-	r.polled = r.polled[:len(r.Rings)]
-	for _, fd := range also {
-		r.polled = append(r.polled, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+// Wait returns when a ring is filling up, after timeout, or for Wake. It may
+// return early.
+func (r *Rings) Wait(timeout time.Duration) error {
+	conn, err := r.poller.SyscallConn()
+	if err == nil {
+		err = r.poller.SetReadDeadline(time.Now().Add(timeout))
 	}
-	limit := unix.NsecToTimespec(max(timeout, 0).Nanoseconds())
-	if _, err := unix.Ppoll(r.polled, &limit, nil); err != nil && !errors.Is(err, unix.EINTR) {
+	if err == nil {
+		waited := false
+		err = conn.Read(func(uintptr) bool {
+			done := waited || r.woken.Load() || slices.ContainsFunc(r.Rings, func(ring *Ring) bool { return ring.filled() >= uint64(watermark(ring.Size())) })
+			waited = true
+			return done
+		})
+	}
+	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		return fmt.Errorf("waiting for perf events: %w", err)
 	}
 	return nil
 }
 
+// Wake ends the current Wait and all later ones. Any goroutine may call it.
+func (r *Rings) Wake() {
+	r.woken.Store(true)
+	_ = r.poller.SetReadDeadline(time.Unix(1, 0)) // fails only after Close
+}
+
 // Close ends the events and unmaps the rings.
 func (r *Rings) Close() {
+	_ = r.poller.Close()
 	closeAll(r.events)
 	for _, ring := range r.Rings {
 		_ = ring.Close()

@@ -16,12 +16,15 @@ import (
 	"github.com/backtrail/backtrail/trace"
 )
 
+func perfArgs(t *testing.T, flags, output string) []string {
+	t.Setenv("PERF_BUILDID_DIR", t.TempDir())
+	return append(strings.Fields("record -q -N -e cpu-clock:u -F 999 "+flags), "-o", output, "--")
+}
+
 func perfRecord(t *testing.T, flags string, command ...string) string {
 	t.Helper()
 	path := newPath(t)
-	t.Setenv("PERF_BUILDID_DIR", t.TempDir())
-	args := slices.Concat(strings.Fields("record -q -N -e cpu-clock:u -F 999 "+flags), []string{"-o", path, "--"}, command)
-	testenv.Output(t, "perf", args...)
+	testenv.Output(t, "perf", append(perfArgs(t, flags, path), command...)...)
 	return path
 }
 
@@ -120,7 +123,8 @@ func TestWorkloads(t *testing.T) {
 		if all := stacksOf(t, path); all.count(`^\[incomplete\]`) > all.count("")/100 {
 			t.Errorf("%s: %d of %d stacks are incomplete", name, all.count(`^\[incomplete\]`), all.count(""))
 		}
-		compareWithPerf(t, perfRecord(t, "-m 8M --call-graph dwarf,32768", script, dir, name), true)
+		testenv.Output(t, script, append([]string{dir, name, testenv.Tool(t, "perf")}, perfArgs(t, "--call-graph dwarf,32768", path)...)...)
+		compareWithPerf(t, path, true)
 	}
 }
 

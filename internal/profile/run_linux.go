@@ -16,8 +16,11 @@ import (
 	"github.com/backtrail/backtrail/internal/standin"
 )
 
-// drainPeriod is short, so that a binary is opened before its process has gone.
-const drainPeriod = 25 * time.Millisecond
+// The rings are read this often at least, so that a binary is opened before it is gone.
+const (
+	firstDrain  = 10 * time.Millisecond
+	drainPeriod = 50 * time.Millisecond
+)
 
 // A session is one run of the profiler.
 type session struct {
@@ -25,33 +28,10 @@ type session struct {
 	source   *source
 	recorder *recorder
 	stopping atomic.Bool
-	wakeup   *os.File // an eventfd, which stop makes readable
 }
 
-func run(options Options) (Result, error) {
-	type outcome struct {
-		Result
-		error
-	}
-	done := make(chan outcome)
-	go func() {
-		runtime.LockOSThread() // the program inherits its events from this thread
-		defer runtime.UnlockOSThread()
-		result, err := runOnThread(options)
-		done <- outcome{result, err}
-	}()
-	o := <-done
-	return o.Result, o.error
-}
-
-func runOnThread(options Options) (Result, error) {
+func run(options Options) (_ Result, err error) {
 	s := &session{options: options}
-	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
-	if err != nil {
-		return Result{}, fmt.Errorf("eventfd: %w", err)
-	}
-	s.wakeup = os.NewFile(uintptr(fd), "eventfd")
-	defer s.wakeup.Close()
 	if s.source, err = openSource(options); err != nil {
 		return Result{}, err
 	}
@@ -67,30 +47,34 @@ func (s *session) launch() (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if err := s.source.followChild(); err != nil {
-		return Result{}, err
-	}
 	if s.recorder, err = newRecorder(s.options.Output, s.source); err != nil {
 		return Result{}, err
 	}
 	relay := standin.NewRelay(true)
 	defer relay.Close()
-	pid, err := relay.StartUntraced(path, s.options.Command)
-	if err != nil {
+	var status unix.WaitStatus
+	started, ended := make(chan error), make(chan error, 1)
+	go func() {
+		// The program inherits its events from this thread, which does nothing else.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		pid, err := 0, s.source.followChild()
+		if err == nil {
+			pid, err = relay.StartUntraced(path, s.options.Command)
+		}
+		if started <- err; err == nil {
+			status, err = relay.Wait(pid)
+			s.stop()
+			ended <- err
+		}
+	}()
+	if err := <-started; err != nil {
 		s.recorder.file.Discard()
 		return Result{}, err
 	}
-	var status unix.WaitStatus
-	waited := make(chan error, 1)
-	go func() {
-		var err error
-		status, err = relay.Wait(pid)
-		s.stop()
-		waited <- err
-	}()
 	result, failure := s.sample(func() bool { return false })
 	s.source.rings.Close() // a program that runs on pays nothing more
-	failure = cmp.Or(<-waited, failure)
+	failure = cmp.Or(<-ended, failure)
 	if result.Status = status.ExitStatus(); status.Signaled() {
 		result.Status = 128 + int(status.Signal())
 	}
@@ -137,7 +121,7 @@ func processHasEnded(leader ptrace.Thread) bool {
 // stop ends sample, from another goroutine.
 func (s *session) stop() {
 	s.stopping.Store(true)
-	_, _ = s.wakeup.Write([]byte{1, 0, 0, 0, 0, 0, 0, 1}) // not 0 in either byte order
+	s.source.rings.Wake()
 }
 
 // sample records until stop is called, the time is up or isOver says so.
@@ -149,9 +133,9 @@ func (s *session) sample(isOver func() bool) (Result, error) {
 		s.recorder.record(drain)
 	}()
 	var failure error
-	start, wakeup := time.Now(), int(s.wakeup.Fd())
+	start := time.Now()
 	for checked := start; failure == nil && !s.stopping.Load() && !s.recorder.failed.Load(); {
-		timeout := drainPeriod
+		timeout := min(max(time.Since(start), firstDrain), drainPeriod)
 		if s.options.Duration != 0 {
 			if timeout = min(timeout, s.options.Duration-time.Since(start)); timeout <= 0 {
 				break
@@ -162,7 +146,7 @@ func (s *session) sample(isOver func() bool) (Result, error) {
 				break
 			}
 		}
-		failure = s.source.rings.Wait(timeout, wakeup)
+		failure = s.source.rings.Wait(timeout)
 		drain.run()
 	}
 	lost := s.source.stop()
