@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -39,6 +40,8 @@ FRAME void fault(void) {
 
 FRAME void idle(void) {
 	__sync_fetch_and_add(&arrived, 1);
+	if (syscall(SYS_gettid) == getpid())
+		dprintf(1, "waiting\n");
 	while (!never)
 		pause();
 	STAY;
@@ -50,6 +53,7 @@ FRAME void *worker(void *unused) {
 }
 
 FRAME void *crasher(void *unused) {
+	usleep(50000); // until the first thread is asleep
 	fault();
 	return unused;
 }
@@ -101,7 +105,7 @@ FRAME void middle(void) {
 	} else if (is("null")) {
 		no_function();
 	} else if (is("overflow")) {
-		setrlimit(RLIMIT_STACK, &(struct rlimit){4 << 20, 4 << 20});
+		setrlimit(RLIMIT_STACK, &(struct rlimit){2 << 20, 2 << 20});
 		ping(0);
 	} else if (is("vdso")) {
 		clock_gettime(CLOCK_MONOTONIC_COARSE, (struct timespec *)nowhere);

@@ -1,0 +1,3 @@
+__attribute__((noinline)) static int hidden(int n) { return n * n + 1; }
+
+int exported(int n) { return hidden(n) * 3; }
