@@ -25,6 +25,7 @@ type function struct {
 	last       int32 // the block that it claimed last
 	home, away span
 	sure       bool
+	unsolved   bool // it has a computed jump with no known table
 }
 
 // span is a range of blocks, empty if high is 0.
@@ -76,8 +77,12 @@ func (p *Program) analyse(ranges, known []Part, global bool) (*Analysis, error) 
 		}
 	})
 	f.each(func(b int32, block *block) {
-		if block.is(declared|taken) && !block.is(cold) && !f.inside(b) && !f.startsOddly(b, false) {
-			f.found(b, ifApart)
+		if block.is(declared|taken) && !block.is(cold) && !f.startsOddly(b, false) {
+			if f.sharesCode(b) {
+				f.found(b, ifSound)
+			} else if !f.inside(b) {
+				f.found(b, ifApart)
+			}
 		}
 	})
 	// What a jump leads to comes last, since the jump may tell its frame, and so
@@ -126,15 +131,25 @@ func (f *finder) found(b int32, d demand) bool {
 	if f.widen(f.blocks[b].start) == f.file.Entry && f.outermost() != 0 {
 		frame = &f.thread
 	} else if f.blocks[b].is(resolver) {
-		s := f.resume(frame)
-		s.push(Nowhere)
-		frame = &s.Frame
+		frame = f.entryWith(f.word)
 	}
-	if !f.extend(id, b, frame, d) {
+	before := f.functions[id]
+	ok := f.extend(id, b, frame, d)
+	// The dynamic linker's resolvers are entered with two more words, which they pop.
+	if f.surplus == 2*f.word && !f.blocks[b].is(called) {
+		f.release(id, before)
+		ok = f.extend(id, b, f.entryWith(2*f.word), d)
+	}
+	if !ok {
 		f.functions = f.functions[:id]
-		return false
 	}
-	return true
+	return ok
+}
+
+func (f *finder) entryWith(pushed int32) *Frame {
+	s := f.resume(&f.entry)
+	s.addSP(-pushed)
+	return &s.Frame
 }
 
 // extend adds to a function the blocks that b leads to, if the walk meets the demand.
@@ -220,12 +235,22 @@ func (f *finder) inside(b int32) bool {
 	return f.blocks[b].is(covered) && !f.blocks[b].is(declared) || id != none && f.functions[id].home.has(b)
 }
 
+// sharesCode reports whether b, if it leads into the function before it, is
+// another entry to it, as in the string functions of the C library.
+func (f *finder) sharesCode(b int32) bool {
+	if f.blocks[b].is(declared) {
+		return true
+	}
+	id := f.neighbour(b)
+	return f.padded(b) && !f.blocks[b].is(covered) && (id == none || !f.functions[id].unsolved)
+}
+
 // place finds a use for a block that nothing known leads to. It starts a
 // function, or else it is a landing pad, a case or dead code of one.
 func (f *finder) place(b int32, eager bool) {
 	block, inside := &f.blocks[b], f.inside(b)
 	odd, saves := f.glance(b, true)
-	likely := saves || f.aligned(b) || block.is(declared|taken)
+	likely := saves || f.aligned(b) && (b == 0 || f.blocks[b-1].exit != calls) || block.is(declared|taken)
 	if !inside && !odd && likely && !block.is(cold) && f.found(b, ifApart) {
 		return
 	}
@@ -292,7 +317,7 @@ func (f *finder) adopt(id, b int32, odd, sure bool) bool {
 	if prev := f.before(b); prev >= 0 && f.blocks[prev].owner == id && f.blocks[prev].exit != returns && f.blocks[prev].exit != jumps {
 		frames = append(frames, f.frameAfter(prev))
 	}
-	if body := f.bodyOf(id); odd { // as a landing pad is
+	if body := f.bodyOf(id); odd && !f.popsArguments(b) { // as a landing pad is
 		frames = slices.Concat(body.atJumps, body.atCalls, frames, body.atTailJumps)
 	} else {
 		frames = slices.Concat(body.atJumps, body.atTailJumps, frames, body.atCalls)
@@ -334,6 +359,9 @@ func (f *finder) bodyOf(id int32) *body {
 			continue
 		}
 		frame := f.frameAfter(b)
+		if frame.Base == Nowhere {
+			continue
+		}
 		if block.is(unsolved) {
 			if list = &body.atJumps; frame.agrees(&f.entry) {
 				list = &body.atTailJumps

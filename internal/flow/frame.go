@@ -142,6 +142,14 @@ func (p *Program) resume(f *Frame) state {
 // atEntry reports whether the stack holds only the return address.
 func (s *state) atEntry() bool { return s.Base == sp && s.BaseOffset == -s.word && !s.Outermost }
 
+// surplus returns how many bytes more were popped than pushed.
+func (s *state) surplus() int32 {
+	if !s.SP.FromCFA() {
+		return 0
+	}
+	return max(s.SP.Offset()+s.word, 0)
+}
+
 // agrees reports whether two frames find the CFA in the same way.
 func (f *Frame) agrees(g *Frame) bool {
 	return f.Base == g.Base && f.BaseOffset == g.BaseOffset && f.Outermost == g.Outermost

@@ -53,7 +53,18 @@ func (g *graph) startsOddly(b int32, strict bool) bool {
 	return odd
 }
 
+func (g *graph) hasPrologue(b int32) bool {
+	odd, saves := g.glance(b, false)
+	return saves && !odd && g.word == 8 // on i386, arguments are pushed in the same way
+}
+
 func (g *graph) startsLikeFunction(b int32) bool { return !g.startsOddly(b, false) }
+
+// popsArguments reports whether b starts by adding to the stack pointer.
+func (g *graph) popsArguments(b int32) bool {
+	code, _ := g.codeOf(b)
+	return changesSP(code, 0xc4)
+}
 
 // guessPops says whether an unknown i386 callee pops the pointer to its result,
 // as those that return a structure do. It runs ahead to a point where the stack's

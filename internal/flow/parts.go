@@ -7,8 +7,8 @@ func (a *Analysis) Parts() []Part { return a.parts }
 
 // findParts makes a part of each run of blocks that one function owns.
 func (a *Analysis) findParts() (parts []Part) {
-	owner := int32(none)
-	for i := range a.blocks {
+	owner, atEntry := int32(none), a.entryFrame()
+	for i := range int32(len(a.blocks)) {
 		b := &a.blocks[i]
 		if b.is(void) {
 			owner = none
@@ -17,12 +17,16 @@ func (a *Analysis) findParts() (parts []Part) {
 			continue
 		}
 		end, entry := a.widen(a.blocks[i+1].start), a.functions[b.owner].entry
-		if b.owner == owner && int32(i) != entry && !b.is(declared) {
+		if b.is(resolver) && a.blocks[i+1].is(padding) { // it has a whole slot of the PLT
+			end = a.widen(a.blocks[i+2].start)
+		}
+		frameless := a.frames[b.frame].agrees(&atEntry)
+		if owner != none && i != entry && !b.is(declared) && (b.owner == owner || frameless && a.sharedWithLast(i, entry)) {
 			parts[len(parts)-1].End = end
 			continue
 		}
 		part := Part{Start: a.widen(b.start), End: end}
-		if frame := a.entryFrame(); int32(i) != entry && (!b.is(shared) || !a.frames[b.frame].agrees(&frame)) {
+		if i != entry && (!b.is(shared) || !frameless) {
 			part.Parent = a.widen(a.blocks[entry].start)
 		}
 		parts, owner = append(parts, part), b.owner
@@ -30,10 +34,17 @@ func (a *Analysis) findParts() (parts []Part) {
 	return parts
 }
 
+// sharedWithLast tells code that neighbouring functions have in common, which
+// goes to whichever was walked first, from a cold part.
+func (a *Analysis) sharedWithLast(b, entry int32) bool {
+	const near = 16 << 10
+	prev := a.before(b)
+	return a.blocks[prev].exit == falls || a.blocks[prev].exit == branches || a.blocks[b].start-a.blocks[entry].start < near
+}
+
 // Replay calls visit for each instruction from start to end, with the frame
-// before it. The frame is nil if it is not known, and inst is nil for bytes that
-// are no instruction. Both are valid only during the call.
-func (a *Analysis) Replay(start, end uint64, visit func(addr uint64, inst *x86.Inst, frame *Frame)) {
+// before it, or nil if that is not known. Both are valid only during the call.
+func (a *Analysis) Replay(start, end uint64, visit func(addr uint64, inst *x86.Inst, frame *Frame, filler bool)) {
 	first := a.blockAround(uint32(start))
 	if first == none || start&^(1<<32-1) != a.high {
 		return
@@ -41,13 +52,14 @@ func (a *Analysis) Replay(start, end uint64, visit func(addr uint64, inst *x86.I
 	var s state
 	var inst x86.Inst
 	var frame *Frame
+	var block *block
 	show := func(addr uint32) {
 		if addr := a.widen(addr); start <= addr && addr < end {
-			visit(addr, &inst, frame)
+			visit(addr, &inst, frame, block.is(padding))
 		}
 	}
 	for b := first; int(b) < len(a.blocks) && a.widen(a.blocks[b].start) < end; b++ {
-		block := &a.blocks[b]
+		block = &a.blocks[b]
 		switch {
 		case block.is(void):
 			frame = nil

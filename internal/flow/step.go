@@ -61,7 +61,7 @@ func (g *graph) step(s *state, inst *x86.Inst, next uint32, rest []byte) {
 			}
 		}
 	case 0xe8:
-		if inst.Rel == 0 {
+		if pushesPC(inst, rest) {
 			s.push(Nowhere)
 		}
 		return
@@ -79,6 +79,9 @@ func (g *graph) step(s *state, inst *x86.Inst, next uint32, rest []byte) {
 		s.pop(fp)
 		return
 	case 0x89, 0x8b, 0x63:
+		if isNop(inst) {
+			return
+		}
 		if inst.OpSize != 2 && (opcode != 0x63 || s.word == 8) {
 			g.stepMove(s, inst, next, whole)
 			return
@@ -88,6 +91,9 @@ func (g *graph) step(s *state, inst *x86.Inst, next uint32, rest []byte) {
 			return
 		}
 	case 0x8d:
+		if isNop(inst) {
+			return
+		}
 		v := g.effective(s, inst, next)
 		if !whole && (v.kind == onStack || inst.OpSize == 2) {
 			v = value{}
@@ -95,7 +101,7 @@ func (g *graph) step(s *state, inst *x86.Inst, next uint32, rest []byte) {
 		reg := inst.Reg()
 		s.set(reg, v)
 		// gcc keeps the CFA in a register while it realigns the stack.
-		if v.place() == fromCFA && s.Base == sp && reg < numRegs && alignsStack(rest) {
+		if v.place() == fromCFA && s.Base == sp && reg < numRegs && changesSP(rest, 0xe4) {
 			s.useBase(reg)
 		}
 		return
@@ -114,13 +120,12 @@ func (g *graph) step(s *state, inst *x86.Inst, next uint32, rest []byte) {
 			s.set(inst.Reg(), value{kind: number})
 			return
 		}
-	case 0x05:
-		if whole {
-			s.set(ax, g.add(s.regs[ax], g.constant(uint32(inst.Imm))))
+	case 0x05, 0x2d:
+		if whole && g.stepImmediate(s, ax, inst.Opcode>>3, int32(inst.Imm)) {
 			return
 		}
 	case 0x81, 0x83:
-		if onRegs && whole && inst.RM() < numRegs && g.stepImmediate(s, inst) {
+		if onRegs && whole && inst.RM() < numRegs && g.stepImmediate(s, inst.RM(), inst.ModRM>>3&7, int32(inst.Imm)) {
 			return
 		}
 	case 0x01, 0x03, 0x29, 0x2b:
@@ -135,9 +140,11 @@ func (g *graph) step(s *state, inst *x86.Inst, next uint32, rest []byte) {
 	s.clobber(inst.Writes())
 }
 
-func alignsStack(code []byte) bool {
+// changesSP reports whether code starts with arithmetic on the stack pointer and
+// a constant: add for modrm C4, and for E4.
+func changesSP(code []byte, modrm byte) bool {
 	code = bytes.TrimPrefix(code, []byte{0x48})
-	return len(code) > 1 && code[0]&^2 == 0x81 && code[1] == 0xe4
+	return len(code) > 1 && code[0]&^2 == 0x81 && code[1] == modrm
 }
 
 // constant tells an address from a number by where it points.
@@ -259,11 +266,10 @@ func (g *graph) add(a, b value) value {
 	return value{}
 }
 
-func (g *graph) stepImmediate(s *state, inst *x86.Inst) (done bool) {
+func (g *graph) stepImmediate(s *state, reg, form uint8, n int32) (done bool) {
 	const add, and, sub = 0, 4, 5
-	reg, n := inst.RM(), int32(inst.Imm)
 	v := s.regs[reg]
-	switch form := inst.ModRM >> 3 & 7; {
+	switch {
 	case form == and && reg == sp && n < 0:
 		// Places from an earlier alignment would be mistaken for these.
 		if s.Home != 0 || s.FP&origin == fromAligned || s.SP&origin == fromAligned && !s.framed {

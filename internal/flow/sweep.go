@@ -77,7 +77,7 @@ func (s *sweeper) stretch(p *piece, start, limit int) int {
 		addr := p.start + uint32(at)
 		at += int(inst.Len)
 		if inst.Op != x86.OpOther || inst.ModRM == 0xf8 && inst.Opcode == 0xc7 {
-			s.transfer(&st, &inst, addr, p.code[start:at])
+			s.transfer(&st, &inst, addr, p.code[start:at], p.code[at:])
 			continue
 		}
 		if inst.DispSize >= 4 || inst.ImmSize >= 4 {
@@ -174,8 +174,10 @@ func isNop(inst *x86.Inst) bool {
 	case 0x89: // mov esi, esi
 		return inst.Mode == x86.Mode32 && inst.ModRM == 0xf6
 	case 0x8d: // lea esi, [esi+0]
-		m, _ := inst.Memory()
-		return inst.Mode == x86.Mode32 && m.Base == inst.Reg() && m.Index == x86.NoRegister && m.Disp == 0
+		if inst.Mode == x86.Mode32 && inst.Disp == 0 {
+			m, _ := inst.Memory()
+			return m.Base == inst.Reg() && m.Index == x86.NoRegister
+		}
 	}
 	return false
 }
@@ -218,7 +220,7 @@ func (s *sweeper) datum(addr uint32) {
 }
 
 // transfer ends a stretch, whose bytes are code, if inst transfers control.
-func (s *sweeper) transfer(st *stretch, inst *x86.Inst, addr uint32, code []byte) {
+func (s *sweeper) transfer(st *stretch, inst *x86.Inst, addr uint32, code, rest []byte) {
 	target, direct := inst.Target(uint64(addr))
 	switch {
 	case inst.Op == x86.OpSyscall || inst.Op == x86.OpInt:
@@ -230,7 +232,7 @@ func (s *sweeper) transfer(st *stretch, inst *x86.Inst, addr uint32, code []byte
 		st.flags, st.exit = st.flags|junk, halts
 	case inst.Op == x86.OpRet:
 		st.exit, st.pops = returns, uint16(inst.Imm)
-	case inst.Op == x86.OpCall && direct && inst.Rel == 0: // it only pushes its address
+	case inst.Op == x86.OpCall && pushesPC(inst, rest):
 		return
 	case inst.Op == x86.OpCall:
 		st.exit = calls
@@ -257,6 +259,11 @@ func (s *sweeper) transfer(st *stretch, inst *x86.Inst, addr uint32, code []byte
 			s.operands(inst, addr)
 		}
 	}
+}
+
+// pushesPC reports whether a call, which rest follows, only serves to pop its own address.
+func pushesPC(call *x86.Inst, rest []byte) bool {
+	return call.Opcode == 0xe8 && call.Rel == 0 && len(rest) > 0 && rest[0]&^7 == 0x58
 }
 
 // slotOf returns the one word through which an indirect branch goes.

@@ -56,8 +56,13 @@ func (g *graph) cases(list []int32, table value) []int32 {
 	return list
 }
 
-// areFunctions tells a table of functions from one of labels.
-func (g *graph) areFunctions(list []int32) bool {
-	return slices.ContainsFunc(list, func(b int32) bool { return g.blocks[b].is(called) }) ||
-		!slices.ContainsFunc(list, func(b int32) bool { return !g.aligned(b) && !g.blocks[b].is(declared) })
+// areFunctions tells a table of functions from one of labels in the function around b.
+func (g *graph) areFunctions(list []int32, b int32, table value) bool {
+	var near, unaligned, anyCalled bool
+	for _, to := range list {
+		near = near || g.blocks[to].zone == g.blocks[b].zone
+		unaligned = unaligned || !g.aligned(to) && !g.blocks[to].is(declared)
+		anyCalled = anyCalled || g.blocks[to].is(called)
+	}
+	return !near || table.kind == element && (anyCalled || !unaligned && len(list) > 2)
 }

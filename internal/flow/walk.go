@@ -38,6 +38,7 @@ type walker struct {
 // findings is what a walk learned besides its blocks.
 type findings struct {
 	faults    int     // contradictions that no guess explains
+	surplus   int32   // the most that it popped beyond the return address before a computed jump
 	again     bool    // a guess was withdrawn, so the walk must be repeated
 	joined    int32   // a function into whose middle the walk led, or none
 	doubted   []int32 // blocks whose frame is contradicted
@@ -133,6 +134,7 @@ func (w *walker) run(a *arrival) {
 		w.finishCall(s, from, &inst)
 		w.follow(a, w.after(from), byReturn)
 	case switches:
+		w.surplus = max(w.surplus, s.surplus())
 		w.followTable(a, w.destination(s, &inst, w.blocks[from+1].start))
 	case returns, forwards:
 		w.leave(a)
@@ -173,10 +175,12 @@ func (w *walker) followTable(a *arrival, table value) {
 	w.budget -= len(w.list) / 16
 	if len(w.list) == 0 {
 		w.blocks[a.from].flags |= unsolved
+		w.function.unsolved = true
 		return
 	}
-	if w.tables[table] = true; table.kind == element && a.atEntry() && w.areFunctions(w.list) {
+	if w.tables[table] = true; a.atEntry() && w.areFunctions(w.list, a.from, table) {
 		w.blocks[a.from].flags |= unsolved
+		w.function.unsolved = true
 		return
 	}
 	for _, to := range w.list {
@@ -224,8 +228,7 @@ func (w *walker) follow(a *arrival, to int32, e edge) {
 		w.tails = append(w.tails, to)
 	case e == byFall && t.is(taken) && w.padded(to) && !t.is(nearJump):
 		w.returns = append(w.returns, *a)
-	case e == byTable && t.is(taken|declared) && w.padded(to) && !t.is(nearJump):
-		w.returns = append(w.returns, *a)
+	case e == byTable && w.padded(to) && !t.is(nearJump) && !a.atEntry() && w.hasPrologue(to):
 	case a.atEntry() && (e == byJump || e == byBranch && t.is(taken|declared)):
 		w.jumps = append(w.jumps, *a)
 	default:

@@ -18,7 +18,7 @@ import (
 // They are sorted and cover it without gaps. Where the code proves no rule, the
 // CFA is Undefined. The return address is Undefined only where there is no caller.
 func At(file *image.File, addr uint64) ([]cfi.Row, error) {
-	analysis, err := flow.Of(file).Around(addr)
+	code, err := Around(file, addr)
 	if err != nil {
 		return nil, err
 	}
@@ -27,7 +27,7 @@ func At(file *image.File, addr uint64) ([]cfi.Row, error) {
 		return nil, fmt.Errorf("%s: no function covers %#x", file.Path, addr)
 	}
 	var rows []cfi.Row
-	Code{file.Machine.Arch(), analysis}.EachRow(f.Start, f.End, func(row *cfi.Row) { rows = append(rows, *row) })
+	code.EachRow(f.Start, f.End, func(row *cfi.Row) { rows = append(rows, *row) })
 	return rows, nil
 }
 
@@ -43,11 +43,19 @@ func Whole(file *image.File) (Code, error) {
 	return Code{file.Machine.Arch(), analysis}, err
 }
 
+// Around analyses at least the function around a link address.
+func Around(file *image.File, addr uint64) (Code, error) {
+	analysis, err := flow.Of(file).Around(addr)
+	return Code{file.Machine.Arch(), analysis}, err
+}
+
 // Step is an instruction with the rule that holds before it runs.
 type Step struct {
 	Addr uint64
 	Inst *x86.Inst
 	Rule *cfi.Rule
+	// Padding marks filler, which may never run.
+	Padding bool
 
 	frame *flow.Frame // nil if there is no rule
 }
@@ -57,14 +65,14 @@ func (c Code) EachStep(start, end uint64, visit func(*Step)) {
 	var last flow.Frame
 	rule := unknownRule
 	step := Step{Rule: &rule}
-	c.analysis.Replay(start, end, func(addr uint64, inst *x86.Inst, frame *flow.Frame) {
+	c.analysis.Replay(start, end, func(addr uint64, inst *x86.Inst, frame *flow.Frame, padding bool) {
 		switch {
 		case frame == nil:
 			rule = unknownRule
 		case step.frame == nil || *frame != last:
 			last, rule = *frame, ruleOf(c.arch, frame)
 		}
-		step.Addr, step.Inst, step.frame = addr, inst, frame
+		step.Addr, step.Inst, step.frame, step.Padding = addr, inst, frame, padding
 		visit(&step)
 	})
 }
@@ -73,7 +81,7 @@ func (c Code) EachStep(start, end uint64, visit func(*Step)) {
 func (c Code) EachRow(start, end uint64, visit func(*cfi.Row)) {
 	row := cfi.Row{Start: start, Rule: unknownRule}
 	c.EachStep(start, end, func(step *Step) {
-		if sameRule(step.Rule, &row.Rule) {
+		if Same(step.Rule, &row.Rule) {
 			return
 		}
 		if row.End = step.Addr; row.End > row.Start {
@@ -85,7 +93,8 @@ func (c Code) EachRow(start, end uint64, visit func(*cfi.Row)) {
 	visit(&row)
 }
 
-func sameRule(a, b *cfi.Rule) bool {
+// Same reports whether two rules from code are the same.
+func Same(a, b *cfi.Rule) bool {
 	return a.CFA == b.CFA && a.Return == b.Return && a.Regs == b.Regs &&
 		(len(a.Exprs) == 0 || string(a.Exprs[0]) == string(b.Exprs[0]))
 }

@@ -1,0 +1,137 @@
+// Package codelist lists the functions of a binary and their unwind intervals.
+package codelist
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/backtrail/backtrail/funcs"
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/cfi"
+	"github.com/backtrail/backtrail/internal/flow"
+)
+
+// Options say what to list, and how.
+type Options struct {
+	At      string // a function or an address; empty for all
+	JSON    bool
+	Stubs   bool // list the stubs of the PLT among the functions
+	Explain bool // list each instruction
+	Check   bool // list only where the tables and the code disagree
+}
+
+// lister holds what the listings share. A failed write shows when out is flushed.
+type lister struct {
+	Options
+	file   *image.File
+	out    *bufio.Writer
+	chosen []funcs.Func
+	mark   uint64 // the address that was asked for, or 0
+}
+
+func newLister(out io.Writer, file *image.File, opts Options) (*lister, error) {
+	l := &lister{Options: opts, file: file, out: bufio.NewWriterSize(out, 64<<10)}
+	if opts.At == "" {
+		l.chosen = funcs.Of(file).All()
+		return l, nil
+	}
+	if err := l.choose(); err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Path, err)
+	}
+	return l, nil
+}
+
+// choose picks the functions that At names, with their cold parts, or the one
+// part around an address. A name wins over bare hex, as "add" is more likely one.
+func (l *lister) choose() error {
+	table := funcs.Of(l.file)
+	for _, symbol := range l.file.Symbols().Lookup(l.At) {
+		if f, ok := table.At(symbol.Start); ok {
+			l.chosen = append(l.chosen, f)
+		}
+	}
+	if named := l.chosen; named != nil {
+		for _, f := range table.All() {
+			if f.Parent != 0 && slices.ContainsFunc(named, func(hot funcs.Func) bool { return hot.Start == f.Parent }) {
+				l.chosen = append(l.chosen, f)
+			}
+		}
+		slices.SortFunc(l.chosen, func(a, b funcs.Func) int { return cmp.Compare(a.Start, b.Start) })
+		l.chosen = slices.Compact(l.chosen)
+		return nil
+	}
+	number, base := strings.ToLower(l.At), uint64(0)
+	if offset, ok := strings.CutPrefix(l.At, l.file.Name+"+"); ok {
+		number, base = offset, l.file.Base()
+	}
+	addr, err := strconv.ParseUint(strings.TrimPrefix(number, "0x"), 16, 64)
+	f, found := table.At(addr + base)
+	switch {
+	case err == nil && found:
+		l.chosen, l.mark = []funcs.Func{f}, addr+base
+		return nil
+	case err == nil && number[0] <= '9':
+		return fmt.Errorf("has no function at %#x", addr+base)
+	case len(l.file.Symbols().All()) == 0:
+		return fmt.Errorf("has no symbols, so no function %q; give an address", l.At)
+	}
+	return fmt.Errorf("has no function %q", l.At)
+}
+
+// name is the one that reports use.
+func (l *lister) name(f funcs.Func) string {
+	if f.Name != "" {
+		return image.Demangle(f.Name)
+	}
+	return fmt.Sprintf("%s+%#x", l.file.Name, f.Start-l.file.Base())
+}
+
+// title is the name, and that of a cold part's function.
+func (l *lister) title(f funcs.Func) string {
+	if f.Parent != 0 {
+		if parent, ok := funcs.Of(l.file).At(f.Parent); ok {
+			return l.name(f) + " (cold part of " + l.name(parent) + ")"
+		}
+	}
+	return l.name(f)
+}
+
+// source says what gave a function's bounds.
+func (l *lister) source(f funcs.Func) string {
+	if f.Name != "" {
+		return "symbol"
+	}
+	if _, ok := cfi.Open(l.file).Find(f.Start); ok {
+		return "table"
+	}
+	return "code"
+}
+
+// Functions writes the functions of a file to out.
+func Functions(out io.Writer, file *image.File, opts Options) error {
+	// Code that can't be analysed may still have symbols and tables.
+	problem := flow.Of(file).Check()
+	if problem != nil && len(funcs.Of(file).All()) == 0 {
+		return problem
+	}
+	if problem == nil && opts.At == "" {
+		if _, err := flow.Of(file).Rest(); err != nil {
+			return err
+		}
+	}
+	l, err := newLister(out, file, opts)
+	if err != nil {
+		return err
+	}
+	if len(l.chosen) == 0 {
+		return errors.New(file.Path + ": holds no functions")
+	}
+	l.functions()
+	return l.out.Flush()
+}
