@@ -53,6 +53,9 @@ func isWildcard(before, after string, depth int) bool {
 	if depth == 0 {
 		return !strings.HasSuffix(before, "operator") && !strings.HasSuffix(before, "operator->")
 	}
+	if open := strings.LastIndex(before, ".(*"); open >= 0 && !strings.ContainsAny(before[open:], ")[") {
+		return true // after the one star of a Go receiver
+	}
 	before = strings.TrimRight(before, " ")
 	return strings.ContainsAny(before[len(before)-1:], "(<[,") && (after == "" || strings.ContainsAny(after[:1], ")>],"))
 }

@@ -42,10 +42,14 @@ func (s *Signature) parse(rest string) (err error) {
 		}
 		rest = strings.TrimSpace(rest[:i])
 	}
+	whole := rest
 	if !balanced(rest) {
 		return errors.New("its parentheses don't match")
 	}
 	rest, results := cutResults(rest)
+	if strings.Contains(results, ",") && !strings.HasSuffix(whole, ")") {
+		return errors.New("several results go in parentheses")
+	}
 	if s.Results, err = ParseTypes(results); err != nil {
 		return fmt.Errorf("result: %w", err)
 	}
@@ -57,12 +61,15 @@ func (s *Signature) parse(rest string) (err error) {
 			return err
 		}
 		rest = strings.TrimSpace(name)
-	} else if i := strings.LastIndexByte(rest, ' '); i >= 0 && !strings.Contains(rest, "operator") {
-		if _, err := ParseType(rest[i+1:]); err == nil {
-			return fmt.Errorf("a result needs the arguments before it, as in %q", rest[:i]+"()"+rest[i:])
-		}
+	} else if i := strings.LastIndexByte(rest, ' '); i >= 0 && isTypeName(rest[i+1:]) && !strings.Contains(rest, "operator") {
+		return fmt.Errorf("a result needs the arguments before it, as in %q", rest[:i]+"()"+rest[i:])
 	}
 	return s.parseFunction(rest)
+}
+
+func isTypeName(name string) bool {
+	_, err := ParseType(name)
+	return err == nil || name == "void"
 }
 
 func balanced(s string) bool {
@@ -102,9 +109,9 @@ func cutResults(s string) (before, results string) {
 		}
 		return s, ""
 	}
-	// A name goes on after its own parentheses with "." or "::", or a glob's wildcard.
+	// A name goes on straight after its own parentheses, as with "." or "::".
 	i := strings.LastIndexByte(s, ')')
-	if i < 0 || strings.ContainsAny(s[i+1:i+2], ".:*?[]>,") || strings.Contains(s[i:], "::") {
+	if i < 0 || strings.ContainsAny(s[i+1:i+2], ".:*?[]>,#/+") {
 		return s, ""
 	}
 	return s[:i+1], s[i+1:]
@@ -115,6 +122,10 @@ func endsInOperator(name string) bool { return strings.HasSuffix(name, "::operat
 
 func (s *Signature) parseFunction(function string) (err error) {
 	s.Function = function
+	if first, _, more := strings.Cut(function, " "); more && isTypeName(first) && !strings.ContainsAny(function, "<*?") {
+		// Only a C++ template has its result in its name.
+		return errors.New("the result goes after the arguments, as in f(int) " + first)
+	}
 	plus := strings.LastIndexByte(function, '+')
 	offset := strings.ToLower(function[plus+1:])
 	switch {

@@ -21,8 +21,8 @@ type Program struct {
 	Name string
 	// Args holds gcc's sources and flags, or with Go, extra flags of go build.
 	Args []string
-	// Go names a main package or file, to build with Go and not with gcc.
-	// Go has no 31-bit target, so a guest lacks that one.
+	// Go names a main package or file, or the absolute path of a module, to build
+	// with Go and not with gcc. Go has no 31-bit target, so a guest lacks that one.
 	Go string
 	// Dynamic links with the shared C library, which goes into the guest too.
 	// Set it for -shared as well. Otherwise a C program is static.
@@ -95,7 +95,9 @@ func (p Program) build(tb testing.TB, arch abi.Arch) string {
 	tb.Helper()
 	testenv.LinuxAMD64(tb)
 	tools := toolchains[arch]
-	if p.Go != "" {
+	if filepath.IsAbs(p.Go) && filepath.Ext(p.Go) != ".go" {
+		return goBuild(tb, arch, p.Name, []string{"build", "-C", p.Go}, p.Args)
+	} else if p.Go != "" {
 		return goBuild(tb, arch, p.Name, []string{"build"}, p.Args, []string{p.Go})
 	}
 	for _, library := range []string{"libc.a", "libgcc.a"} {
