@@ -23,7 +23,7 @@ func compileGlob(pattern string) (*regexp.Regexp, error) {
 		case c == '*' && isWildcard(pattern[:i], pattern[i+1:], depth):
 			expr.WriteString(".*")
 			literal = false
-		case class != "":
+		case class != "" && !strings.HasPrefix(pattern, "type:"): // Go's functions for array types
 			expr.WriteString(strings.Replace(class, "[!", "[^", 1))
 			i += len(class) - 1
 			literal = false
@@ -50,11 +50,19 @@ func compileGlob(pattern string) (*regexp.Regexp, error) {
 // isWildcard tells a wildcard from the star of "(*T)", "f(char*)" or "operator*".
 // Inside brackets, a wildcard must stand for a whole item, as in "vector<*>".
 func isWildcard(before, after string, depth int) bool {
-	if depth == 0 {
+	rest := strings.TrimLeft(after, "*&")
+	receiver := strings.LastIndex(before, ".(*")
+	switch {
+	case depth == 0 && strings.Contains(before, "operator ") && strings.HasPrefix(rest, "("):
+		return false // a conversion to a pointer
+	case depth == 0 && before != "" && strings.HasPrefix(rest, " "):
+		return false // the result of a template
+	case depth == 0:
 		return !strings.HasSuffix(before, "operator") && !strings.HasSuffix(before, "operator->")
-	}
-	if open := strings.LastIndex(before, ".(*"); open >= 0 && !strings.ContainsAny(before[open:], ")[") {
+	case receiver >= 0 && !strings.ContainsAny(before[receiver:], ")["):
 		return true // after the one star of a Go receiver
+	case strings.HasSuffix(before, " ("):
+		return false // a pointer to a function
 	}
 	before = strings.TrimRight(before, " ")
 	return strings.ContainsAny(before[len(before)-1:], "(<[,") && (after == "" || strings.ContainsAny(after[:1], ")>],"))

@@ -107,6 +107,8 @@ func TestMatch(t *testing.T) {
 		{"vector<char*>::*", "vector<char*>::size", "vector<char**>::size"},
 		{"*::operator*", "T::operator*", "T::operator+"},
 		{"*::operator<<*", "T::operator<<=", "T::operator<="},
+		{"ns::f(*)", "ns::f(int, char*)", "ns::ff(int)"},
+		{"operator new*", "operator new[]", "operator delete"},
 		{"größe*", "größer", "gross"},
 		{`a\*`, "a*", "ab"},
 	} {
