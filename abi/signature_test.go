@@ -141,7 +141,7 @@ func TestRealNames(t *testing.T) {
 	for _, args := range [][]string{{"-D", library}, {goProgram}} {
 		names := 0
 		for line := range strings.Lines(string(testenv.Output(t, "nm", append(args, "-C", "--defined-only")...))) {
-			if !strings.Contains("TtW", line[17:18]) {
+			if !strings.ContainsAny(line[17:18], "TtW") {
 				continue
 			}
 			name, _, _ := strings.Cut(strings.TrimSpace(line[19:]), "@")
