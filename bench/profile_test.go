@@ -53,8 +53,8 @@ func BenchmarkProfile(b *testing.B) {
 }
 
 // BenchmarkUnwindPerfFile says how many times less CPU time report takes than perf
-// script, start-up included, for a file from perf record --call-graph dwarf. perf
-// is spared its look-up of inlined functions.
+// script, start-up included, for a file from perf record --call-graph dwarf. Lean
+// perf prints only addresses and symbols, and looks for no inlined functions.
 func BenchmarkUnwindPerfFile(b *testing.B) {
 	w, backtrail, perf := newWorkloads(b), buildBacktrail(b), testenv.Tool(b, "perf")
 	b.Setenv("PERF_BUILDID_DIR", b.TempDir())
@@ -62,21 +62,22 @@ func BenchmarkUnwindPerfFile(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			path := w.file("dwarf.data")
 			measure(b, 0, w.script, w.dir, name, perf, "record", "-q", "-N", "-e", "cpu-clock:u", "-F", "10000", "--call-graph", "dwarf,32768", "-o", path, "--")
-			var ours, theirs fastest
+			var ours, theirs, plain fastest
 			for b.Loop() {
 				for range 3 {
 					ours.add(measure(b, 1, backtrail, "report", path, "--format", "folded"))
 					theirs.add(measure(b, 1, perf, "script", "-i", path, "--no-inline", "-F", "ip,sym"))
 				}
+				plain.add(measure(b, 1, perf, "script", "-i", path))
 			}
 			samples, complete := countStacks(b, backtrail, path)
 			if printed := bytes.Count(theirs.stdout, []byte("\n\n")); float64(printed) < 0.99*samples {
 				b.Fatalf("perf printed %d stacks of %v", printed, samples)
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(ratio(theirs.cpu, ours.cpu), "x-faster-than-perf")
+			b.ReportMetric(ratio(plain.cpu, ours.cpu), "x-faster-than-perf")
+			b.ReportMetric(ratio(theirs.cpu, ours.cpu), "x-faster-than-lean-perf")
 			b.ReportMetric(ours.cpu.Seconds()*1e6/samples, "µs/sample")
-			b.ReportMetric(theirs.cpu.Seconds()*1e6/samples, "perf-µs/sample")
 			b.ReportMetric(100*complete/samples, "%-complete")
 			b.ReportMetric(samples, "samples")
 		})

@@ -29,6 +29,13 @@ var (
 	errBadSize = errors.New("impossible record size")
 )
 
+// A Viewer is a file that can show its bytes without copying them. A [Reader]
+// uses that for samples with a copy of the stack, most of which is never looked at.
+type Viewer interface {
+	// View returns bytes that are valid until the next call, or nil if it cannot.
+	View(offset int64, size int) []byte
+}
+
 // A scanner splits part of a file into frames.
 type scanner struct {
 	file     io.ReaderAt
@@ -36,8 +43,8 @@ type scanner struct {
 	pos, end int64
 	cut      bool // the end fell inside a payload
 
-	skipSamples bool // their frames have no body
-	readAhead   int  // unless 0, replaces the default
+	skipSamples bool   // their frames have no body
+	viewer      Viewer // set at the first large sample, if the file is one
 
 	window      []byte
 	windowStart int64
@@ -48,8 +55,13 @@ func (s *scanner) peek(n int) ([]byte, error) {
 	if int64(n) > s.end-s.pos {
 		return nil, errCut
 	}
+	if s.viewer != nil {
+		if b := s.viewer.View(s.pos, n); b != nil {
+			return b, nil
+		}
+	}
 	if s.pos < s.windowStart || s.pos+int64(n) > s.windowStart+int64(len(s.window)) {
-		size := int(min(int64(max(n, readAhead, s.readAhead)), s.end-s.pos))
+		size := int(min(int64(max(n, readAhead)), s.end-s.pos))
 		if cap(s.window) < size {
 			s.window = make([]byte, size)
 		}
@@ -77,6 +89,9 @@ func (s *scanner) next() (frame, error) {
 	f, size := parseFrameHeader(b, s.order)
 	if size < recordHeaderSize {
 		return frame{}, errBadSize
+	}
+	if f.typ == TypeSample && size > readAhead/2 && s.viewer == nil {
+		s.viewer, _ = s.file.(Viewer)
 	}
 	if s.skipSamples && f.typ == TypeSample && int64(size) <= s.end-s.pos {
 		f.offset = s.pos

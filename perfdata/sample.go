@@ -54,7 +54,7 @@ func (r *Reader) SkipSamples() { r.records.skipSamples = true }
 // NextSample is like [Reader.Next], but passes over other records and reuses s.
 // The slices in s are valid until the next read.
 func (r *Reader) NextSample(s *Sample) error {
-	r.records.skipSamples, r.records.readAhead = false, 512<<10
+	r.records.skipSamples = false
 	for r.err == nil {
 		var f frame
 		switch f, r.err = r.nextFrame(); {

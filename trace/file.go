@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"runtime/debug"
 )
 
 // seekable is a file that can be read at any offset.
@@ -13,6 +14,9 @@ type seekable struct {
 	*os.File
 	size    int64
 	cleanup string // a temporary file to remove on Close
+
+	view      []byte // the mapped part, from viewStart on
+	viewStart int64
 }
 
 // openSeekable opens path. A pipe is first copied to a temporary file, since a
@@ -57,7 +61,23 @@ func spool(pipe io.Reader) (*seekable, error) {
 	return s, nil
 }
 
+// surviveShrinking runs read, and turns the fault from a mapped file that has
+// shrunk meanwhile into an error.
+func surviveShrinking(read func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		problem := recover()
+		if _, isFault := problem.(interface{ Addr() uintptr }); isFault {
+			err = errors.New("the file was cut short, or became unreadable, while it was being read")
+		} else if problem != nil {
+			panic(problem)
+		}
+	}()
+	return read()
+}
+
 func (s *seekable) Close() error {
+	s.unmap()
 	err := s.File.Close()
 	if s.cleanup != "" {
 		err = errors.Join(err, os.Remove(s.cleanup))

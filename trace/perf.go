@@ -37,7 +37,7 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt, size int64) 
 	}
 	t.Warnings = reader.Warnings()
 	if c.info == nil && (t.Records[perfdata.TypeSample] > 0 || t.Engine == perfdata.ProfileEngine) {
-		return t.loadProfile(reader, c, io.NewSectionReader(data, 0, size))
+		return t.loadProfile(reader, c, data, size)
 	}
 	if err := c.checkKind(t.Warnings); err != nil {
 		return err

@@ -24,17 +24,18 @@ type Profile struct {
 	Endings []*perfdata.Ending
 
 	trace   *Trace
-	data    *io.SectionReader
+	data    io.ReaderAt
+	size    int64
 	history *history
 }
 
-func (t *Trace) loadProfile(reader *perfdata.Reader, c *contents, data *io.SectionReader) error {
+func (t *Trace) loadProfile(reader *perfdata.Reader, c *contents, data io.ReaderAt, size int64) error {
 	if !t.options.Profiles {
 		return ErrProfile
 	}
 	features := reader.Features()
 	history, err := t.loadHistory(c, features)
-	t.Profile = &Profile{reader.Attrs(), features.Arch, c.dropped, c.endings, t, data, history}
+	t.Profile = &Profile{reader.Attrs(), features.Arch, c.dropped, c.endings, t, data, size, history}
 	return err
 }
 
@@ -42,7 +43,11 @@ func (t *Trace) loadProfile(reader *perfdata.Reader, c *contents, data *io.Secti
 // had then. The sample is valid during the call. Its Attr is one of Events.
 // Read may add to the trace's warnings.
 func (p *Profile) Read(visit func(*perfdata.Sample, *image.Space)) error {
-	reader, err := perfdata.NewReader(p.data, p.data.Size())
+	return surviveShrinking(func() error { return p.read(visit) })
+}
+
+func (p *Profile) read(visit func(*perfdata.Sample, *image.Space)) error {
+	reader, err := perfdata.NewReader(p.data, p.size)
 	var sample perfdata.Sample
 	for err == nil {
 		if err = reader.NextSample(&sample); err != nil {

@@ -137,7 +137,7 @@ func New(data io.ReaderAt, size int64, options Options) (*Trace, error) {
 	case errors.Is(err, perfdata.ErrFormat):
 		err = t.loadRaw(data, size)
 	case err == nil:
-		err = t.loadPerf(reader, data, size)
+		err = surviveShrinking(func() error { return t.loadPerf(reader, data, size) })
 	}
 	if err != nil {
 		return nil, err

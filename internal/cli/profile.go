@@ -35,6 +35,7 @@ itself failed.`,
 			if _, onTerminal := terminalWidth(stderr); onTerminal && options.Duration == 0 {
 				options.Attached = func() { fmt.Fprintf(stderr, "backtrail: sampling process %d; Ctrl-C stops\n", options.PID) }
 			}
+			postponeCollection()
 			result, err := profile.Run(options)
 			warn(stderr, result.Warnings)
 			if err != nil {

@@ -65,6 +65,7 @@ On a terminal, top and tree are cut to fit; elsewhere they are whole.`,
 }
 
 func reportProfile(cmd *cobra.Command, t *trace.Trace, flags *reportFlags, output string) error {
+	postponeCollection()
 	known := len(t.Warnings)
 	tree, warnings, err := profile.Build(t.Profile)
 	if err == nil {
