@@ -135,9 +135,8 @@ func (i *Inst) effectByForm(opcode int) effect {
 		return toRM.when(form < 2) | toSP.when(form&6 == 2 || form == 6)
 	case 0x100:
 		return toRM.when(form < 2)
-	case 0x101: // smsw; the forms without operands answer in the first four registers
-		return toRM.when(form == 4) | (toAX | toBX | toCX | toDX).when(i.ModRM >= 0xc0 && form&5 != 4) |
-			toSP.when(i.Op != OpOther)
+	case 0x101:
+		return systemEffect(i.ModRM) | toSP.when(i.Op != OpOther)
 	case 0x11e: // rdssp
 		return toRM.when(rep && form == 1)
 	case 0x12c, 0x12d:
@@ -155,6 +154,22 @@ func (i *Inst) effectByForm(opcode int) effect {
 	}
 	// cmpxchg8b; rdrand, rdseed and rdpid
 	return (toAX | toDX).when(form == 1) | toRM.when(form == 7 || form == 6 && !rep)
+}
+
+// systemEffect serves opcode 0F 01.
+func systemEffect(modrm byte) effect {
+	switch modrm {
+	case 0xd0, 0xee: // xgetbv, rdpkru
+		return toAX | toDX
+	case 0xf9: // rdtscp
+		return toAX | toCX | toDX
+	case 0xc8, 0xc9, 0xd1, 0xd5, 0xd6, 0xe8, 0xe9, 0xef, 0xf8, 0xfb, 0xfc:
+		return 0
+	}
+	if form := modrm >> 3 & 7; modrm < 0xc0 || form&5 == 4 { // smsw, lmsw
+		return toRM.when(form == 4)
+	}
+	return toAX | toBX | toCX | toDX // enclaves and hypervisors answer in any of these
 }
 
 // onlyRead are the beginnings of the mnemonics, outside the legacy maps 0 and 1,

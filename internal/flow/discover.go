@@ -25,6 +25,7 @@ type function struct {
 	last       int32 // the block that it claimed last
 	home, away span
 	sure       bool
+	dispatches bool // and one of those is no tail call
 	unsolved   bool // it has a computed jump with no known table
 }
 
@@ -77,12 +78,8 @@ func (p *Program) analyse(ranges, known []Part, global bool) (*Analysis, error) 
 		}
 	})
 	f.each(func(b int32, block *block) {
-		if block.is(declared|taken) && !block.is(cold) && !f.startsOddly(b, false) {
-			if f.sharesCode(b) {
-				f.found(b, ifSound)
-			} else if !f.inside(b) {
-				f.found(b, ifApart)
-			}
+		if block.is(declared|taken) && !block.is(cold) {
+			f.tryNamed(b)
 		}
 	})
 	// What a jump leads to comes last, since the jump may tell its frame, and so
@@ -235,6 +232,25 @@ func (f *finder) inside(b int32) bool {
 	return f.blocks[b].is(covered) && !f.blocks[b].is(declared) || id != none && f.functions[id].home.has(b)
 }
 
+// tryNamed tries a block that a symbol, a table or a pointer names. It may be a label.
+func (f *finder) tryNamed(b int32) {
+	switch odd, saves := f.glance(b, false); {
+	case odd || !saves && f.mayBeCase(b):
+	case f.sharesCode(b):
+		if !f.found(b, ifSound) && saves && !f.blocks[b].is(declared|junk) && f.joined == none {
+			f.found(b, always) // assembly need not keep the stack as compilers do
+		}
+	case !f.inside(b):
+		f.found(b, ifApart)
+	}
+}
+
+// mayBeCase reports whether b follows a function with a computed jump that may lead there.
+func (f *finder) mayBeCase(b int32) bool {
+	id := f.neighbour(b)
+	return id != none && f.functions[id].dispatches
+}
+
 // sharesCode reports whether b, if it leads into the function before it, is
 // another entry to it, as in the string functions of the C library.
 func (f *finder) sharesCode(b int32) bool {
@@ -250,7 +266,7 @@ func (f *finder) sharesCode(b int32) bool {
 func (f *finder) place(b int32, eager bool) {
 	block, inside := &f.blocks[b], f.inside(b)
 	odd, saves := f.glance(b, true)
-	likely := saves || f.aligned(b) && (b == 0 || f.blocks[b-1].exit != calls) || block.is(declared|taken)
+	likely := saves || !f.mayBeCase(b) && (f.aligned(b) && (b == 0 || f.blocks[b-1].exit != calls) || block.is(declared|taken))
 	if !inside && !odd && likely && !block.is(cold) && f.found(b, ifApart) {
 		return
 	}

@@ -251,7 +251,9 @@ func (s *state) store(p Place, reg uint8) {
 	case reg == s.Base && reg != sp && !s.framed && !p.FromCFA():
 		s.Home, s.Base = p, InMemory
 	case s.Intact&s.saved&bit != 0 && (s.Saves[reg] == 0 || s.Restored&bit != 0):
-		s.Saves[reg], s.Restored = p, s.Restored&^bit
+		if s.Saves[reg], s.Restored = p, s.Restored&^bit; s.word == 8 {
+			s.Intact &= s.saved // after a prologue, nothing in rax is odd
+		}
 	}
 }
 

@@ -33,6 +33,7 @@ const (
 	covered          // a symbol or a table covers it
 	cold             // its symbol names a cold part
 	taken            // code or data holds its address
+	listed           // a jump table leads here
 	jumpedTo         // a direct jump leads here
 	nearJump         // one from its own zone does
 	imports          // it calls another file, or through a pointer

@@ -21,17 +21,28 @@ func (a *Analysis) findParts() (parts []Part) {
 			end = a.widen(a.blocks[i+2].start)
 		}
 		frameless := a.frames[b.frame].agrees(&atEntry)
-		if owner != none && i != entry && !b.is(declared) && (b.owner == owner || frameless && a.sharedWithLast(i, entry)) {
+		enters := i == entry || frameless && a.isOtherEntry(i)
+		if owner != none && !enters && !b.is(declared) && (b.owner == owner || frameless && a.sharedWithLast(i, entry)) {
 			parts[len(parts)-1].End = end
 			continue
 		}
 		part := Part{Start: a.widen(b.start), End: end}
-		if i != entry && (!b.is(shared) || !frameless) {
+		if !enters && (!b.is(shared) || !frameless) {
 			part.Parent = a.widen(a.blocks[entry].start)
 		}
 		parts, owner = append(parts, part), b.owner
 	}
 	return parts
+}
+
+// isOtherEntry reports whether b, which has no frame, starts a function that
+// shares code with its owner, as one that checks its arguments and falls into another.
+func (a *Analysis) isOtherEntry(b int32) bool {
+	block := &a.blocks[b]
+	if b == 0 || !a.blocks[b-1].is(padding) || !a.aligned(b) || block.is(listed|covered) || a.functions[block.owner].unsolved {
+		return false
+	}
+	return !block.is(nearJump) && (block.is(taken) || block.via == none)
 }
 
 // sharedWithLast tells code that neighbouring functions have in common, which

@@ -253,7 +253,7 @@ func (s *sweeper) transfer(st *stretch, inst *x86.Inst, addr uint32, code, rest 
 		}
 	} else if st.exit == calls || st.exit == switches {
 		st.flags |= imports
-		if st.target, st.aimed = s.slotOf(inst, addr); st.aimed && st.exit == switches {
+		if st.target, st.aimed = s.slotOf(inst, addr, len(code)-int(inst.Len)); st.aimed && st.exit == switches {
 			st.exit = forwards
 		} else if inst.DispSize == 4 {
 			s.operands(inst, addr)
@@ -266,8 +266,9 @@ func pushesPC(call *x86.Inst, rest []byte) bool {
 	return call.Opcode == 0xe8 && call.Rel == 0 && len(rest) > 0 && rest[0]&^7 == 0x58
 }
 
-// slotOf returns the one word through which an indirect branch goes.
-func (g *graph) slotOf(inst *x86.Inst, addr uint32) (uint32, bool) {
+// slotOf returns the one word through which an indirect branch goes. before
+// counts the bytes of its stretch that precede it.
+func (g *graph) slotOf(inst *x86.Inst, addr uint32, before int) (uint32, bool) {
 	if slot, ok := inst.RIPTarget(uint64(addr)); ok {
 		return uint32(slot), true
 	}
@@ -277,7 +278,9 @@ func (g *graph) slotOf(inst *x86.Inst, addr uint32) (uint32, bool) {
 		return 0, false
 	case m.Base == x86.NoRegister:
 		return uint32(m.Disp), true
-	case g.mode == x86.Mode32 && inst.DispSize == 4:
+	// The register may point to anything, unless this is a stub, or the offset is
+	// one that a field would not have, or not in four bytes.
+	case g.mode == x86.Mode32 && inst.DispSize == 4 && (m.Disp < 0x80 || inst.ModRM == 0xa3 && before&^4 == 0):
 		_, ok := g.links().Imports[uint64(g.got+uint32(m.Disp))]
 		return g.got + uint32(m.Disp), ok
 	}

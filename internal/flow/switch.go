@@ -61,7 +61,7 @@ func (g *graph) areFunctions(list []int32, b int32, table value) bool {
 	var near, unaligned, anyCalled bool
 	for _, to := range list {
 		near = near || g.blocks[to].zone == g.blocks[b].zone
-		unaligned = unaligned || !g.aligned(to) && !g.blocks[to].is(declared)
+		unaligned = unaligned || (!g.aligned(to) || g.blocks[to].exit == switches) && !g.blocks[to].is(declared)
 		anyCalled = anyCalled || g.blocks[to].is(called)
 	}
 	return !near || table.kind == element && (anyCalled || !unaligned && len(list) > 2)

@@ -172,10 +172,14 @@ func (w *walker) followTable(a *arrival, table value) {
 		return
 	}
 	w.list = w.cases(w.list[:0], table)
+	if len(w.list) == 0 && table.kind == element && w.word == 4 { // the GOT's address came from memory
+		w.list = w.cases(w.list, value{n: w.got + table.n, kind: element, size: table.size})
+	}
 	w.budget -= len(w.list) / 16
 	if len(w.list) == 0 {
 		w.blocks[a.from].flags |= unsolved
 		w.function.unsolved = true
+		w.function.dispatches = w.function.dispatches || !a.atEntry()
 		return
 	}
 	if w.tables[table] = true; a.atEntry() && w.areFunctions(w.list, a.from, table) {
@@ -184,6 +188,7 @@ func (w *walker) followTable(a *arrival, table value) {
 		return
 	}
 	for _, to := range w.list {
+		w.blocks[to].flags |= listed
 		w.follow(a, to, byTable)
 	}
 }
