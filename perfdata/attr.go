@@ -28,6 +28,7 @@ type Attr struct {
 	UserRegs uint64
 
 	branchFormat uint64
+	switches     bool // context switches are recorded; only a Writer sets it
 }
 
 // Bits of Attr.SampleType.
@@ -72,6 +73,7 @@ const (
 	attrSampleIDAll   = 1 << 18
 	attrMmap2         = 1 << 23
 	attrCommExec      = 1 << 24
+	attrContextSwitch = 1 << 26
 )
 
 // minAttrSize is the size of the first perf_event_attr.

@@ -68,21 +68,24 @@ const (
 )
 
 func (b fields) attr(event *Attr) fields {
-	const flags = attrExcludeKernel | attrExcludeHV | attrMmap | attrComm | attrTask |
-		attrSampleIDAll | attrMmap2 | attrCommExec
+	flags := attrMmap | attrComm | attrTask | attrSampleIDAll | attrMmap2 | attrCommExec |
+		bit(event.ExcludeKernel, attrExcludeKernel|attrExcludeHV) | bit(event.switches, attrContextSwitch)
 	attr := fields{}.u32(event.Type, writerAttrSize).
 		u64(event.Config, event.Period, event.SampleType, formatID, flags|bit(event.Freq, attrFreq))
 	return b.padded(attr, writerAttrSize)
 }
 
-// auxtraceInfo describes per-thread buffers.
-func (b fields) auxtraceInfo(clock Clock) fields {
-	const schedSwitch, snapshot, perCPU = 0, 0, 0
-	const ctcNumerator, ctcDenominator, maxNonTurboRatio, filterLength = 0, 0, 0, 0
-	return b.u32(uint32(KindIntelPT), 0).
+func (b fields) auxtraceInfo(info *IntelPT) fields {
+	clock := info.Clock
+	b = b.u32(uint32(KindIntelPT), 0).
 		u64(writerPMUType, clock.Shift, clock.Mult, clock.Zero, bit(clock.Valid, 1), configTSC, configNoRetComp).
-		u64(schedSwitch, snapshot, perCPU, configMTC, configMTCFreq).
-		u64(ctcNumerator, ctcDenominator, configCYC, maxNonTurboRatio, filterLength)
+		u64(info.SchedSwitch, bit(info.Snapshot, 1), bit(info.PerCPU, 1), configMTC, configMTCFreq).
+		u64(uint64(info.TSCCTCNumerator), uint64(info.TSCCTCDenominator), configCYC, uint64(info.MaxNonTurboRatio)).
+		u64(uint64(len(info.Filter)))
+	if info.Filter != "" {
+		b = b.cString(info.Filter)
+	}
+	return b
 }
 
 func (b fields) addition(kind uint32) fields {
@@ -90,11 +93,14 @@ func (b fields) addition(kind uint32) fields {
 }
 
 // sideband encodes a kernel record, trailer included.
-func (b fields) sideband(record Record) (t Type, misc uint16, body fields, err error) {
+func (b fields) sideband(record Record, withCPU bool) (t Type, misc uint16, body fields, err error) {
 	h := record.Common()
 	switch r := record.(type) {
 	case *Mmap:
 		t, misc = TypeMmap2, miscUser
+		if h.Kernel() {
+			misc = miscKernel
+		}
 		b = b.i32(h.PID, h.TID).u64(r.Addr, r.Len, r.FileOffset)
 		if id := clipBuildID(r.BuildID); len(id) > 0 {
 			misc |= miscMmapBuildID
@@ -112,6 +118,8 @@ func (b fields) sideband(record Record) (t Type, misc uint16, body fields, err e
 	case *Exit:
 		t = TypeExit
 		b = b.i32(h.PID, r.ParentPID, h.TID, r.ParentTID).u64(h.Time)
+	case *Switch:
+		t, misc = TypeSwitch, uint16(bit(r.Out, miscSwitchOut)|bit(r.Preempted, miscSwitchPreempt))
 	case *ItraceStart:
 		t = TypeItraceStart
 		b = b.i32(h.PID, h.TID)
@@ -125,7 +133,10 @@ func (b fields) sideband(record Record) (t Type, misc uint16, body fields, err e
 	default:
 		return 0, 0, nil, fmt.Errorf("perfdata: cannot write a %T", record)
 	}
-	return t, misc, b.i32(h.PID, h.TID).u64(h.Time, writerEventID), nil
+	if b = b.i32(h.PID, h.TID).u64(h.Time); withCPU {
+		b = b.i32(h.CPU, 0)
+	}
+	return t, misc, b.u64(writerEventID), nil
 }
 
 func clipBuildID(id []byte) []byte { return id[:min(len(id), maxBuildIDSize)] }

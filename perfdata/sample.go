@@ -160,6 +160,7 @@ func skipBranches(c *cursor, format uint64) {
 // Of the event it uses Name, Type, Config, Period and Freq.
 func NewProfileWriter(file io.WriterAt, event Attr) (*Writer, error) {
 	event.SampleType = writerSampleType | samplePeriod | sampleCallchain | sampleRaw
+	event.ExcludeKernel = true
 	w := newWriter(file, ProfileEngine, event)
 	return w, w.Flush()
 }

@@ -39,9 +39,14 @@ type Writer struct {
 // NewWriter starts a recording in an empty file. The engine's name goes into
 // the [Recorder] record, and clock turns TSC packets into the records' times.
 func NewWriter(file io.WriterAt, engine string, clock Clock) (*Writer, error) {
-	event := Attr{Name: writerEventName, Type: writerPMUType, Config: configPT | configTSC | configBranch, Period: 1, SampleType: writerSampleType}
+	event := Attr{Name: writerEventName, Type: writerPMUType, Config: configPT | configTSC | configBranch, ExcludeKernel: true}
+	return newTraceWriter(file, engine, event, &IntelPT{Clock: clock})
+}
+
+func newTraceWriter(file io.WriterAt, engine string, event Attr, info *IntelPT) (*Writer, error) {
+	event.Period, event.SampleType = 1, writerSampleType|bit(info.PerCPU, sampleCPU)
 	w := newWriter(file, engine, event)
-	w.record(TypeAuxtraceInfo, 0, fields{}.auxtraceInfo(clock))
+	w.record(TypeAuxtraceInfo, 0, fields{}.auxtraceInfo(info))
 	if err := w.Flush(); err != nil {
 		return nil, err
 	}
@@ -94,7 +99,7 @@ func (w *Writer) writeSideband(record Record) error {
 	if m, ok := record.(*Mmap); ok && m.Binary != 0 {
 		w.record(typeEventType, 0, w.body[:0].addition(additionLink).u32(m.Binary))
 	}
-	t, misc, body, err := w.body[:0].sideband(record)
+	t, misc, body, err := w.body[:0].sideband(record, w.event.SampleType&sampleCPU != 0)
 	if err != nil {
 		return err
 	}
@@ -120,17 +125,27 @@ func (w *Writer) writeCode(code *Code) {
 // its own buffer index, counting from 0. tsc is a reading of the time stamp
 // counter from after the last packet. The packets may come in several parts.
 func (w *Writer) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte) error {
+	const anyCPU = -1
+	piece := Auxtrace{Header: Header{TID: tid, CPU: anyCPU}, Index: index, AuxOffset: w.traceSizes[index], Reference: tsc}
+	if size := w.writePiece(&piece, packets); size > 0 {
+		w.traceSizes[index] += size
+		w.EndRound()
+	}
+	return w.err
+}
+
+// writePiece returns the size of the packets with their padding.
+func (w *Writer) writePiece(piece *Auxtrace, packets [][]byte) uint64 {
 	var length uint64
 	for _, part := range packets {
 		length += uint64(len(part))
 	}
 	if length == 0 {
-		return w.err
+		return 0
 	}
-	const anyCPU = -1
 	var padding [8]byte // a zero byte is a PAD packet
 	start, size := w.offset, align8(length)
-	w.body = w.body[:0].u64(size, w.traceSizes[index], tsc).u32(index).i32(tid, anyCPU, 0)
+	w.body = w.body[:0].u64(size, piece.AuxOffset, piece.Reference).u32(piece.Index).i32(piece.TID, piece.CPU, 0)
 	w.record(TypeAuxtrace, 0, w.body)
 	w.traceIndex = w.traceIndex.u64(start, w.offset-start)
 	for _, part := range packets {
@@ -140,9 +155,7 @@ func (w *Writer) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]by
 		w.write(part)
 	}
 	w.write(padding[:size-length])
-	w.traceSizes[index] += size
-	w.EndRound()
-	return w.err
+	return size
 }
 
 // SkipTrace notes that size bytes of a buffer's trace were dropped.
