@@ -3,9 +3,9 @@ package cpuinfo
 import (
 	"io/fs"
 	"math/bits"
-	"strconv"
 	"strings"
 
+	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/xsave"
 )
 
@@ -55,7 +55,7 @@ func hasPT(cpuid xsave.CPUID) bool {
 }
 
 func describePT(cpuid xsave.CPUID, pmu fs.FS) PT {
-	p := PT{InProcessor: hasPT(cpuid), CPUID: map[string]uint64{}, Sysfs: map[string]uint64{}}
+	p := PT{InProcessor: hasPT(cpuid), CPUID: map[string]uint64{}, Sysfs: perfevent.Capabilities(pmu)}
 	if p.InProcessor {
 		var leaves [2][3]uint32
 		for subleaf := range leaves {
@@ -70,13 +70,6 @@ func describePT(cpuid xsave.CPUID, pmu fs.FS) PT {
 	}
 	_, err := fs.Stat(pmu, "type")
 	p.InKernel = err == nil
-	files, _ := fs.ReadDir(pmu, "caps")
-	for _, file := range files {
-		data, _ := fs.ReadFile(pmu, "caps/"+file.Name())
-		if value, err := strconv.ParseUint(strings.TrimSpace(string(data)), 16, 64); err == nil {
-			p.Sysfs[file.Name()] = value
-		}
-	}
 	return p
 }
 

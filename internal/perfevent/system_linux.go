@@ -17,13 +17,18 @@ type PMU struct {
 // FindPMU looks up a source such as "uprobe" or "intel_pt". If there is none,
 // the error matches [os.ErrNotExist].
 func FindPMU(name string) (PMU, error) {
-	p := PMU{dir: filepath.Join("/sys/bus/event_source/devices", name)}
+	return PMUAt(filepath.Join("/sys/bus/event_source/devices", name))
+}
+
+// PMUAt is like [FindPMU] for the source that a folder describes.
+func PMUAt(dir string) (PMU, error) {
+	p := PMU{dir: dir}
 	text, err := p.Read("type")
 	if err == nil {
 		_, err = fmt.Sscan(text, &p.Type)
 	}
 	if err != nil {
-		return PMU{}, fmt.Errorf("this kernel offers no %s events: %w", name, err)
+		return PMU{}, fmt.Errorf("this kernel offers no %s events: %w", filepath.Base(dir), err)
 	}
 	return p, nil
 }
