@@ -1,14 +1,12 @@
 package cpuinfo
 
 import (
-	"bytes"
-	"debug/elf"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
 	"syscall"
 
+	"github.com/backtrail/backtrail/internal/trial"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/record"
 	"github.com/backtrail/backtrail/trace"
@@ -23,44 +21,10 @@ type Check struct {
 	Fix    string `json:"fix,omitempty"`
 }
 
-// trialCode calls a function in a loop, and exits.
-var trialCode = []byte{
-	0xbb, trialCalls, 0, 0, 0, // mov ebx, trialCalls
-	0xe8, 16, 0, 0, 0, // loop: call function
-	0xff, 0xcb, // dec ebx
-	0x75, 0xf7, // jnz loop
-	0xbf, trialStatus, 0, 0, 0, // mov edi, trialStatus
-	0xb8, 231, 0, 0, 0, // mov eax, SYS_exit_group
-	0x0f, 0x05, // syscall
-	0xc3, // function: ret
-}
-
-const trialCalls, trialStatus = 10, 42
-
-var trialTotals = pt.Totals{Instructions: 4 + 4*trialCalls, Conditionals: trialCalls, Calls: trialCalls, Returns: trialCalls}
-
-// trialProgram wraps the code in a static executable. The step engine would
-// take many seconds over the start of any real program.
-func trialProgram() []byte {
-	const base, headerSize, segmentSize = 0x400000, 64, 56
-	size := uint64(headerSize + segmentSize + len(trialCode))
-	header := elf.Header64{
-		Type: uint16(elf.ET_EXEC), Machine: uint16(elf.EM_X86_64), Version: 1, Entry: base + headerSize + segmentSize,
-		Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: 1,
-	}
-	copy(header.Ident[:], elf.ELFMAG+"\x02\x01\x01")
-	segment := elf.Prog64{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Vaddr: base, Filesz: size, Memsz: size, Align: 4096}
-	var file bytes.Buffer
-	for _, part := range []any{header, segment, trialCode} {
-		_ = binary.Write(&file, binary.LittleEndian, part)
-	}
-	return file.Bytes()
-}
-
 func checkEngines(r *Report) []Check {
 	var checks []Check
 	for _, engine := range []record.Engine{record.EnginePT, record.EngineSoft, record.EngineStep} {
-		check := Check{Name: string(engine), Works: true, Reason: fmt.Sprintf("recorded a trial program, and decoded exactly its %d instructions", trialTotals.Instructions)}
+		check := Check{Name: string(engine), Works: true, Reason: fmt.Sprintf("recorded a trial program, and decoded exactly its %d instructions", trial.Totals.Instructions)}
 		if err := tryEngine(engine); err != nil {
 			check.Works, check.Reason, check.Fix = false, err.Error(), engineFix(err)
 		}
@@ -89,7 +53,7 @@ func (r *Report) explainPT(failed Check) Check {
 var errWrongTrace = errors.New("the trial program was recorded wrongly")
 
 func tryEngine(engine record.Engine) error {
-	path, remove, err := installProgram(trialProgram())
+	path, remove, err := trial.Install()
 	if err != nil {
 		return err
 	}
@@ -109,10 +73,10 @@ func tryEngine(engine record.Engine) error {
 		return renamed{err, path}
 	case decodeErr != nil:
 		return decodeErr
-	case result.Status != trialStatus:
-		return fmt.Errorf("%w: it ended with status %d, not %d", errWrongTrace, result.Status, trialStatus)
-	case summary.Totals != trialTotals:
-		return fmt.Errorf("%w: it decodes as %+v, not %+v", errWrongTrace, summary.Totals, trialTotals)
+	case result.Status != trial.Status:
+		return fmt.Errorf("%w: it ended with status %d, not %d", errWrongTrace, result.Status, trial.Status)
+	case summary.Totals != trial.Totals:
+		return fmt.Errorf("%w: it decodes as %+v, not %+v", errWrongTrace, summary.Totals, trial.Totals)
 	}
 	return nil
 }

@@ -2,16 +2,7 @@
 
 package cpuinfo
 
-import (
-	"errors"
-	"fmt"
-)
-
 func kernelRelease() string { return "" }
-
-func installProgram([]byte) (string, func(), error) {
-	return "", nil, fmt.Errorf("%w: recording needs Linux", errors.ErrUnsupported)
-}
 
 func needsLinux(name string) Check {
 	return Check{Name: name, Reason: "it needs Linux", Fix: "work on Linux, and read the files here"}

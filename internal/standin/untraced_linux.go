@@ -16,13 +16,26 @@ import (
 // StartUntraced runs the program at path as a child of the calling thread, with
 // our environment and descriptors, and stands in for it.
 func (r *Relay) StartUntraced(path string, argv []string) (pid int, err error) {
+	return r.StandInFor(func() (int, error) { return Spawn(path, argv, 0, 1, 2) })
+}
+
+// Spawn runs the program at path as a child of the calling thread, with our
+// environment and the given standard descriptors.
+func Spawn(path string, argv []string, stdio ...uintptr) (pid int, err error) {
+	if pid, err = syscall.ForkExec(path, argv, &syscall.ProcAttr{Env: os.Environ(), Files: stdio}); err != nil {
+		return 0, StartError(path, err)
+	}
+	return pid, nil
+}
+
+// StandInFor stands in for the child that start leaves running untraced.
+func (r *Relay) StandInFor(start func() (pid int, err error)) (pid int, err error) {
 	if r.incoming != nil {
 		r.witness = newWitness()
 		r.witness.take() // waits for it, and forgets what the program cannot have got
 	}
-	pid, err = syscall.ForkExec(path, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
-	if err != nil {
-		return 0, StartError(path, err)
+	if pid, err = start(); err != nil {
+		return 0, err
 	}
 	r.Start(pid)
 	return pid, nil
