@@ -33,6 +33,9 @@ func readArguments(target *inspect.Target, source *inspect.Thread, at place, unw
 	}
 	if !at.atEntry && opts.Convention != abi.Syscall {
 		a.doubt = "the function has begun to run, and may have changed them"
+		if !at.bounded {
+			a.doubt = "the function is unknown, perhaps for lack of its binary, and may have changed them"
+		}
 		if slices.ContainsFunc(plan.Args, func(l abi.Location) bool { return l.Place.Register == "" }) {
 			if sp, ok := entrySP(target, &source.State, unwinder); ok {
 				registers = withSP(registers, source.Regsets, sp)

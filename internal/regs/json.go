@@ -84,6 +84,7 @@ func (t *Thread) json(lanes Lanes) []byte {
 	if t.args != nil {
 		args = t.args.values
 		o.bool("at_entry", t.args.atEntry)
+		o.string("doubt", t.args.doubt)
 	}
 	o.raw("args", array(args, abi.Value.AppendJSON))
 	if t.area != nil {

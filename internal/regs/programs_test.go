@@ -33,6 +33,7 @@ const (
 type row struct {
 	TID               int
 	Arch, Function    string
+	Doubt             string
 	Registers, Floats map[string]string
 	Vectors           map[string][]uint32
 	Args              json.RawMessage
@@ -193,6 +194,25 @@ func TestOnRealKernels(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestStrippedAndMissingProgram(t *testing.T) {
+	testenv.LinuxAMD64(t)
+	c := command(guest.Backtrail.Path(t, abi.AMD64))
+	program := stateProgram.Path(t, abi.I386)
+	testenv.Output(t, "strip", program)
+	core := coretest.Kernel(t, program, "late", "trap")
+	if r := c.regs(t, core, "--args", argTypes); string(r.Args) != argValues || strings.Count(r.Function, "+") != 1 {
+		t.Errorf("at %s the arguments are %s", r.Function, r.Args)
+	}
+	core = coretest.Kernel(t, program, "args", "trap")
+	if err := os.Remove(program); err != nil {
+		t.Fatal(err)
+	}
+	r := c.regs(t, core, "--args", argTypes)
+	if !bytes.HasPrefix(r.Args, []byte(`[-5,{"unreadable":`)) || !strings.Contains(r.Doubt, "the function is unknown") {
+		t.Errorf("without the program: %s (%s)", r.Args, r.Doubt)
+	}
 }
 
 // Before Linux 6.12 a core had no layout note, and gdb writes none.

@@ -73,8 +73,9 @@ func readThread(source *inspect.Thread, layout Layout) (*Thread, error) {
 type place struct {
 	function unwind.Function
 	offset   uint64
-	// atEntry says that the function has run nothing, or only a trap.
-	atEntry bool
+	// bounded says that the function's start is known, and atEntry that it has
+	// run nothing, or only a trap.
+	bounded, atEntry bool
 }
 
 func locate(target *inspect.Target, source *inspect.Thread) place {
@@ -93,8 +94,8 @@ func locate(target *inspect.Target, source *inspect.Thread) place {
 	p := place{function: unwind.FunctionAt(mapping, site)}
 	p.offset = pc - p.function.Start
 	// Where bounds are unknown, each address passes for the start of a function.
-	bounded := p.function.Symbol != "" || unwind.FunctionAt(mapping, site+1) == p.function
-	p.atEntry = bounded && (site == p.function.Start || site == p.function.Start+4 && startsWithLandingPad(target.Memory, p.function.Start))
+	p.bounded = p.function.Symbol != "" || unwind.FunctionAt(mapping, site+1) == p.function
+	p.atEntry = p.bounded && (site == p.function.Start || site == p.function.Start+4 && startsWithLandingPad(target.Memory, p.function.Start))
 	return p
 }
 
@@ -110,6 +111,9 @@ func (p place) String() string {
 	switch {
 	case p.function.Module == nil:
 		return ""
+	case p.function.Symbol == "":
+		p.function.Offset += p.offset
+		return p.function.Name()
 	case p.offset == 0:
 		return p.function.Name()
 	}
