@@ -26,7 +26,7 @@ func checkEngines(r *Report) []Check {
 	for _, engine := range []record.Engine{record.EnginePT, record.EngineSoft, record.EngineStep} {
 		check := Check{Name: string(engine), Works: true, Reason: fmt.Sprintf("recorded a trial program, and decoded exactly its %d instructions", trial.Totals.Instructions)}
 		if err := tryEngine(engine); err != nil {
-			check.Works, check.Reason, check.Fix = false, err.Error(), engineFix(err)
+			check.Works, check.Reason, check.Fix = false, reasonOf(err), engineFix(err)
 		}
 		if engine == record.EnginePT && !check.Works {
 			check = r.explainPT(check)
@@ -102,4 +102,8 @@ func engineFix(err error) string {
 		return "use a real Linux kernel: sandboxes and emulators imitate ptrace only in part"
 	}
 	return ""
+}
+
+func reasonOf(err error) string {
+	return strings.TrimPrefix(err.Error(), errors.ErrUnsupported.Error()+": ")
 }

@@ -51,7 +51,7 @@ func (h hex) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%#x", uint
 
 func describeXSave(cpu *xsave.CPU, err error) XSave {
 	if err != nil {
-		return XSave{Reason: err.Error()}
+		return XSave{Reason: reasonOf(err)}
 	}
 	x := &XSaveFacts{
 		XCR0: hex(cpu.Enabled), UserMask: hex(cpu.User), SupervisorMask: hex(cpu.Supervisor),
