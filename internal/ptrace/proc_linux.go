@@ -45,8 +45,8 @@ type Status struct {
 	// State is a letter, such as 'R' for running or 'Z' for a zombie.
 	State        byte
 	EffectiveUID uint32
-	// Filtered says that seccomp restricts the thread's system calls.
-	Filtered bool
+	// Seccomp is 1 in strict mode, and 2 under a filter.
+	Seccomp int
 	// Pending includes the signals sent to the whole process. Blocked is the
 	// mask in force, even if it is temporary.
 	Pending, Blocked, Ignored, Caught SignalSet
@@ -69,7 +69,7 @@ func (t Thread) Status() (Status, error) {
 		case "State":
 			s.State = (value + "?")[0]
 		case "Seccomp":
-			s.Filtered = set != 0
+			s.Seccomp = int(set)
 		case "SigCgt":
 			s.Caught = SignalSet(set)
 		case "Uid":

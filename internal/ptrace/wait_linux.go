@@ -38,6 +38,8 @@ type Tracer struct {
 	status unix.WaitStatus
 	reaped bool
 	queue  []Stop
+
+	wakeable bool
 }
 
 // PID returns the ID of the program's first process.
@@ -67,7 +69,11 @@ func (t *Tracer) Wait(fair bool) (Stop, error) {
 }
 
 func (t *Tracer) collect(flags int) (bool, error) {
-	tid, status, err := wait(-1, waitTracees|flags)
+	await := wait
+	if t.wakeable {
+		await = waitUnlessWoken
+	}
+	tid, status, err := await(-1, waitTracees|flags)
 	if err != nil || tid == 0 {
 		return false, err
 	}
@@ -121,10 +127,17 @@ func (t *Tracer) ExitStatus() (unix.WaitStatus, error) {
 
 func wait(pid, flags int) (int, unix.WaitStatus, error) {
 	for {
-		var status unix.WaitStatus
-		tid, err := unix.Wait4(pid, &status, flags, nil)
-		if !errors.Is(err, unix.EINTR) {
-			return tid, status, os.NewSyscallError("wait4", err)
+		if tid, status, err := waitUnlessWoken(pid, flags); !errors.Is(err, ErrWoken) {
+			return tid, status, err
 		}
 	}
+}
+
+func waitUnlessWoken(pid, flags int) (int, unix.WaitStatus, error) {
+	var status unix.WaitStatus
+	tid, err := unix.Wait4(pid, &status, flags, nil)
+	if errors.Is(err, unix.EINTR) {
+		return 0, 0, ErrWoken
+	}
+	return tid, status, os.NewSyscallError("wait4", err)
 }
