@@ -1,0 +1,65 @@
+package guardian
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+)
+
+const marker = "BACKTRAIL_GUARDIAN"
+
+var endings = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
+
+// Enter reports whether this process is a guardian. If so, ctx is done once the
+// command has ended or been told to, and the guardian must then clean up and exit.
+func Enter() (ctx context.Context, isGuardian bool) {
+	if os.Getenv(marker) == "" {
+		return nil, false
+	}
+	// Whoever ends the command by its name must not hit us.
+	_ = os.WriteFile("/proc/self/comm", []byte("bt-guardian"), 0)
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, cancel := context.WithCancel(context.Background())
+	told := make(chan os.Signal, 1)
+	signal.Notify(told, endings...)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		cancel()
+	}()
+	go func() {
+		<-told
+		cancel()
+	}()
+	return ctx, true
+}
+
+// Spawn runs our own command line again as a guardian, and returns its exit status.
+// The guardian shares our standard output and error.
+func Spawn() (status int, err error) {
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), marker+"=1"),
+		Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	lifeline, err := cmd.StdinPipe()
+	if err != nil {
+		return 0, err
+	}
+	told, stop := signal.NotifyContext(context.Background(), endings...)
+	defer stop()
+	if err := cmd.Start(); err != nil {
+		return 0, fmt.Errorf("starting the guardian process: %w", err)
+	}
+	context.AfterFunc(told, func() { _ = lifeline.Close() })
+	err = cmd.Wait()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
+		return exit.ExitCode(), nil
+	} else if err != nil {
+		return 0, fmt.Errorf("the guardian process: %w", err)
+	}
+	return 0, nil
+}
