@@ -40,7 +40,7 @@ func (u *Unwinder) step(s *site, first int) (*site, Method, End) {
 		}
 		next, fit, why := u.try(s, w)
 		if fit == certain || fit == possible && !w.guess {
-			return u.commit(w, next, &u.trial)
+			return u.commit(s, w, next, &u.trial)
 		}
 		if fit > best.evidence {
 			best.way, best.evidence, best.next, best.state = w, fit, next, u.trial
@@ -64,7 +64,7 @@ func (u *Unwinder) step(s *site, first int) (*site, Method, End) {
 	case best.evidence == unlikely || !s.generated() && u.hasCode(s):
 		u.unproven = true
 	}
-	return u.commit(best.way, best.next, &best.state)
+	return u.commit(s, best.way, best.next, &best.state)
 }
 
 // deadEnd says why s has no caller, given why its first way failed.
@@ -115,8 +115,12 @@ func (u *Unwinder) try(s *site, w way) (*site, evidence, End) {
 	return next, u.judgeCall(next, s), goOn
 }
 
-func (u *Unwinder) commit(w way, next *site, state *abi.State) (*site, Method, End) {
+func (u *Unwinder) commit(s *site, w way, next *site, state *abi.State) (*site, Method, End) {
 	sp := u.target.sp
+	// The table of longjmp describes where it is going, and skips the frames between.
+	if s.interrupted && w.method == ByTable && !w.rule.interrupts && w.rule.saved&(1<<sp) != 0 {
+		u.unproven = true
+	}
 	if to := (place{state.PC, state.Regs[sp]}); w.rule.interrupts || to.sp < u.state.Regs[sp] {
 		if len(u.jumps) == maxJumps || slices.Contains(u.jumps, to) {
 			return nil, 0, BadStack

@@ -86,6 +86,9 @@ func (u *Unwinder) addTables(s *site) {
 	switch {
 	case r == nil:
 	case r.ret.Kind == cfi.Undefined:
+		if s.interrupted { // i386 start-up code has a subroutine inside it
+			s.add(way{rule: u.lookAhead(s, false), method: ByCode})
+		}
 		s.finish(Outermost)
 	default:
 		// Epilogues are where tables go wrong, and where the code is plainest.

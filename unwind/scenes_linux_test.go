@@ -1,0 +1,151 @@
+package unwind_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/guest"
+	"github.com/backtrail/backtrail/internal/testenv"
+	"github.com/backtrail/backtrail/process"
+	"github.com/backtrail/backtrail/unwind"
+)
+
+// scenes gives the fixture's own functions that lie beyond at_inner in each scene.
+var scenes = map[string]string{
+	"main":        "start",
+	"thread":      "thread",
+	"signals":     "handler outer_handler start",
+	"null":        "handler start",
+	"leaf":        "handler leaf start",
+	"overflow":    "handler depth thread",
+	"context":     "context",
+	"constructor": "constructor",
+	"linker":      "linker",
+	"generated":   "generated start",
+}
+
+// still starts a program, waits for a byte from it, and returns it with its threads.
+func still(t *testing.T, program, scene string) (int, *process.Snapshot) {
+	cmd := exec.Command(program)
+	cmd.Env = []string{"SCENE=" + scene}
+	out, err := cmd.StdoutPipe()
+	check(t, err)
+	check(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	_, err = out.Read(make([]byte, 1))
+	check(t, err)
+	snapshot, err := open(t, cmd.Process.Pid, process.Options{}).Snapshot()
+	check(t, err)
+	return cmd.Process.Pid, snapshot
+}
+
+func open(t *testing.T, pid int, opts process.Options) *process.Process {
+	p, err := process.Open(pid, opts)
+	check(t, err)
+	t.Cleanup(func() { p.Close() })
+	return p
+}
+
+// named lists the functions whose names have a prefix, without it and without repeats.
+func named(stack *unwind.Stack, prefix string) string {
+	var names []string
+	for i, f := range stack.Frames {
+		if i > 0 && f.PC == stack.Frames[i-1].PC {
+			continue
+		}
+		if name, ok := strings.CutPrefix(f.Function().Name(), prefix); ok {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(slices.Compact(names), " ")
+}
+
+// playScenes checks each scene by name and then, given other files, that those
+// give the very same frames.
+func playScenes(t *testing.T, program string, other process.Options, skip ...string) {
+	var unwinder unwind.Unwinder
+	for scene, beyond := range scenes {
+		if slices.Contains(skip, scene) {
+			continue
+		}
+		t.Run(scene, func(t *testing.T) {
+			pid, snapshot := still(t, program, scene)
+			state := &snapshot.Threads[len(snapshot.Threads)-1].State
+			var stack, again unwind.Stack
+			unwinder.Walk(&stack, snapshot.Space, state, snapshot)
+			if want := "rest last variable inner " + beyond; named(&stack, "at_") != want || !stack.Complete() {
+				t.Fatalf("got %s\nwant %s", describe(&stack), want)
+			}
+			if scene == "overflow" && len(stack.Frames) < 100_000 {
+				t.Errorf("only %d frames", len(stack.Frames))
+			}
+			if other == (process.Options{}) {
+				return
+			}
+			space, err := open(t, pid, other).Space()
+			check(t, err)
+			unwinder.Walk(&again, space, state, snapshot)
+			same := slices.EqualFunc(stack.Frames, again.Frames, func(a, b unwind.Frame) bool {
+				return a.PC == b.PC && a.SP == b.SP && b.Method != unwind.ByTable
+			})
+			if !same || !again.Complete() {
+				t.Errorf("got %s\nwant %s", describe(&again), describe(&stack))
+			}
+		})
+	}
+}
+
+func TestScenesWithAndWithoutTables(t *testing.T) {
+	for command, libraries := range map[string]string{
+		"gcc -O2":              "/usr/lib/x86_64-linux-gnu/libc.so.6 /usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2",
+		"gcc -O2 -m32":         "/usr/lib32/libc.so.6 /usr/lib32/ld-linux.so.2",
+		"clang -O1 -static":    "",
+		"musl-gcc -O2 -static": "",
+		"musl-gcc -O0":         "/usr/lib/x86_64-linux-musl/libc.so",
+	} {
+		t.Run(command, func(t *testing.T) {
+			program, dir := compile(t, command, "scenes.c"), t.TempDir()
+			for library := range strings.FieldsSeq(libraries) {
+				bare(t, testenv.File(t, library), dir)
+			}
+			var skip []string
+			if strings.HasPrefix(command, "musl") {
+				skip = []string{"context", "linker"}
+			}
+			playScenes(t, program, process.Options{Exe: bare(t, program, dir), Sysroot: dir}, skip...)
+		})
+	}
+}
+
+var (
+	staticScenes  = guest.Program{Name: "static", Args: []string{"-O2", "testdata/scenes.c"}}
+	dynamicScenes = guest.Program{Name: "dynamic", Args: []string{"-O0", "testdata/scenes.c"}, Dynamic: true}
+	steps         = guest.Program{Name: "steps", Args: []string{"-O2", "testdata/steps.c"}}
+)
+
+func TestInGuest(t *testing.T) {
+	if !guest.Inside() {
+		t.Skip("runs in a guest")
+	}
+	for _, arch := range guest.Targets() {
+		t.Run(arch.String(), func(t *testing.T) {
+			playScenes(t, staticScenes.Path(t, arch), process.Options{}, "generated")
+			playScenes(t, dynamicScenes.Path(t, arch), process.Options{}, "generated", "overflow")
+			if arch != abi.S390 {
+				playGoScenes(t, goScenes.Path(t, arch))
+			}
+			t.Log(singleStep(t, process.Options{}, steps.Path(t, arch)))
+			t.Fail()
+		})
+	}
+}
+
+func TestOnRealKernels(t *testing.T) {
+	guest.Each(t, guest.Config{Run: "^TestInGuest$", Programs: []guest.Program{staticScenes, dynamicScenes, steps, goScenes}}, nil)
+}
