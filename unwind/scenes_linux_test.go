@@ -126,7 +126,6 @@ func TestScenesWithAndWithoutTables(t *testing.T) {
 var (
 	staticScenes  = guest.Program{Name: "static", Args: []string{"-O2", "testdata/scenes.c"}}
 	dynamicScenes = guest.Program{Name: "dynamic", Args: []string{"-O0", "testdata/scenes.c"}, Dynamic: true}
-	steps         = guest.Program{Name: "steps", Args: []string{"-O2", "testdata/steps.c"}}
 )
 
 func TestInGuest(t *testing.T) {
@@ -140,12 +139,10 @@ func TestInGuest(t *testing.T) {
 			if arch != abi.S390 {
 				playGoScenes(t, goScenes.Path(t, arch))
 			}
-			t.Log(singleStep(t, process.Options{}, steps.Path(t, arch)))
-			t.Fail()
 		})
 	}
 }
 
 func TestOnRealKernels(t *testing.T) {
-	guest.Each(t, guest.Config{Run: "^TestInGuest$", Programs: []guest.Program{staticScenes, dynamicScenes, steps, goScenes}}, nil)
+	guest.Each(t, guest.Config{Run: "^TestInGuest$", Programs: []guest.Program{staticScenes, dynamicScenes, goScenes}}, nil)
 }

@@ -14,14 +14,16 @@ const (
 )
 
 // window is the part of memory that is at hand: all of a span, or else the block
-// that was read last.
+// that was used last.
 type window struct {
 	base      uint64
 	bytes     []byte
 	wordSize  int
 	bigEndian bool
 	source    abi.Memory // nil for a span
-	block     []byte
+	// The block before it is kept too, so that a stray read doesn't cost the place in the stack.
+	other   abi.Span
+	buffers [2][]byte // of bytes and of other
 }
 
 func (w *window) open(memory abi.Memory, arch abi.Arch) {
@@ -33,7 +35,7 @@ func (w *window) open(memory abi.Memory, arch abi.Arch) {
 	}
 }
 
-func (w *window) close() { w.bytes, w.source = nil, nil }
+func (w *window) close() { w.bytes, w.other.Bytes, w.source = nil, nil, nil }
 
 func (w *window) holds(addr, size uint64) bool {
 	at, length := addr-w.base, uint64(len(w.bytes))
@@ -79,13 +81,20 @@ func (w *window) move(addr, size uint64) bool {
 	if w.source == nil {
 		return false
 	}
-	if w.block == nil {
-		w.block = make([]byte, blockSize)
+	w.base, w.other.Addr = w.other.Addr, w.base
+	w.bytes, w.other.Bytes = w.other.Bytes, w.bytes
+	w.buffers[0], w.buffers[1] = w.buffers[1], w.buffers[0]
+	if w.holds(addr, size) {
+		return true
 	}
+	if w.buffers[0] == nil {
+		w.buffers[0] = make([]byte, blockSize)
+	}
+	block := w.buffers[0]
 	// Memory may start just before addr, and may refuse a block that passes its end.
 	for _, try := range [...]struct{ addr, size uint64 }{{addr - min(addr, blockLead), blockSize}, {addr, blockSize}, {addr, size}} {
-		n, _ := w.source.ReadMemory(w.block[:try.size], try.addr)
-		if w.base, w.bytes = try.addr, w.block[:n]; w.holds(addr, size) {
+		n, _ := w.source.ReadMemory(block[:try.size], try.addr)
+		if w.base, w.bytes = try.addr, block[:n]; w.holds(addr, size) {
 			return true
 		}
 	}

@@ -16,6 +16,7 @@ import (
 // printedEntry is an FDE as readelf -wF prints it.
 type printedEntry struct {
 	start, end uint64
+	link       int // the column of the return address
 	columns    []string
 	rows       [][]string // each is an address, the CFA and the columns
 }
@@ -37,6 +38,8 @@ func readelfEntries(t *testing.T, path string) (list []*printedEntry) {
 		if strings.Contains(line, " CIE") || strings.Contains(line, " FDE ") {
 			m := recordLine.FindStringSubmatch(line)
 			if current = new(printedEntry); m[2] == "" {
+				_, link, _ := strings.Cut(strings.TrimSpace(line), " ra=")
+				current.link, _ = strconv.Atoi(link)
 				commons[hex(m[1])] = current
 				continue
 			}
@@ -80,19 +83,19 @@ func fits(l Location, text string) bool {
 	return text == "exp"
 }
 
-func compareRow(arch abi.Arch, r *Rule, columns, printed []string) error {
+func compareRow(arch abi.Arch, r *Rule, entry *printedEntry, printed []string) error {
+	columns, link := entry.columns, abi.Reg(entry.link)
 	if cfa := fmt.Sprintf("%s%+d", arch.RegName(r.CFA.Reg), r.CFA.Offset); printed[1] != "exp" && (r.CFA.Kind != IsReg || printed[1] != cfa) ||
 		r.CFA.Kind == Undefined {
 		return fmt.Errorf("CFA %+v, want %s", r.CFA, printed[1])
 	}
-	link := map[abi.Arch]abi.Reg{abi.ARM64: 30, abi.S390X: 14, abi.S390: 14}[arch]
 	if i := slices.Index(columns, "ra"); i >= 0 && !fits(r.Return, printed[2+i]) &&
 		(r.Return != Location{Kind: IsReg, Reg: link} || !fits(Location{}, printed[2+i])) {
 		return fmt.Errorf("return address %+v, want %s", r.Return, printed[2+i])
 	}
 	for reg, l := range r.Regs {
 		name := arch.RegName(abi.Reg(reg))
-		if link != 0 && abi.Reg(reg) == link && slices.Contains(columns, "ra") && !slices.Contains(columns, name) {
+		if abi.Reg(reg) == link && name != "" {
 			name = "ra"
 		}
 		if i := slices.Index(columns, name); i < 0 && l.Kind != Same || i >= 0 && !fits(l, printed[2+i]) {
@@ -127,7 +130,7 @@ func compareWithReadelf(t *testing.T, path, reference string) {
 			if at < 0 {
 				t.Fatalf("no row starts at %#x", addr)
 			}
-			if err := compareRow(file.Machine.Arch(), &rows[at].Rule, printed.columns, fields); err != nil {
+			if err := compareRow(file.Machine.Arch(), &rows[at].Rule, printed, fields); err != nil {
 				t.Fatalf("at %#x: %v", addr, err)
 			}
 			compared++
