@@ -176,7 +176,7 @@ func (p *path) execute(inst *x86.Inst, word int32) {
 	case (op == 0x81 || op == 0x83) && direct && reg == 5:
 		p.regs[rm] = offsetBy(p.regs[rm], -inst.Imm)
 	default:
-		written := uint32(0)
+		written := inst.Writes()
 		for n := range p.regs {
 			if written&(1<<n) != 0 {
 				p.regs[n] = undefined

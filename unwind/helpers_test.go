@@ -3,6 +3,7 @@ package unwind_test
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,4 +45,18 @@ func describe(stack *unwind.Stack) string {
 		parts = append(parts, fmt.Sprintf("%s (%s, %v)", f.Function().Name(), where(f), f.Method))
 	}
 	return fmt.Sprintf("%s; %v", strings.Join(parts, " < "), stack.End)
+}
+
+// named lists the functions whose names have a prefix, without it and without repeats.
+func named(stack *unwind.Stack, prefix string) string {
+	var names []string
+	for i, f := range stack.Frames {
+		if i > 0 && f.PC == stack.Frames[i-1].PC {
+			continue
+		}
+		if name, ok := strings.CutPrefix(f.Function().Name(), prefix); ok {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(slices.Compact(names), " ")
 }

@@ -124,7 +124,13 @@ func (u *Unwinder) isPlanted(s *site) bool {
 	if s.file == nil || s.call.kind != invalid || s.pc-s.bias == s.file.Entry {
 		return false
 	}
-	return u.isGoExit(s) || u.hasNoCaller(s)
+	return u.isGoExit(s) || u.hasNoCaller(s) || u.target.arch == abi.ARM64 && isARM64ContextStart(u.code(s, s.pc, 12))
+}
+
+// isARM64ContextStart looks for mov x0, x19 and cbnz, perhaps after a landing pad.
+func isARM64ContextStart(code []byte) bool {
+	before, after, found := bytes.Cut(code, []byte("\xe0\x03\x13\xaa"))
+	return found && len(after) >= 4 && after[3] == 0xb5 && (len(before) == 0 || bytes.HasSuffix(before, []byte("\x03\xd5")))
 }
 
 func (u *Unwinder) hasNoCaller(s *site) bool {

@@ -44,3 +44,10 @@ func TestEveryStepWithoutTablesInLibraries(t *testing.T) {
 	}
 	expectTrueStacks(t, singleStep(t, process.Options{Sysroot: dir}, bare(t, program, dir)), unwind.ByCode)
 }
+
+func TestWrongTablesDoNotWin(t *testing.T) {
+	s := singleStep(t, process.Options{}, compile(t, "gcc -static -nostdlib", "wrong.s"))
+	if s.right != s.steps || s.methods[unwind.ByCode] < 20 || s.methods[unwind.ByTable] < s.methods[unwind.ByCode] {
+		t.Error(s)
+	}
+}

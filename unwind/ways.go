@@ -1,7 +1,6 @@
 package unwind
 
 import (
-	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/internal/cfi"
 	"github.com/backtrail/backtrail/internal/intervals"
@@ -91,14 +90,29 @@ func (u *Unwinder) addTables(s *site) {
 		}
 		s.finish(Outermost)
 	default:
-		// Epilogues are where tables go wrong, and where the code is plainest.
-		if s.interrupted && r.cfa.Kind == cfi.IsReg {
-			if ahead := u.lookAhead(s, false); ahead != nil && ahead.cfa.Reg == r.cfa.Reg && ahead.cfa != r.cfa {
-				s.add(way{rule: ahead, method: ByCode})
-			}
-		}
+		s.add(way{rule: u.correction(s, r), method: ByCode})
 		s.add(way{rule: r, method: ByTable, switches: r.cfa != isReg(u.target.sp, r.cfa.Offset) || r.saved&(1<<u.target.sp) != 0})
 	}
+}
+
+// correction returns a rule that the code proves better than the table's, or nil.
+// Epilogues are where tables go wrong, and also where the code is plainest.
+func (u *Unwinder) correction(s *site, table *rule) *rule {
+	if table.cfa.Kind != cfi.IsReg {
+		return nil
+	}
+	ahead := u.lookAhead(s, false)
+	if ahead == nil || ahead.cfa.Reg != table.cfa.Reg || ahead.cfa == table.cfa {
+		return nil
+	}
+	if s.interrupted {
+		return ahead
+	}
+	// What follows a call that never returns says nothing of this frame.
+	if code, _ := u.codeRule(s); code != nil && code.cfa == ahead.cfa {
+		return code
+	}
+	return nil
 }
 
 func (u *Unwinder) tableRows(s *site, table *cfi.Table, entry cfi.Entry) rows {
@@ -116,98 +130,35 @@ func (u *Unwinder) addCode(s *site) {
 	if s.file == nil || !s.inCode(s.at) {
 		return
 	}
+	r, start := u.codeRule(s)
+	if len(s.ways) == 0 {
+		s.start = start
+	}
+	s.add(way{rule: r, method: ByCode})
+}
+
+// codeRule returns what the analysis of the whole function finds, or nil.
+func (u *Unwinder) codeRule(s *site) (r *rule, start uint64) {
 	at := s.at - s.bias
 	f, ok := funcs.Of(s.file).At(at)
 	if !ok {
-		return
-	}
-	if len(s.ways) == 0 {
-		s.start = f.Start + s.bias
-	}
-	if !u.target.isX86() {
-		return
+		return nil, s.pc
 	}
 	key := functionKey{s.file, f.Start, ByCode}
 	list, ok := u.rules.functions[key]
-	if !ok {
+	if !ok && u.target.isX86() {
 		full, _ := intervals.At(s.file, at)
 		for i := range full {
-			list = append(list, row{full[i].Start, full[i].End, u.intern(&full[i].Rule)})
+			if full[i].Rule.Return.Kind != cfi.Undefined {
+				list = append(list, row{full[i].Start, full[i].End, u.intern(&full[i].Rule)})
+			}
 		}
 		u.rules.functions[key] = list
 	}
-	if r := list.at(at); r != nil && r.ret.Kind != cfi.Undefined {
-		s.add(way{rule: r, method: ByCode})
-	}
+	return list.at(at), f.Start + s.bias
 }
 
 // disputed reports whether the code gives another frame address than the table.
 func (u *Unwinder) disputed(s *site) bool {
 	return u.hasWay(s, 1) && s.ways[0].method == ByTable && s.ways[1].method == ByCode && s.ways[0].rule.cfa != s.ways[1].rule.cfa
-}
-
-// addConventions adds what holds in most code, where there is no table.
-func (u *Unwinder) addConventions(s *site) {
-	t := &u.target
-	for _, w := range s.ways {
-		if w.method == ByTable {
-			return
-		}
-	}
-	if s.isEntryFunction() || t.arch == abi.UnknownArch {
-		return
-	}
-	entry := way{rule: u.entryRule(), method: ByCall, guess: true}
-	chain := way{rule: u.chainRule(), method: ByFramePointer, guess: true}
-	if ahead := u.lookAhead(s, true); ahead != nil && u.hasCode(s) {
-		if ahead.cfa == chain.rule.cfa {
-			s.add(way{rule: ahead, method: ByFramePointer})
-		} else {
-			s.add(way{rule: ahead, method: ByCode, guess: !s.generated()})
-		}
-	}
-	switch {
-	case !s.interrupted:
-		s.add(chain)
-	case t.isX86() || !u.hasCode(s) || s.at == s.start && s.file != nil:
-		// In a frame, the top of the stack is seldom a return address.
-		s.add(entry)
-		if t.isX86() {
-			s.add(way{rule: u.pushedRule(), method: ByFramePointer, guess: true})
-		}
-		s.add(chain)
-	default:
-		s.add(chain)
-		s.add(entry)
-	}
-}
-
-// entryRule holds at a function's first instruction.
-func (u *Unwinder) entryRule() *rule {
-	t := &u.target
-	if t.isX86() {
-		return u.intern(&cfi.Rule{CFA: isReg(t.sp, int32(t.word)), Return: atCFA(-int32(t.word))})
-	}
-	return u.intern(&cfi.Rule{CFA: isReg(t.sp, int32(t.saveArea)), Return: isReg(t.link, 0)})
-}
-
-// pushedRule holds between the two instructions that set up an x86 frame pointer.
-func (u *Unwinder) pushedRule() *rule { return u.recordRule(u.target.sp) }
-
-// recordRule holds where base points to the caller's frame pointer and the return address.
-func (u *Unwinder) recordRule(base abi.Reg) *rule {
-	word := int32(u.target.word)
-	full := cfi.Rule{CFA: isReg(base, 2*word), Return: atCFA(-word)}
-	full.Regs[u.target.fp] = atCFA(-2 * word)
-	return u.intern(&full)
-}
-
-// chainRule follows the frame pointer, or on s390 the back chain: a frame starts
-// with the caller's stack pointer, and the registers are saved there in order.
-func (u *Unwinder) chainRule() *rule {
-	t := &u.target
-	if !t.isS390() {
-		return u.recordRule(t.fp)
-	}
-	return &rule{cfa: atReg(t.sp, 0), ret: atCFA(int32(t.word) * int32(t.link))}
 }
