@@ -20,56 +20,55 @@ type path struct {
 	regs   [16]cfi.Location
 	pushed [8]struct{ slot, value cfi.Location }
 	pushes int
+
+	passedCall bool
 }
+
+// How many instructions to look at: to check a table, and for want of one.
+const shortLook, longLook = 48, 512
 
 // lookAhead runs the x86 code from s to a return, on paper, and gives the rule
 // that this implies, or nil. Unlike the analysis of a whole function it needs no
-// bounds, so it works in generated code too. Passing a call is a risk: it may not
-// return.
-func (u *Unwinder) lookAhead(s *site, passCalls bool) *rule {
+// bounds, so it works in generated code too. The rule is proved unless the way
+// passed a call, which may not return.
+func (u *Unwinder) lookAhead(s *site, within part, budget int) (r *rule, passedCall bool) {
 	t := &u.target
 	if !t.isX86() {
-		return nil
+		return nil, false
 	}
-	budget := 48
-	if passCalls {
-		budget = 512
-	}
-	p := path{addr: s.pc}
+	p := path{addr: s.pc, passedCall: !s.interrupted}
 	for n := range p.regs {
 		p.regs[n] = isReg(t.dwarf(uint8(n)), 0)
 	}
-	var seen []uint64
-	var pending []path
+	seen, pending := make([]uint64, 0, 16), make([]path, 0, 8)
 	var code []byte
 	var inst x86.Inst
 	for ; budget > 0; budget-- {
 		if len(code) < x86.MaxLen {
 			code = u.code(s, p.addr, maxCode)
 		}
-		f := flow{}
-		if x86.Decode(code, t.mode, &inst) == nil {
+		var f flow
+		if within.holds(p.addr) && x86.Decode(code, t.mode, &inst) == nil {
 			f = x86Flow(&inst, p.addr)
 		}
 		p.addr, code = p.addr+uint64(f.size), code[f.size:]
-		fresh := (f.kind == jump || f.kind == branch) && !slices.Contains(seen, f.target)
-		if fresh {
+		if (f.kind == jump || f.kind == branch) && !slices.Contains(seen, f.target) {
 			seen, pending = append(seen, f.target), append(pending, p)
 			pending[len(pending)-1].addr = f.target
 		}
 		switch f.kind {
 		case ret:
 			if r := u.ruleAtReturn(&p); r != nil && !inst.Far {
-				return r
+				return r, p.passedCall
 			}
 		case call, callIndirect:
-			if passCalls && f.target != p.addr {
-				continue
+			if p.passedCall = true; f.target != p.addr {
+				pending = slices.Insert(pending, 0, p) // after the ways that need no call
 			}
 		case ordinary, branch, padding:
-			// After a call, padding means that it doesn't return. Neither do some system calls.
-			stops := f.kind == padding && inst.Opcode == 0xcc || !passCalls && (inst.Far || inst.Op == x86.OpInt)
-			if p.execute(&inst, int32(t.word)); !stops && p.regs[x86SP].Kind == cfi.IsReg || !stops && p.regs[x86BP].Kind == cfi.IsReg {
+			p.passedCall = p.passedCall || inst.Far // a system call may not return either
+			p.execute(&inst, int32(t.word))
+			if legacyOpcode(&inst) != 0xcc && (p.regs[x86SP].Kind == cfi.IsReg || p.regs[x86BP].Kind == cfi.IsReg) {
 				continue
 			}
 		}
@@ -78,7 +77,7 @@ func (u *Unwinder) lookAhead(s *site, passCalls bool) *rule {
 		}
 		p, pending, code = pending[len(pending)-1], pending[:len(pending)-1], nil
 	}
-	return nil
+	return nil, false
 }
 
 func (t *target) dwarf(n uint8) abi.Reg {

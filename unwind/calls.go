@@ -87,8 +87,10 @@ type reach struct {
 
 type part struct{ start, end uint64 }
 
+func (p part) holds(addr uint64) bool { return p.start <= addr && addr < p.end }
+
 func (r *reach) covers(addr uint64) bool {
-	return slices.ContainsFunc(r.parts, func(p part) bool { return p.start <= addr && addr < p.end })
+	return slices.ContainsFunc(r.parts, func(p part) bool { return p.holds(addr) })
 }
 
 // A function that leads to more than this is taken to lead anywhere.
@@ -158,7 +160,7 @@ func (t *target) appendExits(exits []uint64, code []byte, p part) (_ []uint64, b
 			break
 		}
 		addr, code = addr+uint64(f.size), code[f.size:]
-		inside := p.start <= f.target && f.target < p.end
+		inside := p.holds(f.target)
 		switch {
 		case f.kind == invalid, f.kind == jumpIndirect:
 			return nil, false

@@ -2,6 +2,7 @@ package unwind
 
 import (
 	"encoding/binary"
+	"math"
 	"slices"
 
 	"github.com/backtrail/backtrail/abi"
@@ -16,7 +17,7 @@ func (u *Unwinder) addConventions(s *site) {
 	}
 	entry := way{rule: u.entryRule(), method: ByCall, guess: true}
 	chain := way{rule: u.chainRule(), method: ByFramePointer, guess: true}
-	if ahead := u.lookAhead(s, true); ahead != nil && u.hasCode(s) {
+	if ahead, _ := u.lookAhead(s, part{0, math.MaxUint64}, longLook); ahead != nil && u.hasCode(s) {
 		if ahead.cfa == chain.rule.cfa {
 			s.add(way{rule: ahead, method: ByFramePointer})
 		} else {

@@ -70,7 +70,7 @@ func TestOtherMachines(t *testing.T) {
 		{arm64 + "-O2 -g" + noTables, arm64Emulator, unwind.ByTable},
 		{arm64 + "-O2" + noTables, arm64Emulator, unwind.ByFramePointer},
 		{s390x + "-O0", s390xEmulator, unwind.ByTable},
-		{s390x + "-O2 -mbackchain -DCHAIN" + noTables, s390xEmulator, unwind.ByFramePointer},
+		{s390x + "-O2 -mbackchain" + noTables, s390xEmulator, unwind.ByFramePointer},
 	} {
 		t.Run(c.command, func(t *testing.T) { crash(t, c.command, c.emulator).expect(t, c.method) })
 	}
@@ -92,7 +92,7 @@ func TestPointerAuthentication(t *testing.T) {
 }
 
 func TestRegistersSavedInFloatingPointOnes(t *testing.T) {
-	s := crash(t, s390x+"-O2 -march=z196", s390xEmulator)
+	s := crash(t, s390x+"-O2 -march=z196 -DCLOBBER", s390xEmulator)
 	s.expect(t, unwind.ByTable)
 	s.state.Known &= 0xffff
 	if stack := s.walk(new(unwind.Unwinder)); stack.End != unwind.LostRegister || len(stack.Frames) != 2 {

@@ -80,32 +80,34 @@ func (u *Unwinder) addTables(s *site) {
 	if !found {
 		return
 	}
-	s.start = entry.Start + s.bias
+	within := part{entry.Start + s.bias, entry.End + s.bias}
+	s.start = within.start
 	r := u.tableRows(s, table, entry).at(at)
 	switch {
 	case r == nil:
 	case r.ret.Kind == cfi.Undefined:
-		if s.interrupted { // i386 start-up code has a subroutine inside it
-			s.add(way{rule: u.lookAhead(s, false), method: ByCode})
+		// i386 start-up code has a subroutine inside it.
+		if ahead, passedCall := u.lookAhead(s, within, shortLook); !passedCall {
+			s.add(way{rule: ahead, method: ByCode})
 		}
 		s.finish(Outermost)
 	default:
-		s.add(way{rule: u.correction(s, r), method: ByCode})
+		s.add(way{rule: u.correction(s, r, within), method: ByCode})
 		s.add(way{rule: r, method: ByTable, switches: r.cfa != isReg(u.target.sp, r.cfa.Offset) || r.saved&(1<<u.target.sp) != 0})
 	}
 }
 
 // correction returns a rule that the code proves better than the table's, or nil.
 // Epilogues are where tables go wrong, and also where the code is plainest.
-func (u *Unwinder) correction(s *site, table *rule) *rule {
+func (u *Unwinder) correction(s *site, table *rule, within part) *rule {
 	if table.cfa.Kind != cfi.IsReg {
 		return nil
 	}
-	ahead := u.lookAhead(s, false)
+	ahead, passedCall := u.lookAhead(s, within, shortLook)
 	if ahead == nil || ahead.cfa.Reg != table.cfa.Reg || ahead.cfa == table.cfa {
 		return nil
 	}
-	if s.interrupted {
+	if !passedCall {
 		return ahead
 	}
 	// What follows a call that never returns says nothing of this frame.

@@ -35,9 +35,9 @@ static void dump(int signal, siginfo_t *info, void *context) {
 }
 
 APART void at_leaf(void) {
-#if defined(__s390x__) && !defined(CHAIN)
+#if defined(__s390x__) && defined(CLOBBER)
 	// The compiler keeps the caller's frame pointer in a floating-point register.
-	__asm__ volatile("lghi %%r11,0" ::: "r11", "memory");
+	__asm__ volatile("lghi %%r11,0; st %%r11,0(%%r11)" ::: "r11", "memory");
 #endif
 	*nowhere = 0;
 }
