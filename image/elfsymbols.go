@@ -1,7 +1,6 @@
 package image
 
 import (
-	"cmp"
 	"debug/elf"
 	"slices"
 	"strings"
@@ -32,15 +31,6 @@ func rankAlias(name string, sized bool, kind elf.SymType, bind elf.SymBind, obso
 		}
 	}
 	return rank
-}
-
-func sortCandidates(list []candidate) {
-	slices.SortFunc(list, func(a, b candidate) int {
-		if a.Start != b.Start {
-			return cmp.Compare(a.Start, b.Start)
-		}
-		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(len(a.Name), len(b.Name)), strings.Compare(a.Name, b.Name))
-	})
 }
 
 // loadELFSymbols merges every source of names that the file has.
