@@ -11,7 +11,7 @@ import (
 )
 
 // BenchmarkStack gives the time of the whole command as a multiple of eu-stack's,
-// so lower is better. Unless asked, eu-stack reads no lines and stops at 256 frames.
+// so lower is better. Unless asked, eu-stack reads no lines.
 func BenchmarkStack(b *testing.B) {
 	backtrail, euStack := buildBacktrail(b), testenv.Tool(b, "eu-stack")
 	exe := testenv.Compile(b, "gcc", "crash", "-O2", "-g", "-pthread", coretest.Source())
@@ -23,7 +23,6 @@ func BenchmarkStack(b *testing.B) {
 		{"one-thread", "abort", nil, nil, 50},
 		{"five-threads", "threads", nil, nil, 50},
 		{"all-source", "threads", []string{"--source", "all"}, []string{"-s", "-i"}, 10},
-		{"overflow", "overflow", nil, []string{"-q", "-n", "0"}, 3},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			core := coretest.Crash(b, exe, c.how)

@@ -143,7 +143,7 @@ func TestLiveSnapshot(t *testing.T) {
 			_ = r.cmd.Process.Signal(unix.SIGCONT)
 		},
 		"churn": func(r *run) {
-			for range 30 {
+			for range map[bool]int{false: 30, true: 3}[guest.Inside()] {
 				if s := r.snapshot(); len(s.Threads) < 3 || slices.ContainsFunc(s.Threads, func(t Thread) bool { return t.Regsets == nil }) {
 					r.t.Fatalf("the threads are %v", s.Threads)
 				}

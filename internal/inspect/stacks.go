@@ -57,6 +57,8 @@ func (t *Target) Unwind(lines Source) *Stacks {
 	s := &Stacks{target: t}
 	var unwinder unwind.Unwinder
 	var also []uint64
+	// Names take longer to load than stacks to unwind, and the C library has the most.
+	go loadNames(t.Space.Find(t.Threads[len(t.Threads)-1].State.PC))
 	for round := 1; ; round++ {
 		s.stacks = make([]unwind.Stack, len(t.Threads))
 		for i := range t.Threads {
@@ -75,6 +77,12 @@ func (t *Target) Unwind(lines Source) *Stacks {
 	s.describe(lines)
 	s.Warnings = append(t.Warnings(), s.Warnings...)
 	return s
+}
+
+func loadNames(m *image.Mapping) {
+	if m != nil {
+		m.Describe(m.Start)
+	}
 }
 
 // uncopied returns the frames of a live process that the snapshot lacks, and a thread that has some.

@@ -15,6 +15,7 @@
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static int quiet[2], received;
@@ -114,7 +115,7 @@ int main(int argc, char **argv) {
 		start(churn, 0);
 	} else if (!strcmp(how, "zombie")) {
 		start(serve, 0);
-		pthread_exit(0);
+		syscall(SYS_exit, 0);
 	} else if (!strcmp(how, "deep")) {
 		start(sleep_deeply, 0);
 	} else if (!strcmp(how, "signals")) {
