@@ -13,6 +13,7 @@ import (
 // BenchmarkStack gives the time of the whole command as a multiple of eu-stack's,
 // so lower is better. Unless asked, eu-stack reads no lines.
 func BenchmarkStack(b *testing.B) {
+	b.Setenv("CGO_ENABLED", "0") // as it is released: linking the C library adds to the start
 	backtrail, euStack := buildBacktrail(b), testenv.Tool(b, "eu-stack")
 	exe := testenv.Compile(b, "gcc", "crash", "-O2", "-g", "-pthread", coretest.Source())
 	for _, c := range []struct {
