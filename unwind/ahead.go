@@ -174,6 +174,8 @@ func (p *path) execute(inst *x86.Inst, word int32) {
 		p.regs[rm] = offsetBy(p.regs[rm], inst.Imm)
 	case (op == 0x81 || op == 0x83) && direct && reg == 5:
 		p.regs[rm] = offsetBy(p.regs[rm], -inst.Imm)
+	case (op == 0x39 || op == 0x3b) && direct && (reg == x86SP || rm == x86SP):
+		p.regs[x86SP] = undefined // a loop that probes the stack, any number of times
 	default:
 		written := inst.Writes()
 		for n := range p.regs {

@@ -17,11 +17,11 @@ func (u *Unwinder) addConventions(s *site) {
 	}
 	entry := way{rule: u.entryRule(), method: ByCall, guess: true}
 	chain := way{rule: u.chainRule(), method: ByFramePointer, guess: true}
-	if ahead, _ := u.lookAhead(s, part{0, math.MaxUint64}, longLook); ahead != nil && u.hasCode(s) {
+	if ahead, passedCall := u.lookAhead(s, part{0, math.MaxUint64}, longLook); ahead != nil && u.hasCode(s) {
 		if ahead.cfa == chain.rule.cfa {
 			s.add(way{rule: ahead, method: ByFramePointer})
 		} else {
-			s.add(way{rule: ahead, method: ByCode, guess: !s.generated()})
+			s.add(way{rule: ahead, method: ByCode, guess: passedCall && !s.generated()})
 		}
 	}
 	switch {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/cfi"
-	"github.com/backtrail/backtrail/x86"
 )
 
 // This file knows the code that stacks start in, where no table marks it.
@@ -59,51 +58,6 @@ func (t *target) startUpSize(code []byte) uint64 {
 }
 
 func isPopOrAdd(code []byte) bool { return len(code) > 0 && (code[0]&0xf8 == 0x58 || code[0] == 0x81) }
-
-// inThreadStart reports whether s is in the child's half of clone, which calls a
-// function through a pointer and passes the result to the exit system call.
-func (u *Unwinder) inThreadStart(s *site) bool {
-	t := &u.target
-	if !t.isX86() {
-		return false
-	}
-	code := u.code(s, s.pc, maxCode)
-	before := s.call
-	for steps := 0; s.interrupted && steps < 4; steps++ {
-		if before = t.flowAt(code, 0); before.kind != ordinary {
-			steps = 4
-		}
-		code = code[before.size:]
-	}
-	return before.kind == callIndirect && t.exitsWithResult(code)
-}
-
-func (t *target) exitsWithResult(code []byte) bool {
-	const ax, bx, di, unknown = 0, 3, 7, -1
-	argument, exit := uint8(di), int64(60)
-	if t.arch == abi.I386 {
-		argument, exit = bx, 1
-	}
-	number, passed := int64(unknown), false
-	var inst x86.Inst
-	for ; x86.Decode(code, t.mode, &inst) == nil; code = code[inst.Len:] {
-		switch op := legacyOpcode(&inst); {
-		case inst.Op == x86.OpSyscall || inst.Op == x86.OpInt || inst.Op == x86.OpCall && inst.Segment != 0:
-			return passed && number == exit
-		case op == 0x89 && inst.ModRM >= 0xc0 && inst.Reg() == ax && inst.RM() == argument:
-			passed = true
-		case op == 0xb8, op == 0xb0:
-			number = inst.Imm
-		case op == 0x31 && inst.ModRM == 0xc0:
-			number = 0
-		case op == 0x40:
-			number++
-		case inst.Op != x86.OpOther && (inst.Op != x86.OpCall || t.arch != abi.I386): // i386 loads the PC
-			return false
-		}
-	}
-	return false
-}
 
 // contextStarts begin the code that makecontext has its function return to.
 // They drop its arguments from the stack, and load the next context.

@@ -103,7 +103,7 @@ func (list rows) at(addr uint64) *rule {
 
 // intern returns the compact form of a rule, or nil if it leads nowhere.
 func (u *Unwinder) intern(full *cfi.Rule) *rule {
-	if full.CFA.Kind == cfi.Undefined || full.Return.Kind == cfi.Same {
+	if full.CFA.Kind == cfi.Undefined && full.Return.Kind != cfi.Undefined || full.Return.Kind == cfi.Same {
 		return nil
 	}
 	if len(full.Exprs) > 0 {

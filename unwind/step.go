@@ -35,7 +35,7 @@ func (u *Unwinder) step(s *site, first int) (*site, Method, End) {
 	end := goOn
 	for i := first; u.hasWay(s, i); i++ {
 		w := s.ways[i]
-		if w.guess && (end == MemoryEnds && !s.ways[0].guess || best.next != nil && !best.guess) {
+		if w.guess && best.next != nil && !best.guess {
 			break
 		}
 		next, fit, why := u.try(s, w)
@@ -45,15 +45,12 @@ func (u *Unwinder) step(s *site, first int) (*site, Method, End) {
 		if fit > best.evidence {
 			best.way, best.evidence, best.next, best.state = w, fit, next, u.trial
 		}
-		if end == goOn && !w.guess {
+		if end == goOn && (!w.guess || why == MemoryEnds && s.generated()) {
 			end = why
-			// The end of a copy of the stack is no reason to doubt a table.
-			if why == MemoryEnds && !s.interrupted && w.rule.cfa.Reg == u.target.sp {
-				break
-			}
 		}
-		if end == goOn && why == MemoryEnds && s.generated() {
-			end = why
+		// The end of a copy of the stack is no reason to doubt a rule.
+		if why == MemoryEnds && !w.guess && (!s.interrupted || w.method == ByCode) && u.justBeyond(w.rule) {
+			break
 		}
 	}
 	switch {
@@ -65,6 +62,13 @@ func (u *Unwinder) step(s *site, first int) (*site, Method, End) {
 		u.unproven = true
 	}
 	return u.commit(s, best.way, best.next, &best.state)
+}
+
+// justBeyond reports whether a rule's frame is where the stack goes on.
+func (u *Unwinder) justBeyond(r *rule) bool {
+	const largestFrame = 1 << 20
+	base, _ := u.state.Get(r.cfa.Reg)
+	return base-u.state.Regs[u.target.sp] < largestFrame
 }
 
 // deadEnd says why s has no caller, given why its first way failed.

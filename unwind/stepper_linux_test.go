@@ -16,7 +16,7 @@ import (
 	"github.com/backtrail/backtrail/unwind"
 )
 
-// shadow is the true stack. It learns of calls and returns from what each step
+// shadow is the true stack of an x86 program. It learns of calls and returns from what each step
 // does to the registers, so it shares no decoder with the unwinder.
 type shadow struct {
 	memory  abi.Memory
@@ -28,22 +28,9 @@ type caller struct {
 	interrupted bool
 }
 
-func addressOf(arch abi.Arch, value uint64) uint64 {
-	switch arch {
-	case abi.S390:
-		return value & (1<<31 - 1)
-	case abi.ARM64:
-		return value & (1<<48 - 1)
-	}
-	return value
-}
-
 // called returns the caller that a function would have if it had just been entered.
 func (s *shadow) called(state *abi.State) caller {
 	arch := state.Arch
-	if link, ok := map[abi.Arch]abi.Reg{abi.ARM64: 30, abi.S390X: 14, abi.S390: 14}[arch]; ok {
-		return caller{pc: addressOf(arch, state.Regs[link]), sp: state.SP()}
-	}
 	var word [8]byte
 	_, _ = s.memory.ReadMemory(word[:arch.WordSize()], state.SP())
 	return caller{pc: arch.ByteOrder().Uint64(word[:]), sp: state.SP() + uint64(arch.WordSize())}
@@ -51,12 +38,11 @@ func (s *shadow) called(state *abi.State) caller {
 
 func (s *shadow) follow(before, after *abi.State, signalled bool) {
 	const longest = 15
-	onStack := before.Arch == abi.AMD64 || before.Arch == abi.I386
 	switch c := s.called(after); {
 	case signalled:
 		s.callers = append(s.callers, caller{before.PC, before.SP(), true}, c)
 		return
-	case c.sp == before.SP() && c.pc-before.PC-1 < longest && (onStack || c.pc != s.called(before).pc || after.PC-before.PC > 4*longest && c.pc-before.PC <= 6 && !s.returns(after)):
+	case c.sp == before.SP() && c.pc-before.PC-1 < longest:
 		// A call to the next instruction only loads the PC.
 		if c.pc != after.PC {
 			s.callers = append(s.callers, c)
@@ -65,19 +51,13 @@ func (s *shadow) follow(before, after *abi.State, signalled bool) {
 	}
 	for len(s.callers) > 0 {
 		top := s.callers[len(s.callers)-1]
-		left := after.SP() > top.sp || onStack && after.SP() == top.sp
-		if !s.returns(after) && (top.interrupted || !left) {
+		if after.SP() < top.sp && !top.interrupted || top.interrupted && (top.pc != after.PC || top.sp != after.SP()) {
 			return
 		}
 		if s.callers = s.callers[:len(s.callers)-1]; after.SP() == top.sp {
 			return
 		}
 	}
-}
-
-func (s *shadow) returns(state *abi.State) bool {
-	n := len(s.callers)
-	return n > 0 && s.callers[n-1].pc == state.PC && s.callers[n-1].sp == state.SP()
 }
 
 func (s *shadow) matches(stack *unwind.Stack) bool {
@@ -156,11 +136,12 @@ func singleStep(t *testing.T, opts process.Options, argv ...string) score {
 		registers     abi.Registers
 		before, after abi.State
 		signal        syscall.Signal
+		buffer        [512]byte
 	)
 	truth := shadow{memory: p}
 	result := score{methods: map[unwind.Method]int{}, misses: map[string]int{}}
 	for {
-		general, err := ptrace.Thread(pid).Regset(uint32(abi.General))
+		general, err := ptrace.Thread(pid).ReadRegset(uint32(abi.General), buffer[:])
 		check(t, err)
 		check(t, registers.Load(p.Arch, general))
 		if before, after = after, registers.State(); result.steps > 0 {

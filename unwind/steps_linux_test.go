@@ -30,8 +30,8 @@ func TestEveryStepWithoutTables(t *testing.T) {
 		"clang -O3 -static-pie -fstack-clash-protection", "clang -O2 -static -m32", "musl-gcc -O2 -static", "musl-gcc -Os",
 	} {
 		t.Run(command, func(t *testing.T) {
-			program := bare(t, compile(t, command, "steps.c"), t.TempDir())
-			expectTrueStacks(t, singleStep(t, process.Options{}, program), unwind.ByCode)
+			program := compile(t, command, "steps.c")
+			expectTrueStacks(t, singleStep(t, process.Options{Exe: bare(t, program, t.TempDir())}, program), unwind.ByCode)
 		})
 	}
 }
@@ -42,7 +42,7 @@ func TestEveryStepWithoutTablesInLibraries(t *testing.T) {
 	for _, library := range []string{"libc.so.6", "ld-linux-x86-64.so.2"} {
 		bare(t, testenv.File(t, "/usr/lib/x86_64-linux-gnu/"+library), dir)
 	}
-	expectTrueStacks(t, singleStep(t, process.Options{Sysroot: dir}, bare(t, program, dir)), unwind.ByCode)
+	expectTrueStacks(t, singleStep(t, process.Options{Exe: bare(t, program, dir), Sysroot: dir}, program), unwind.ByCode)
 }
 
 func TestWrongTablesDoNotWin(t *testing.T) {

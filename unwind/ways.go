@@ -59,7 +59,7 @@ func (u *Unwinder) addTables(s *site) {
 		s.finish(goOn)
 		return
 	}
-	if !s.interrupted && s.at == s.pc && s.call.kind == plantedStart {
+	if s.call.kind == plantedStart {
 		s.finish(Outermost)
 		return
 	}
@@ -73,7 +73,7 @@ func (u *Unwinder) addTables(s *site) {
 		at-- // the PC is past an instruction that trapped
 		entry, found = table.Find(at)
 	}
-	if (!found || entry.Start == s.file.Entry) && u.inStartUp(s) || !found && u.inThreadStart(s) {
+	if (!found || entry.Start == s.file.Entry) && u.inStartUp(s) {
 		s.finish(Outermost)
 		return
 	}
@@ -136,7 +136,11 @@ func (u *Unwinder) addCode(s *site) {
 	if len(s.ways) == 0 {
 		s.start = start
 	}
-	s.add(way{rule: r, method: ByCode})
+	if r == nil || r.ret.Kind != cfi.Undefined {
+		s.add(way{rule: r, method: ByCode})
+	} else if len(s.ways) == 0 {
+		s.finish(Outermost)
+	}
 }
 
 // codeRule returns what the analysis of the whole function finds, or nil.
@@ -151,9 +155,7 @@ func (u *Unwinder) codeRule(s *site) (r *rule, start uint64) {
 	if !ok && u.target.isX86() {
 		full, _ := intervals.At(s.file, at)
 		for i := range full {
-			if full[i].Rule.Return.Kind != cfi.Undefined {
-				list = append(list, row{full[i].Start, full[i].End, u.intern(&full[i].Rule)})
-			}
+			list = append(list, row{full[i].Start, full[i].End, u.intern(&full[i].Rule)})
 		}
 		u.rules.functions[key] = list
 	}

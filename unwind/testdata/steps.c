@@ -1,6 +1,7 @@
 // Many shapes of frame, each run briefly, to be single-stepped.
 #define _GNU_SOURCE
 #include <alloca.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -100,13 +101,13 @@ APART void ends_in_call(int n) {
 APART int library(void) {
 	int list[] = {5, 3, 8, 1, 9, 2, 7};
 	char text[64];
-	struct timespec now;
 	qsort(list, 7, sizeof *list, compare);
 	snprintf(text, sizeof text, "%d %s %.3f", list[0], "x", 1.5 * one);
 	char *copy = strdup(text);
 	int n = (int)strtol(copy, 0, 10) + (int)strtod(copy + 4, 0);
 	free(copy);
-	return n + clock_gettime(CLOCK_MONOTONIC, &now);
+	// These enter the vDSO. clock_gettime would retry for ever, stepped so slowly.
+	return n + sched_getcpu() + clock_getres(CLOCK_MONOTONIC, 0);
 }
 
 APART void plain_handler(int signal) { sink += fib(3) + signal; }
