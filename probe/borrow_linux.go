@@ -151,9 +151,8 @@ func (b *borrowed) call(function, arg, back uint64) (uint64, error) {
 		regs.SetSP(b.scratch - saveArea)
 		regs.SetLink(back)
 	} else {
-		word := target.Arch.WordSize()
-		regs.SetSP(b.scratch + 16 - uint64(word))
-		if err := b.setScratch(slices.Repeat([]uint64{back}, 16/word)); err != nil {
+		regs.SetSP(b.scratch + 16 - uint64(target.Arch.WordSize()))
+		if err := b.task.space.writeWords(regs.SP(), back); err != nil {
 			return 0, err
 		}
 	}
@@ -162,15 +161,6 @@ func (b *borrowed) call(function, arg, back uint64) (uint64, error) {
 		return 0, err
 	}
 	return regs.Address(target.Result), nil
-}
-
-func (b *borrowed) setScratch(words []uint64) error {
-	size := b.regs.Target.Arch.WordSize()
-	data := make([]byte, len(words)*size)
-	for i, w := range words {
-		b.regs.Target.PutWord(data[i*size:], w)
-	}
-	return b.task.space.write(data, b.scratch)
 }
 
 // findSyscall looks for bytes that make a system call, so that no code need change.

@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/probe/internal/isa"
@@ -160,12 +162,18 @@ func (s *session) atSyscall(t *thread) error {
 	}
 	if call.Entering() {
 		// On s390 the arguments are in memory.
-		const protExec = 4
-		t.mapping = call.Number == sp.target.Mmap && (call.Args[2]&protExec != 0 || sp.target.Arch == abi.S390X || sp.target.Arch == abi.S390)
-		if call.Number == sp.target.Sigaction {
+		t.mapping = call.Number == sp.target.Mmap && (call.Args[2]&unix.PROT_EXEC != 0 || sp.target.Arch == abi.S390X || sp.target.Arch == abi.S390)
+		if call.Number == sp.target.Sigaction && unix.Signal(int32(call.Args[0])) == unix.SIGTRAP {
+			if t.task.trapHandler == ignoreSignal {
+				t.formerAction = sp.target.Arch.Address(call.Args[2])
+			}
 			return s.changesAction(t, int32(call.Args[0]), sp.target.Arch.Address(call.Args[1]), 0)
 		}
 		return nil
+	}
+	if t.formerAction != 0 { // a breakpoint may have made the kernel forget
+		_ = sp.writeWords(t.formerAction, ignoreSignal) // the address may be bad
+		t.formerAction = 0
 	}
 	mask, err := t.id.Blocked()
 	if t.mask = mask; err == nil && t.mapping {

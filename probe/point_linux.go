@@ -105,6 +105,7 @@ func (s *session) stepOver(t *thread, p *point) error {
 			return err
 		}
 	}
+	t.changed = true
 	if d := p.detour; d.Emulate != nil {
 		d.Emulate(&t.regs)
 	} else {
@@ -184,7 +185,7 @@ func (s *session) mapArena(t *thread, near uint64) (*arena, error) {
 			}
 			args := []uint64{addr, size, unix.PROT_READ | unix.PROT_EXEC, flags, ^uint64(0), 0}
 			if arch := sp.target.Arch; arch == abi.S390X || arch == abi.S390 {
-				if err = b.setScratch(args); err != nil {
+				if err = sp.writeWords(b.scratch, args...); err != nil {
 					return err
 				}
 				args = []uint64{b.scratch}

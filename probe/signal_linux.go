@@ -165,7 +165,7 @@ func (s *session) restoreAction(t *thread) error {
 			t.task.trapHandler = defaultAction
 			return nil
 		}
-		if err := b.setScratch([]uint64{t.task.trapHandler}); err != nil {
+		if err := t.task.space.writeWords(b.scratch, t.task.trapHandler); err != nil {
 			return err
 		}
 		_, err = b.syscall(b.regs.Target.Sigaction, uint64(unix.SIGTRAP), b.scratch, 0, 8)

@@ -96,6 +96,15 @@ func (sp *space) word(addr uint64) uint64 {
 	return sp.target.Word(buf[:])
 }
 
+func (sp *space) writeWords(addr uint64, words ...uint64) error {
+	size := sp.target.Arch.WordSize()
+	data := make([]byte, len(words)*size)
+	for i, w := range words {
+		sp.target.PutWord(data[i*size:], w)
+	}
+	return sp.write(data, addr)
+}
+
 func (sp *space) mapped() (layout *image.Space, err error) {
 	if sp.layout == nil && sp.view != nil {
 		sp.layout, err = sp.view.Space()

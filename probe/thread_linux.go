@@ -54,6 +54,8 @@ type thread struct {
 	// interrupted is the last frame in which a signal came before the first instruction.
 	interrupted frame
 	mapping     bool // it is in a system call that may map code
+	// formerAction is where the system call that it is in puts an ignored SIGTRAP's action.
+	formerAction uint64
 	// calls holds its unfinished calls, oldest first, except those of goroutines.
 	calls   []*call
 	retried bool // its last stop was in a wait that we had the kernel restart
@@ -199,7 +201,10 @@ func (s *session) leaveProgram(k *task, outcome Outcome) {
 
 // enterProgram sets up a thread that is about to run a new program's first instruction.
 func (s *session) enterProgram(t *thread) error {
-	s.stopSampling(t)
+	if t.sampler != nil { // its uprobes are in the new program too
+		s.stopSampling(t)
+		s.kernel.closing.Wait()
+	}
 	s.leaveProgram(t.task, Abandoned)
 	if t.task.space = nil; t.task.trapHandler != ignoreSignal {
 		t.task.trapHandler = defaultAction
