@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"github.com/backtrail/backtrail/internal/stackop"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -29,6 +30,33 @@ type piece struct {
 	count  uint32
 	next   int32 // in script.more, or 0
 	exit   transfer
+	// stack is the most drastic thing that it does to the stack pointer. delta is
+	// what it adds to that or, after the frame pointer is used, to the frame's entry.
+	stack stackop.Kind
+	delta int32
+}
+
+// addStack adds an instruction's effect on the stack pointer.
+func (p *piece) addStack(inst *x86.Inst) {
+	kind, delta := stackop.Of(inst)
+	word := int32(inst.Mode) / 8
+	p.stack = max(p.stack, kind)
+	switch {
+	case kind == stackop.FromFrame:
+		p.delta = int32(delta) - word // the frame pointer is saved first
+	case p.stack == stackop.FromFrame && inst.Op == x86.OpRet:
+		p.delta = int32(delta) // whatever the frame's layout
+	default:
+		p.delta += int32(delta)
+	}
+}
+
+// join adds the effect of the code that follows.
+func (p *piece) join(next *piece) {
+	if next.stack == stackop.FromFrame {
+		p.delta = 0
+	}
+	p.count, p.delta, p.stack = p.count+next.count, p.delta+next.delta, max(p.stack, next.stack)
 }
 
 // script holds the pieces of one graph's runs. Each is worked out on first use.
@@ -36,7 +64,7 @@ type script struct {
 	generation int
 	first      []piece // by run
 	more       []piece
-	sites      []site // by block
+	blocks     []piece // by block
 }
 
 // fit makes room for the graph's runs and blocks.
@@ -45,16 +73,16 @@ func (s *script) fit(g *pt.Graph) {
 		*s = script{generation: g.Generation, more: make([]piece, 1)}
 	}
 	s.first = append(s.first, make([]piece, max(g.NumRuns()-len(s.first), 0))...)
-	s.sites = append(s.sites, make([]site, max(g.NumBlocks()-len(s.sites), 0))...)
+	s.blocks = append(s.blocks, make([]piece, max(g.NumBlocks()-len(s.blocks), 0))...)
 }
 
 func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
 	last := &s.first[run]
-	add := func(at site, count uint32) {
+	add := func(next *piece) {
 		switch {
 		case last.count == 0:
-			last.site = at
-		case last.region != at.region || last.exit != flows:
+			last.site = next.site
+		case last.region != next.region || last.exit != flows:
 			s.more = append(s.more, piece{})
 			// The append may have moved the piece that last points to.
 			if n := len(s.more) - 1; s.first[run].next == 0 {
@@ -63,21 +91,23 @@ func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
 				s.more[n-1].next = int32(n)
 			}
 			last = &s.more[len(s.more)-1]
-			last.site = at
+			last.site = next.site
 		}
-		last.count += count
+		last.join(next)
 	}
 	for _, id := range g.Path(run) {
 		b := g.Block(id)
-		if s.sites[id].region == 0 {
-			s.sites[id] = c.locateBlock(b)
+		if s.blocks[id].region == 0 {
+			s.blocks[id] = c.describe(b)
 		}
-		if s.sites[id].region == mixedRegions {
-			for addr := range b.Instructions() {
-				add(c.locate(b.Mapping, addr), 1)
+		if s.blocks[id].region == mixedRegions {
+			for addr, inst := range b.Instructions() {
+				one := piece{site: c.locate(b.Mapping, addr), count: 1}
+				one.addStack(inst)
+				add(&one)
 			}
 		} else {
-			add(s.sites[id], uint32(b.Count))
+			add(&s.blocks[id])
 		}
 		last.exit, last.resume = transferOf(b), b.End()
 	}
@@ -86,12 +116,15 @@ func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
 // mixedRegions marks a block that runs on from one function into another.
 const mixedRegions region = -1
 
-func (c *catalog) locateBlock(b *pt.Block) site {
-	first := c.locate(b.Mapping, b.Addr)
-	if b.Count > 1 && c.locate(b.Mapping, b.Last()).region != first.region {
-		return site{region: mixedRegions}
+func (c *catalog) describe(b *pt.Block) piece {
+	p := piece{site: c.locate(b.Mapping, b.Addr), count: uint32(b.Count)}
+	if b.Count > 1 && c.locate(b.Mapping, b.Last()).region != p.region {
+		p.region = mixedRegions
 	}
-	return first
+	for _, inst := range b.Instructions() {
+		p.addStack(inst)
+	}
+	return p
 }
 
 func transferOf(b *pt.Block) transfer {

@@ -1,33 +1,48 @@
 package calls
 
-import "github.com/backtrail/backtrail/trace"
+import (
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/trace"
+)
 
-// frame is an entry of a thread's stack.
+// frame is an entry of a call stack.
 type frame struct {
 	resume uint64 // where the frame below goes on, or 0 if unknown
+	entry  uint64 // the stack pointer at its first instruction, as if it was called; 0 if unknown
 	path   pathID
 	region region
 	kind   frameKind
+	probe  uint8 // whose result it returns, or 0
 }
 
 type frameKind uint8
 
 const (
-	functionFrame frameKind = iota
-	// These stand for code that was not seen. Only a gap shows in the call tree.
-	untracedFrame
+	// These show as functions.
+	functionFrame   frameKind = iota
+	trampolineFrame           // a signal handler has returned into it
+	gapFrame                  // stands for calls that were lost
+
+	// These share the path of the frame that they continue.
+	innerFrame    // a call within a function, as in a retpoline
+	switcherFrame // a function that has set the stack pointer, at the bottom of a new strand
+	untracedFrame // code that was not seen
 	syscallFrame
-	gapFrame
 )
+
+func (k frameKind) shows() bool  { return k <= gapFrame }
+func (k frameKind) isAway() bool { return k >= untracedFrame }
 
 const (
 	// syscallSize is how far back the kernel resumes to restart a system call.
 	syscallSize = 2
-	// searchDepth bounds the search for the frame that a longjmp or an exception
-	// leads to, so that deep recursion doesn't make it quadratic.
+	// searchDepth bounds searches for a frame, so that deep recursion doesn't
+	// make them quadratic.
 	searchDepth = 4096
 	// maxGapFrames keeps a trace that is full of gaps from nesting without end.
 	maxGapFrames = 4
+	// assumedSP starts the stack pointer of a trace that never gives it.
+	assumedSP = 1 << 46
 )
 
 func (f *frame) resumesAt(addr uint64) bool {
@@ -38,19 +53,39 @@ func (f *frame) resumesAt(addr uint64) bool {
 type stack struct {
 	*Tracker
 	thread *trace.Thread
-	// frames[0] is the thread's root, and no function.
-	frames []frame
-	depth  int // of frames that show
+	space  *image.Space
+	parked *parking // of its process
+
+	// The running strand. Its frames and depth are kept here instead.
+	strand *strand
+	frames []frame // frames[0] is the root, and no function
+	depth  int     // of frames that show
 
 	last   transfer // how the last instruction left
 	resume uint64   // the address after it
 
+	sp     uint64
+	word   uint64 // the size of a return address
+	awaySP uint64 // sp when tracing last stopped
+	exact  bool   // the trace gives sp; if not, only its changes mean anything
+	adrift bool   // sp is off by an unknown amount
+	loaded bool   // the switcher took sp from memory
+
 	instructions uint64
 	charged      uint64 // instructions that are in the call tree already
 	transaction  int    // len(frames) when a transaction began, or 0
+	history      history
 }
 
 func (s *stack) top() *frame { return &s.frames[len(s.frames)-1] }
+
+// watched returns the region in which branches can't change the stack.
+func (s *stack) watched() region {
+	if top := s.top(); top.kind != switcherFrame {
+		return top.region
+	}
+	return 0
+}
 
 // charge gives the instructions since the last change of frame to the top one.
 func (s *stack) charge() {
@@ -61,86 +96,147 @@ func (s *stack) charge() {
 // arrive moves the stack to a site, given how the last instruction left.
 func (s *stack) arrive(to *site) {
 	switch s.last {
-	case calls, traps, interrupts:
-		s.enter(to, s.resume, s.last == traps, true)
+	case calls:
+		if top := s.top(); to.named && !to.start && to.region == top.region {
+			s.frames = append(s.frames, frame{resume: s.resume, entry: s.sp, path: top.path, region: top.region, kind: innerFrame})
+			break
+		}
+		s.enter(to, frame{resume: s.resume, entry: s.sp}, true)
 	case returns:
 		s.back(to)
 	case flows, jumps:
 		s.jump(to, s.last == jumps)
-	case suspended, restarts:
-		away := frame{resume: s.resume, kind: untracedFrame}
+	case traps:
+		s.sp -= s.word
+		s.frames = append(s.frames, frame{resume: s.resume, entry: s.sp, path: s.top().path, kind: syscallFrame})
+		s.enter(to, frame{entry: s.sp}, true)
+	case interrupts:
+		s.sp -= s.word
+		s.enter(to, frame{resume: s.resume, entry: s.sp}, true)
+	case unknown:
+		if !s.unwindTo(to) {
+			s.markGap()
+			s.join(to, to.start)
+		}
+	default:
+		s.comeBack(to)
+	}
+}
+
+// comeBack handles the first instruction after tracing was off.
+func (s *stack) comeBack(to *site) {
+	if s.last != departed {
+		away := frame{resume: s.resume, entry: s.awaySP - s.word, path: s.top().path, kind: untracedFrame}
 		if s.last == restarts {
 			away.kind = syscallFrame
 		}
 		if away.resumesAt(to.addr) {
+			s.settleSP(&away)
 			s.jump(to, false)
-			break
+			return
 		}
-		away.path = s.top().path
 		s.frames = append(s.frames, away)
-		fallthrough
-	case departed:
-		if !s.unwindTo(to) {
-			s.enter(to, 0, false, to.start || !to.named)
-		}
-	case unknown:
-		if !s.unwindTo(to) {
-			s.markGap()
-			s.enter(to, 0, false, to.start)
-		}
+	} else if top := s.top(); s.exact && top.kind.isAway() && top.entry != s.sp-s.word && to.named && !to.start {
+		// A signal handler has changed the stack pointer in its context.
+		s.nest(top.entry + s.word)
+		s.land(to)
+		return
+	}
+	if !s.unwindTo(to) {
+		s.join(to, to.start || !to.named)
 	}
 }
 
-// enter pushes a frame for the function at a site.
-func (s *stack) enter(to *site, resume uint64, syscall, called bool) {
-	s.charge()
-	parent := s.top().path
-	if syscall {
-		s.frames = append(s.frames, frame{resume: resume, path: parent, kind: syscallFrame})
-		resume = 0
-	}
-	id := s.paths.child(parent, s.catalog.entered(to))
-	s.frames = append(s.frames, frame{resume: resume, path: id, region: to.region})
+// join pushes a frame for a function whose call was not seen.
+func (s *stack) join(to *site, called bool) {
+	var f frame
 	if called {
-		s.paths.all[id].calls++
+		f.entry = s.sp
 	}
-	s.entered(called)
+	s.enter(to, f, called)
+}
+
+// enter pushes a frame, of which only the link to its caller is filled in, for
+// the function at a site.
+func (s *stack) enter(to *site, f frame, called bool) {
+	s.charge()
+	function := to.function
+	if function == noFunction {
+		function = s.catalog.entered(to)
+	}
+	f.path, f.region = s.paths.child(s.top().path, function), to.region
+	s.frames = append(s.frames, f)
+	if called {
+		s.paths.all[f.path].calls++
+		s.history.called(f.path, s.depth, s.instructions)
+	}
+	if s.OnChange != nil {
+		s.reportEntry(called)
+	}
+	s.depth++
 }
 
 // cut pops frames until n are left.
 func (s *stack) cut(n int) {
 	s.charge()
 	for len(s.frames) > n {
-		if kind := s.top().kind; kind == functionFrame || kind == gapFrame {
-			s.leaving()
+		if s.top().kind.shows() {
+			if s.depth--; s.OnChange != nil {
+				s.reportReturn()
+			}
 		}
 		s.frames = s.frames[:len(s.frames)-1]
 	}
 }
 
+// returnFrom pops frame i and all above it, and goes on in its caller.
+func (s *stack) returnFrom(i int, to *site) {
+	s.settleSP(&s.frames[i])
+	s.cut(i)
+	if to.region != s.top().region {
+		s.jump(to, false)
+	}
+}
+
+// settleSP undoes what unseen code has done to an assumed stack pointer, as a frame returns.
+func (s *stack) settleSP(f *frame) {
+	if !s.exact && f.entry != 0 {
+		s.sp = f.entry + s.word
+	}
+}
+
 // back handles a return.
 func (s *stack) back(to *site) {
-	n := len(s.frames)
+	n, top := len(s.frames), s.top()
 	switch {
-	case s.top().resume == to.addr && n > 1:
-		s.cut(n - 1)
-		s.jump(to, false)
+	case top.resume == to.addr && n > 1:
+		s.returnFrom(n-1, to)
+	case top.kind == switcherFrame:
+		s.land(to)
 	case s.unwindToAddr(to):
-	case n <= 2 && !to.start:
+	case top.kind == innerFrame:
+		// A retpoline: the return stands for an indirect jump.
+		s.cut(n - 1)
+		s.last = jumps
+		s.jump(to, true)
+	case n > 2 && top.resume == 0 && s.frames[n-2].kind.isAway() && !s.unwindsTo(to, n-1):
+		s.replace(to)
+		s.top().kind = trampolineFrame
+	case n <= 2 && !to.start && s.strand.ownsRoot:
 		s.discoverCaller(to)
+	case s.correct(to), s.unwindToFunction(to, n-1):
 	default:
-		// A retpoline, a signal's trampoline or a switch of stacks.
-		if !s.unwindToFunction(to, n-1) {
-			s.replace(to)
-		}
+		s.replace(to)
 	}
 }
 
 // jump handles a branch that may have left the function.
 func (s *stack) jump(to *site, indirect bool) {
-	switch {
-	case to.region == s.top().region:
-	case indirect && s.unwindTo(to):
+	switch top := s.top(); {
+	case top.kind == switcherFrame && (indirect || to.region != top.region):
+		s.land(to)
+	case to.region == top.region:
+	case indirect && s.sp > top.entry && s.unwindTo(to):
 	default:
 		s.replace(to)
 	}
@@ -148,22 +244,24 @@ func (s *stack) jump(to *site, indirect bool) {
 
 // replace puts the function at a site in place of the top one, as a tail call does.
 func (s *stack) replace(to *site) {
-	var resume uint64
-	if n := len(s.frames); n > 1 && s.top().kind == functionFrame {
-		resume = s.top().resume
+	var f frame
+	if n, top := len(s.frames), s.top(); n > 1 && (top.kind <= trampolineFrame || top.kind == innerFrame) {
+		f = frame{resume: top.resume, entry: top.entry, probe: top.probe}
+		top.probe = 0
 		s.cut(n - 1)
 	}
-	s.enter(to, resume, false, to.start || !to.named && s.last != returns)
+	s.enter(to, f, to.start || !to.named && s.last != returns)
 }
 
-// discoverCaller handles a return from the function in which the trace began:
-// all that the thread has done so far was done on behalf of the one returned to.
+// discoverCaller handles a return from the function in which a strand was first
+// seen: all that it has done so far was done on behalf of the one returned to.
 func (s *stack) discoverCaller(to *site) {
 	s.cut(1)
-	old, root := s.frames[0].path, s.paths.newRoot()
-	s.paths.attach(old, root, s.catalog.entered(to))
-	s.frames = append(s.frames[:0], frame{path: root}, frame{path: old, region: to.region})
-	s.entered(false)
+	s.addOutermost(to)
+	if s.OnChange != nil {
+		s.reportEntry(false)
+	}
+	s.depth++
 }
 
 // unwindTo pops to the frame in which a site lies, if the stack has one.
@@ -172,29 +270,44 @@ func (s *stack) unwindTo(to *site) bool {
 }
 
 func (s *stack) unwindToAddr(to *site) bool {
-	for i := len(s.frames) - 1; i > max(0, len(s.frames)-searchDepth); i-- {
-		if s.frames[i].resumesAt(to.addr) {
-			s.cut(i)
-			s.jump(to, false)
-			return true
-		}
+	i := findReturn(s.frames, to.addr)
+	if i > 0 {
+		s.returnFrom(i, to)
 	}
-	return false
+	return i > 0
 }
 
-// unwindToFunction searches the first n frames. Only a symbol tells that a site
-// is in the middle of a function.
+func (s *stack) unwindsTo(to *site, n int) bool { return findFunction(s.frames[:n], to) > 0 }
+
+// unwindToFunction searches the first n frames.
 func (s *stack) unwindToFunction(to *site, n int) bool {
-	if !to.named || to.start {
-		return false
+	i := findFunction(s.frames[:n], to)
+	if i > 0 && i+1 < len(s.frames) {
+		s.settleSP(&s.frames[i+1])
+		s.cut(i + 1)
 	}
-	for i := n - 1; i > max(0, n-searchDepth); i-- {
-		if s.frames[i].region == to.region {
-			s.cut(i + 1)
-			return true
+	return i > 0
+}
+
+// findReturn returns the index of the innermost frame that returns to addr, or 0.
+func findReturn(frames []frame, addr uint64) int {
+	for i := len(frames) - 1; i > max(0, len(frames)-searchDepth); i-- {
+		if frames[i].resumesAt(addr) {
+			return i
 		}
 	}
-	return false
+	return 0
+}
+
+// findFunction returns the index of the innermost frame in whose middle a site
+// lies, or 0. It takes the function's bounds to tell.
+func findFunction(frames []frame, to *site) int {
+	for i := len(frames) - 1; i > max(0, len(frames)-searchDepth) && to.named && !to.start; i-- {
+		if frames[i].region == to.region {
+			return i
+		}
+	}
+	return 0
 }
 
 // markGap pushes the frame that stands for calls lost in a gap.
@@ -212,21 +325,26 @@ func (s *stack) markGap() {
 		s.cut(innermost + 1)
 		return
 	}
-	s.charge()
-	s.frames = append(s.frames, frame{path: s.paths.child(s.top().path, gapFunction), kind: gapFrame})
-	s.entered(false)
+	s.enter(&site{function: gapFunction}, frame{kind: gapFrame}, false)
 }
 
 // suspend handles the end of tracing.
 func (s *stack) suspend() {
+	n, top := len(s.frames), s.top()
+	s.awaySP = s.sp
 	switch s.last {
-	case calls, interrupts:
+	case calls:
+		s.last, s.awaySP = suspended, s.sp+s.word
+	case interrupts:
 		s.last = suspended
 	case traps:
-		s.last = restarts
+		if s.last = restarts; top.kind == trampolineFrame {
+			s.cut(n - 1)
+			s.last = departed
+		}
 	case returns, flows, jumps:
 		// A function that untraced code called is done. Any other ends when its caller resumes.
-		if n := len(s.frames); n > 1 && s.top().kind == functionFrame && s.top().resume == 0 {
+		if n > 1 && top.kind == functionFrame && top.resume == 0 {
 			s.cut(n - 1)
 		}
 		s.last = departed

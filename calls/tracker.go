@@ -2,42 +2,19 @@
 //
 // A call pushes a frame, and a return pops to the frame that has its address.
 // A branch into another function takes the place of the current one, as a tail
-// call does; an indirect one into the middle of a function that is on the stack
-// pops to it, as longjmp and exceptions do. Signal handlers, interrupts and
-// callbacks from untraced code count as calls.
+// call does. Signal handlers, interrupts and callbacks from untraced code count
+// as calls. The stack pointer is followed from instruction to instruction, and
+// tells where a longjmp, an exception or a switch of coroutines leads.
 //
 // What a run of blocks does to the stack is worked out once, so a run without
-// calls costs a comparison and an addition.
+// calls costs a comparison and two additions.
 package calls
 
 import (
+	"github.com/backtrail/backtrail/internal/stackop"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
 )
-
-// Change is a function's arrival on a thread's stack, or its departure.
-type Change struct {
-	Kind     ChangeKind
-	Function *Function
-	// Depth is the number of functions on the stack below this one.
-	Depth int
-	// Instructions is how many the thread has executed so far.
-	Instructions uint64
-	// TSC is the last time that the trace gave, or 0.
-	TSC uint64
-}
-
-// ChangeKind says what a [Change] is.
-type ChangeKind uint8
-
-// The kinds of change.
-const (
-	Call   ChangeKind = iota // the function was called, or tail-called
-	Join                     // it is running, but no call of it was seen
-	Return                   // it returned, made a tail call or was unwound
-)
-
-func (k ChangeKind) String() string { return [...]string{"call", "join", "return"}[k] }
 
 // Tracker follows the stacks of all threads in a trace.
 type Tracker struct {
@@ -45,34 +22,44 @@ type Tracker struct {
 	OnChange func(*Change)
 	OnEvent  func(*pt.Event)
 
-	catalog catalog
-	paths   paths
-	scripts []script // by graph slot
-	stacks  map[*trace.Thread]*stack
-	order   []*stack
-	change  Change
+	catalog    catalog
+	paths      paths
+	sharedRoot pathID   // of the strands that were seen from their start
+	scripts    []script // by graph slot
+	stacks     map[*trace.Thread]*stack
+	order      []*stack
+	parkings   map[int32]*parking // by process
+	strands    int                // how many have been numbered
+	inferred   uint64
+	change     Change
+	probed     trace.Values // belong to the call or return in progress
 }
 
 // NewTracker returns a tracker that has seen nothing yet.
 func NewTracker() *Tracker {
-	return &Tracker{catalog: newCatalog(), paths: newPaths(), stacks: map[*trace.Thread]*stack{}}
+	t := &Tracker{catalog: newCatalog(), paths: newPaths(), stacks: map[*trace.Thread]*stack{}, parkings: map[int32]*parking{}}
+	t.sharedRoot = t.paths.newRoot()
+	return t
 }
 
-// Add follows the next stretch of a trace that is read at [pt.Flow] detail or more.
+// Add follows the next stretch of a trace that is read at [pt.Flow] detail or more,
+// best by [trace.Trace.ReadInterleaved].
 func (t *Tracker) Add(stretch *trace.Stretch) {
-	s := t.stacks[stretch.Thread]
-	if s == nil {
-		s = &stack{Tracker: t, thread: stretch.Thread, frames: []frame{{path: t.paths.newRoot()}}, last: unknown}
-		t.stacks[stretch.Thread], t.order = s, append(t.order, s)
-	}
+	s := t.stackOf(stretch.Thread)
 	graph := &stretch.Graph
 	for len(t.scripts) <= graph.Slot {
 		t.scripts = append(t.scripts, script{})
 	}
 	script := &t.scripts[graph.Slot]
 	script.fit(graph)
+	if s.space = stretch.Space; len(stretch.Runs) > 0 {
+		s.word = uint64(graph.Block(graph.Path(stretch.Runs[0])[0]).Mode) / 8
+		s.history.ran(stretch.Runs, graph)
+	}
 	for runs, event := range stretch.All() {
-		s.execute(runs, script, graph)
+		if len(runs) > 0 {
+			s.execute(runs, script, graph)
+		}
 		if event != nil {
 			s.apply(event, stretch)
 		}
@@ -80,8 +67,22 @@ func (t *Tracker) Add(stretch *trace.Stretch) {
 	s.charge()
 }
 
+func (t *Tracker) stackOf(thread *trace.Thread) *stack {
+	s := t.stacks[thread]
+	if s == nil {
+		if t.parkings[thread.PID] == nil {
+			t.parkings[thread.PID] = &parking{at: map[uint64]*strand{}}
+		}
+		s = &stack{Tracker: t, thread: thread, parked: t.parkings[thread.PID], last: unknown, sp: assumedSP, word: 8}
+		s.startStrand(false)
+		t.stacks[thread], t.order = s, append(t.order, s)
+	}
+	return s
+}
+
 func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
-	current := s.top().region
+	s.history.stoppedAt = 0
+	current := s.watched()
 	for _, run := range runs {
 		p := &script.first[run]
 		if p.count == 0 {
@@ -90,10 +91,14 @@ func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
 		for {
 			if s.last > jumps || p.region != current {
 				s.arrive(&p.site)
-				current = s.top().region
+				current = s.watched()
 			}
 			s.instructions += uint64(p.count)
 			s.last, s.resume = p.exit, p.resume
+			if s.sp += uint64(p.delta); p.stack != stackop.Add {
+				s.setSP(p)
+				current = s.watched()
+			}
 			if p.next == 0 {
 				break
 			}
@@ -102,69 +107,78 @@ func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
 	}
 }
 
+// setSP follows a piece that does more than add to the stack pointer. In an exact
+// trace, a remark says what the code can't.
+func (s *stack) setSP(p *piece) {
+	switch entry := s.top().entry; {
+	case p.stack == stackop.FromFrame && entry != 0:
+		s.sp = entry + uint64(p.delta)
+	case p.stack == stackop.FromFrame:
+		s.adrift = true
+	case p.stack.MaySwitch() && !s.exact:
+		s.nest(s.sp)
+		s.loaded = p.stack == stackop.Load
+	}
+}
+
+func (s *stack) locate(addr uint64) site { return s.catalog.locate(s.space.Find(addr), addr) }
+
+// reach finishes the last branch, which led to an instruction that has not run.
+func (s *stack) reach(ip uint64) {
+	if ip != 0 {
+		to := s.locate(ip)
+		s.arrive(&to)
+		s.last = flows
+	}
+}
+
 func (s *stack) apply(event *pt.Event, stretch *trace.Stretch) {
 	if event.TSC != 0 {
 		s.change.TSC = event.TSC
 	}
-	// reach finishes the last branch, which led to an instruction that has not run.
-	reach := func() {
-		if event.IP != 0 {
-			to := s.catalog.locate(stretch.Space.Find(event.IP), event.IP)
-			s.arrive(&to)
-			s.last = flows
-		}
-	}
 	switch event.Kind {
+	case pt.Remark:
+		s.heed(event, stretch)
 	case pt.Disable:
 		s.suspend()
 	case pt.Interrupt:
-		reach()
-		s.last, s.resume = interrupts, event.IP
+		s.interrupt(event.IP)
 	case pt.Begin:
-		reach()
+		s.reach(event.IP)
 		s.transaction = len(s.frames)
 	case pt.Abort:
-		reach()
-		if s.transaction != 0 {
+		s.reach(event.IP)
+		if s.transaction != 0 && s.transaction <= len(s.frames) {
 			s.cut(s.transaction)
 		}
 		s.last, s.transaction = jumps, 0
 	case pt.Commit:
 		s.transaction = 0
 	case pt.Gap:
-		if s.last != unknown {
-			reach()
-		}
-		s.last = unknown
+		s.gap(event)
 	}
 	if s.OnEvent != nil {
 		s.OnEvent(event)
 	}
 }
 
-// entered reports the new top frame.
-func (s *stack) entered(called bool) {
-	if s.OnChange != nil {
-		kind := Join
-		if called {
-			kind = Call
-		}
-		s.report(kind)
+func (s *stack) interrupt(ip uint64) {
+	if ip != 0 && s.space.Find(ip) == nil && (s.last == returns || s.last == jumps) {
+		// A wild branch. The function that made it stays, so that it can be blamed.
+		s.enter(&site{addr: ip}, frame{resume: s.resume, entry: s.sp}, false)
+	} else {
+		s.reach(ip)
 	}
-	s.depth++
+	s.last, s.resume, s.history.stoppedAt = interrupts, ip, ip
 }
 
-// leaving reports that the top frame is about to go.
-func (s *stack) leaving() {
-	s.depth--
-	if s.OnChange != nil {
-		s.report(Return)
+func (s *stack) gap(event *pt.Event) {
+	if s.last != unknown {
+		s.reach(event.IP)
 	}
-}
-
-func (s *stack) report(kind ChangeKind) {
-	c := &s.change
-	c.Kind, c.Depth, c.Instructions = kind, s.depth, s.instructions
-	c.Function = s.catalog.functions[s.paths.all[s.top().path].function]
-	s.OnChange(c)
+	if s.last = unknown; s.exact && event.Cause == pt.DataLost {
+		// Another snapshot begins, and will say who its callers are.
+		s.cut(1)
+		s.startStrand(false)
+	}
 }

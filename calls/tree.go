@@ -24,11 +24,16 @@ type Tree struct {
 	Root *Node
 	// Threads is the number of threads that executed anything.
 	Threads int
-	// Last holds, by thread ID, the stack at the end of the trace, innermost first.
-	Last map[int32][]*Function
+	// Inferred counts the switches to a stack that the trace does not tell for certain.
+	Inferred uint64
 	// Stretched, unless 0, is how long the program took to run while it was
 	// slowed down by recording.
 	Stretched time.Duration
+
+	// Crashes holds the threads that a signal killed.
+	Crashes []Crash
+
+	last map[int32]*stack // by thread ID
 	// Sampling is nil unless the tree is a profile's. Then Self and Total count
 	// samples, and Calls is 0.
 	Sampling *Sampling
@@ -37,7 +42,7 @@ type Tree struct {
 // Build reads a trace and returns its call tree.
 func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
 	tracker := NewTracker()
-	summary, err := t.Read(pt.Flow, func(s *trace.Stretch) error {
+	summary, err := t.ReadInterleaved(pt.Flow, func(s *trace.Stretch) error {
 		tracker.Add(s)
 		return nil
 	})
@@ -45,6 +50,13 @@ func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
 		return nil, nil, err
 	}
 	tree := tracker.Tree()
+	for _, record := range t.Crashes {
+		crash := Crash{Crash: record, Ending: &Ending{}}
+		if s := tree.last[record.TID]; s != nil {
+			crash.Name, crash.Ending = s.thread.Name, s.ending()
+		}
+		tree.Crashes = append(tree.Crashes, crash)
+	}
 	if t.StretchesTime() {
 		tree.Stretched = t.Duration
 	}
@@ -55,13 +67,13 @@ func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
 func (t *Tracker) Tree() *Tree {
 	t.catalog.nameLate()
 	merged, root := t.mergeThreads()
-	last := map[int32][]*Function{}
+	last := map[int32]*stack{}
 	for _, s := range t.order {
 		if s.instructions > 0 {
-			last[s.thread.TID] = s.functions()
+			last[s.thread.TID] = s
 		}
 	}
-	return &Tree{Root: merged.nodes(root, t.catalog.functions), Threads: len(last), Last: last}
+	return &Tree{Root: merged.nodes(root, t.catalog.functions), Threads: len(last), Inferred: t.inferred, last: last}
 }
 
 // nodes turns paths into nodes, and returns the root's. Parents must precede their children.
@@ -93,12 +105,12 @@ func (p *paths) nodes(root pathID, functions []*Function) *Node {
 	return &nodes[root]
 }
 
-// functions returns the stack, innermost first.
-func (s *stack) functions() (list []*Function) {
-	for id := s.top().path; s.paths.all[id].parent != 0; id = s.paths.all[id].parent {
-		list = append(list, s.catalog.functions[s.paths.all[id].function])
+// Ending returns how a thread's trace ends, or nil if it has none.
+func (t *Tree) Ending(tid int32) *Ending {
+	if s := t.last[tid]; s != nil {
+		return s.ending()
 	}
-	return list
+	return nil
 }
 
 // mergeThreads adds up the threads' trees in one, whose parents precede their children.
@@ -106,8 +118,10 @@ func (t *Tracker) mergeThreads() (merged paths, root pathID) {
 	merged = newPaths()
 	root = merged.newRoot()
 	twins := make([]pathID, len(t.paths.all))
-	for _, s := range t.order {
-		twins[s.frames[0].path] = root
+	for id := 1; id < len(twins); id++ {
+		if t.paths.all[id].parent == 0 {
+			twins[id] = root
+		}
 	}
 	var chain []pathID
 	for id := 1; id < len(twins); id++ {

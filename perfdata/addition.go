@@ -21,6 +21,8 @@ const (
 	additionLink     = 4
 	additionText     = 5
 	additionSymbols  = 6
+	additionProbe    = 7
+	additionCrash    = 8
 
 	additionEnding = 16
 )
@@ -76,6 +78,10 @@ func (r *Reader) parseAddition(f *frame) (Record, error) {
 		r.linked = c.u32()
 	case kind == additionText:
 		record = parseText(f.header(), c)
+	case kind == additionProbe:
+		record = &Probe{f.header(), c.u32(), c.text()}
+	case kind == additionCrash:
+		record = parseCrash(f.header(), c)
 	case kind == additionSymbols:
 		record = parseSymbols(f.header(), c)
 	case kind == additionEnding:

@@ -85,6 +85,10 @@ func (w *Writer) Write(record Record) error {
 		w.writeText(r)
 	case *Symbols:
 		w.writeSymbols(r)
+	case *Probe:
+		w.writeProbe(r)
+	case *Crash:
+		w.writeCrash(r)
 	case *Sample:
 		return w.writeSample(r)
 	case *Ending:

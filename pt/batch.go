@@ -2,6 +2,7 @@ package pt
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/backtrail/backtrail/pt/packet"
 )
@@ -18,6 +19,15 @@ type Batch struct {
 
 	// Contexts holds what the Switch events switch to.
 	Contexts []Context
+
+	words []uint64 // of the Remark events
+}
+
+// Clone returns a copy that stays valid.
+func (b *Batch) Clone() *Batch {
+	c := *b
+	c.Runs, c.Events, c.Contexts, c.words = slices.Clone(b.Runs), slices.Clone(b.Events), slices.Clone(b.Contexts), slices.Clone(b.words)
+	return &c
 }
 
 // All yields the batch in order: each event, after the runs that come before
@@ -96,10 +106,13 @@ const (
 	Note
 	// Tick says that time reached TSC before the next run ended.
 	Tick
+	// Remark is what backtrail's recorder says about the state before the
+	// instruction at IP, such as the stack pointer. See [Batch.Remark].
+	Remark
 )
 
 func (k EventKind) String() string {
-	return [...]string{"enable", "disable", "interrupt", "abort", "begin", "commit", "gap", "switch", "note", "tick"}[k]
+	return [...]string{"enable", "disable", "interrupt", "abort", "begin", "commit", "gap", "switch", "note", "tick", "remark"}[k]
 }
 
 // Cause says why there is a gap.

@@ -40,6 +40,7 @@ type follower struct {
 	flushed   Block // the last that has left the batch
 	accounted int64 // bytes of the chunk before this are in a batch already
 	offset    int64 // of the packet being handled
+	replaying bool  // an earlier piece has delivered what comes out
 	packets   packet.Decoder
 	timer     timer
 
@@ -64,6 +65,7 @@ type follower struct {
 	overflowIP uint64          // where an overflow ended, if nothing has confirmed it
 	gapAt      place           // where the current gap began
 	route      []nodeID
+	remark     []uint64 // the payloads so far of an unfinished one
 }
 
 func newFollower(config *Config, c chunk, g *graph, send func(*Batch)) *follower {
@@ -89,7 +91,9 @@ func (f *follower) run(s *scanner, graphLimit int, done func() bool) error {
 		return err
 	}
 	// The chunk before this one has reported the arrival at its first PSB.
-	arrived := f.chunk.start > 0 || f.chunk.stream.Resumed
+	arrived := f.chunk.start > 0
+	seen := f.chunk.stream.Seen
+	f.replaying = offset < seen
 	for last := beforePSB; last != beforeEnd && !done(); {
 		skip := 0
 		if last == beforePSB {
@@ -116,11 +120,19 @@ func (f *follower) run(s *scanner, graphLimit int, done func() bool) error {
 			f.depart(h)
 			arrived = false
 		}
+		if f.replaying && seen-offset <= int64(len(data)) {
+			used = f.follow(data[:max(used, int(seen-offset))], used, offset, beforeEnd)
+			f.flush()
+			f.replaying = false
+			if f.switched {
+				f.emitSwitch(f.context)
+			}
+		}
 		offset += int64(f.follow(data, used, offset, next))
 		last = next
 	}
 	f.offset = offset
-	if f.tracking() {
+	if f.tracking() && !f.chunk.stream.Open {
 		f.gap(Unfinished, f.ip())
 	}
 	return nil
@@ -225,10 +237,7 @@ func (f *follower) desync(cause Cause) {
 func (f *follower) refresh() {
 	context := f.chunk.stream.Context(Moment{TSC: f.timer.now, CR3: f.cr3})
 	if !f.switched || context.Space != f.context.Space || context.Thread != f.context.Thread {
-		event := f.emit(Switch, 0)
-		event.Target = uint64(len(f.batch.Contexts))
-		f.batch.Contexts = append(f.batch.Contexts, context)
-		f.switched = true
+		f.emitSwitch(context)
 	}
 	f.context = context
 	if v := (view{context.Space, f.nextMode}); v != f.view {
@@ -238,6 +247,13 @@ func (f *follower) refresh() {
 			f.rebindReturns(f.graph)
 		}
 	}
+}
+
+func (f *follower) emitSwitch(context Context) {
+	event := f.emit(Switch, 0)
+	event.Target = uint64(len(f.batch.Contexts))
+	f.batch.Contexts = append(f.batch.Contexts, context)
+	f.switched = true
 }
 
 func (f *follower) resolve(ip uint64) nodeID { return f.graph.resolve(ip, f.view, f.viewID) }

@@ -19,7 +19,7 @@ type header struct {
 // It returns how many bytes that took.
 func (f *follower) readHeader(data []byte, base int64) (used int, h header) {
 	f.lastIP, f.packets = 0, f.errata.packetDecoder()
-	f.bound, f.aborting = f.bound[:0], false
+	f.bound, f.remark, f.aborting = f.bound[:0], f.remark[:0], false
 	if f.timer.crystalBits != 0 {
 		f.timer.lostCycles() // SKL168: a PSB can swallow a CYC
 	}

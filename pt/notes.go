@@ -12,6 +12,9 @@ const maxBound = 16
 // handleNote reports a packet that says something other than where the flow goes.
 func (f *follower) handleNote(p *packet.Packet) {
 	switch {
+	case p.Kind == packet.MNT && f.config.Remarks:
+		f.handleRemark(p.Payload)
+		return
 	case p.Flags&packet.HasIP != 0:
 		f.await(p)
 		return

@@ -14,7 +14,7 @@ var batchPool = sync.Pool{New: func() any {
 
 func newBatch() *Batch {
 	b := batchPool.Get().(*Batch)
-	*b = Batch{Runs: b.Runs[:0], Events: b.Events[:0], Contexts: b.Contexts[:0]}
+	*b = Batch{Runs: b.Runs[:0], Events: b.Events[:0], Contexts: b.Contexts[:0], words: b.words[:0]}
 	return b
 }
 
@@ -59,7 +59,9 @@ func (f *follower) flush() {
 	b.Stream, b.Graph = f.chunk.streamIndex, f.graph.Graph
 	reached := min(max(f.offset, f.accounted), f.chunk.end)
 	b.Bytes, f.accounted = reached-f.accounted, reached
-	f.send(b)
+	if !f.replaying {
+		f.send(b)
+	}
 	f.batch = newBatch()
 }
 

@@ -82,9 +82,12 @@ type job struct {
 	err     error
 }
 
+// ReadAhead returns the [Reader.ReadAhead] that keeps all workers busy.
+func (d *Decoder) ReadAhead() int { return 3 * d.config.Workers }
+
 // NewReader returns a reader of streams. It must be closed.
 func (d *Decoder) NewReader(streams ...Stream) *Reader {
-	return &Reader{ReadAhead: 3 * d.config.Workers, decoder: d, streams: streams, closed: make(chan struct{})}
+	return &Reader{ReadAhead: d.ReadAhead(), decoder: d, streams: streams, closed: make(chan struct{})}
 }
 
 // Next returns the next batch, which is valid until the next call, or io.EOF.
@@ -114,8 +117,8 @@ func (r *Reader) Next() (*Batch, error) {
 func (r *Reader) startJob() {
 	c := r.next
 	c.stream = &r.streams[c.streamIndex]
-	c.end = min(c.start+r.decoder.chunkSize, c.stream.end())
-	if r.next.start = c.end; c.end == c.stream.end() {
+	c.end = min(c.start+r.decoder.chunkSize, c.stream.Size)
+	if r.next.start = c.end; c.end == c.stream.Size {
 		r.next = chunk{streamIndex: c.streamIndex + 1}
 	}
 	j := &job{batches: make(chan *Batch, chunkBatches)}

@@ -19,23 +19,15 @@ type Stream struct {
 	// trace, or 0. It supplies the high bits that TSC packets lack.
 	Reference uint64
 
-	// Resumed and Until let a trace be decoded in pieces that overlap by a PSB+.
-	// Until, unless 0, is the offset of the PSB at which this piece ends, and the
-	// next, which is Resumed, starts. Data must hold that PSB's status packets.
-	Resumed bool
-	Until   int64
+	// Open and Seen let a trace be decoded in pieces of whole packets, as it is
+	// recorded. Open says that another piece follows. That one repeats the last
+	// segment of this one, from its PSB on, as its first Seen bytes.
+	Open bool
+	Seen int64
 
 	// Context says what was running. It is asked again wherever the answer
 	// can have changed, from several goroutines at once.
 	Context func(Moment) Context
-}
-
-// end returns the offset before which the stream's last segment starts.
-func (s *Stream) end() int64 {
-	if s.Until > 0 {
-		return min(s.Until, s.Size)
-	}
-	return s.Size
 }
 
 // Moment is what the trace itself knows about a point in it.
@@ -72,6 +64,9 @@ type Config struct {
 	// Traced reports whether the address filters pass addr, which lies in m or,
 	// if m is nil, in no known mapping. It may be nil. Only erratum SKL014 needs it.
 	Traced func(addr uint64, m *image.Mapping) bool
+
+	// Remarks says that backtrail made the trace, so its MNT packets are remarks.
+	Remarks bool
 
 	// Workers is the most chunks decoded at once; 0 means one for each core.
 	Workers int

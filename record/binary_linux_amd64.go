@@ -23,6 +23,7 @@ type module struct {
 	id      uint32
 	path    string
 	file    *image.File
+	image   *image.Module
 	version fileVersion
 
 	pages   map[uint64][]byte // the carried ones, by file offset
@@ -81,6 +82,7 @@ func (s *space) moduleOf(thread ptrace.Thread, m ptrace.Mapping) *module {
 	}
 	s.out.moduleCount++
 	added := &module{id: s.out.moduleCount, path: path, file: file, version: version, pages: map[uint64][]byte{}, named: map[uint64]bool{}}
+	added.image = image.NewModule(path, file.BuildID, func() (*image.File, error) { return file, nil })
 	s.out.modules[id] = added
 	s.out.write(s.pid, int(thread), &perfdata.Binary{ID: added.id, Layout: file.Layout(), File: file})
 	return added

@@ -58,6 +58,10 @@ func sampleClocks() (ticks uint64, nanoseconds int64) {
 	return ticks, nanoseconds
 }
 
+func (c *clock) ticksIn(d time.Duration) uint64 {
+	return uint64(math.Ceil(float64(d) * (1 << clockShift) / float64(c.conversion.Mult)))
+}
+
 // ticks reads the counter. Each reading converts to a later time than the last.
 func (c *clock) ticks() uint64 {
 	c.last = max(c.last+c.step, machine.Cycles())

@@ -43,6 +43,8 @@ type stream struct {
 	index uint32
 	tid   int32
 	ring  *ring
+	// signal is the one that the thread is getting, until it runs again.
+	signal *Death
 }
 
 func createOutput(options Options, engine Engine) (*output, error) {
@@ -119,13 +121,19 @@ func (o *output) append(s *stream, packets []byte) {
 // save appends what the stream's encoder holds.
 func (o *output) save(s *stream) { o.append(s, s.Take()) }
 
+// saveRing writes what a stream's ring holds, and empties it.
+func (o *output) saveRing(s *stream) {
+	o.writeSymbols()
+	older, newer, dropped := s.ring.contents()
+	o.writer.SkipTrace(s.index, dropped)
+	o.check(o.writer.WriteTrace(s.index, s.tid, o.ticks(), older, newer))
+	s.ring.total = 0
+}
+
 func (o *output) closeStream(s *stream) {
 	o.save(s)
 	if s.ring != nil {
-		o.writeSymbols()
-		older, newer, dropped := s.ring.contents()
-		o.writer.SkipTrace(s.index, dropped)
-		o.check(o.writer.WriteTrace(s.index, s.tid, o.ticks(), older, newer))
+		o.saveRing(s)
 		s.ring.close()
 		s.ring = nil
 	}

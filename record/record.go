@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
 
+	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -40,6 +42,17 @@ func ParseEngine(name string) (Engine, error) {
 type Options struct {
 	// Command is the program, which is looked up in PATH, and its arguments.
 	Command []string
+	// PID, instead of Command, names a running process to record. It runs on
+	// natively afterwards, provided that the recording ends before this process does.
+	PID int
+	// Duration, unless 0, ends the recording after that long, and so does closing
+	// Stop. The program runs on unrecorded.
+	Duration time.Duration
+	Stop     <-chan struct{}
+	// Trigger, if set, keeps only the trace before each time that it fires.
+	Trigger *Trigger
+	// Probes name the functions whose arguments and results go into the trace.
+	Probes []*abi.Signature
 	// Output is the file to write, with mode 0600. An existing one is kept,
 	// with ".old" added to its name.
 	Output string
@@ -63,6 +76,22 @@ type Options struct {
 	executed func(tid int, addr uint64)
 }
 
+// A Trigger fires when any thread calls a function. Each time, the last
+// [Options.Last] bytes of every thread's trace are saved.
+type Trigger struct {
+	// Function is a name, a glob or MODULE+0xOFFSET.
+	Function string
+	// SlowerThan, unless 0, makes it fire instead when a call returns that took longer.
+	SlowerThan time.Duration
+	// Skip is the number of calls to let pass first, in each process.
+	Skip int
+	// Snapshots is how often it fires before the recording ends. The default is 1.
+	Snapshots int
+}
+
+// DefaultLast is what a trigger saves of each thread's trace unless [Options.Last] is set.
+const DefaultLast = 4 << 20
+
 // MinLast is the least that [Options.Last] may be. Decoding can start every 4 KiB.
 const MinLast = 16 << 10
 
@@ -77,6 +106,12 @@ type Sink interface {
 	EndTrace(index uint32) error
 }
 
+// A settler is a Sink that has to know how far all threads have got.
+type settler interface {
+	Waiting() bool
+	Settle(tsc uint64) error
+}
+
 // Progress says how much has been recorded.
 type Progress struct {
 	// Instructions is 0 unless the engine counts them, as EngineStep does.
@@ -88,12 +123,15 @@ type Progress struct {
 type Result struct {
 	// PID is the ID that the program's first process had.
 	PID int
-	// Status is that process's exit status, or 128+N if signal N killed it.
+	// Status is that process's exit status, or 128+N if signal N killed it. It is
+	// 0 for a process that was attached to.
 	Status int
 	// Death is nil unless a signal killed it.
 	Death *Death
 	// Instructions counts those recorded, in all threads and processes.
 	Instructions uint64
+	// Snapshots counts the times that the trigger fired.
+	Snapshots int
 	// Warnings names whatever ran without being recorded.
 	Warnings []string
 }
@@ -117,8 +155,16 @@ type Death struct {
 // process ends. How the program ends is no error. If recording fails midway, the
 // program runs on untraced, and Run returns its Result along with the error.
 func Run(options Options) (Result, error) {
-	if len(options.Command) == 0 {
-		return Result{}, errors.New("no command to record")
+	if (len(options.Command) == 0) == (options.PID == 0) {
+		return Result{}, errors.New("give either a command or a process to record")
+	}
+	if options.Trigger != nil {
+		trigger := *options.Trigger
+		if trigger.Skip < 0 || trigger.Snapshots < 0 || trigger.SlowerThan < 0 {
+			return Result{}, errors.New("a trigger's numbers must not be negative")
+		}
+		trigger.Snapshots = max(trigger.Snapshots, 1)
+		options.Trigger, options.Last = &trigger, cmp.Or(options.Last, DefaultLast)
 	}
 	engine, err := ParseEngine(string(cmp.Or(options.Engine, EngineAuto)))
 	if err != nil {
@@ -129,6 +175,9 @@ func Run(options Options) (Result, error) {
 	}
 	if options.Engine = engine; engine == EngineAuto {
 		options.Engine = EngineSoft
+	}
+	if engine == EngineStep && (options.PID != 0 || options.Trigger != nil || len(options.Probes) > 0) {
+		return Result{}, errors.New("the step engine can't attach, trigger or probe: use --engine soft")
 	}
 	if options.Last != 0 && (options.Last < MinLast || options.Sink != nil) {
 		return Result{}, fmt.Errorf("keeping the last part of a trace takes a file, and a size of at least %d bytes", MinLast)

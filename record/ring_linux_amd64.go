@@ -34,9 +34,11 @@ func (r *ring) add(packets []byte) {
 	r.total += uint64(len(packets))
 }
 
+func (r *ring) overflowed() bool { return r.total > uint64(len(r.memory)) }
+
 // contents returns what is kept, from its first PSB on, and how much came before.
 func (r *ring) contents() (older, newer []byte, dropped uint64) {
-	if r.total <= uint64(len(r.memory)) {
+	if !r.overflowed() {
 		return r.memory[:r.total], nil, 0
 	}
 	end := r.total % uint64(len(r.memory))

@@ -2,9 +2,9 @@ package record
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"sync"
 	"time"
 
@@ -12,6 +12,7 @@ import (
 
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
+	"github.com/backtrail/backtrail/unwind"
 )
 
 // tickPeriod bounds what a killed recorder loses.
@@ -29,54 +30,92 @@ type session struct {
 	instructions uint64
 	onTick       func() // if set, brings the streams up to date before they are saved
 	warnings     []string
-	signals      map[unix.Signal]Death // the latest of each kind in the first process
+	death        *Death // of the first process
+	wanted       *wanted
+	snapshots    int
+	stopping     bool // the time is up, or the caller has asked to stop
+	unwinder     unwind.Unwinder
+	stack        unwind.Stack
 }
 
 func run(options Options) (result Result, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		// The thread stays locked and so ends with this goroutine, which kills
-		// any tracee that an error has left stopped.
-		runtime.LockOSThread()
+	// The end of the thread kills any program of ours that an error has left stopped.
+	err = ptrace.OnOwnThread(func() (err error) {
 		result, err = runOnThread(options)
-	}()
-	<-done
+		return err
+	})
 	return result, err
 }
 
-func runOnThread(options Options) (Result, error) {
-	path, err := standin.FindProgram(options.Command[0])
-	if err != nil {
-		return Result{}, err
-	}
-	out, err := createOutput(options, options.Engine)
-	if err != nil {
-		return Result{}, err
-	}
-	s := &session{options: options, out: out, relay: standin.NewRelay(options.RelaySignals), signals: map[unix.Signal]Death{}}
+func runOnThread(options Options) (_ Result, err error) {
+	s := &session{options: options, relay: standin.NewRelay(options.RelaySignals && options.PID == 0)}
 	defer s.relay.Close()
-	s.tracer, err = ptrace.Start(path, options.Command, [3]*os.File{options.Stdin, options.Stdout, options.Stderr})
-	if err != nil {
-		out.discard()
-		return Result{}, standin.StartError(path, err)
+	if s.wanted, err = newWanted(options); err != nil {
+		return Result{}, err
 	}
-	s.relay.Start(s.tracer.PID())
+	if s.out, err = createOutput(options, options.Engine); err != nil {
+		return Result{}, err
+	}
+	var attached []ptrace.Thread
+	if options.PID != 0 {
+		s.tracer, attached, err = attach(options.PID)
+	} else {
+		err = s.start()
+	}
+	if err != nil {
+		s.out.discard()
+		return Result{}, err
+	}
 
 	stopTicking := s.startTicking()
 	var failure error
 	if options.Engine == EngineStep {
 		failure = newStepper(s).run()
 	} else {
-		failure = newTranslator(s).run()
+		failure = newTranslator(s).run(attached)
 	}
 	stopTicking()
-	failure = cmp.Or(failure, out.finish())
-	status, err := s.tracer.ExitStatus()
-	if err != nil {
-		return Result{}, cmp.Or(failure, err)
+	failure = cmp.Or(failure, s.out.finish())
+	var status unix.WaitStatus
+	if options.PID == 0 {
+		if status, err = s.tracer.ExitStatus(); err != nil {
+			return Result{}, cmp.Or(failure, err)
+		}
 	}
 	return s.result(status), failure
+}
+
+func (s *session) start() error {
+	options := &s.options
+	path, err := standin.FindProgram(options.Command[0])
+	if err != nil {
+		return err
+	}
+	s.tracer, err = ptrace.Start(path, options.Command, [3]*os.File{options.Stdin, options.Stdout, options.Stderr})
+	if err != nil {
+		return standin.StartError(path, err)
+	}
+	s.relay.Start(s.tracer.PID())
+	return nil
+}
+
+// attach takes the ID of any of a process's threads.
+func attach(id int) (*ptrace.Tracer, []ptrace.Thread, error) {
+	if status, err := ptrace.Thread(id).Status(); err == nil {
+		id = status.PID
+	}
+	return ptrace.Attach(id)
+}
+
+// wait returns the next stop. It reports false if there is none because the engine has been told to stop.
+func (s *session) wait(fair bool) (ptrace.Stop, bool, error) {
+	s.mutex.Unlock()
+	defer s.mutex.Lock()
+	stop, err := s.tracer.Wait(fair)
+	if errors.Is(err, ptrace.ErrWoken) {
+		return stop, false, nil
+	}
+	return stop, err == nil, err
 }
 
 // startTicking saves the recording at intervals, even while the program sleeps,
@@ -94,19 +133,59 @@ func (s *session) startTicking() (stop func()) {
 			s.mutex.Lock()
 			s.tick()
 			s.out.flush()
+			s.settleSink()
 			s.mutex.Unlock()
 			s.reportProgress()
 		}
 	})
+	if s.options.Duration > 0 || s.options.Stop != nil {
+		wake := s.tracer.Waker()
+		ticking.Go(func() { s.awaitStop(quit, wake) })
+	}
 	return func() {
 		close(quit)
 		ticking.Wait()
 	}
 }
 
+// awaitStop tells the engine when to let the program go.
+func (s *session) awaitStop(quit <-chan struct{}, wake func()) {
+	var timeUp <-chan time.Time
+	if s.options.Duration > 0 {
+		timeUp = time.After(s.options.Duration)
+	}
+	select {
+	case <-quit:
+		return
+	case <-timeUp:
+	case <-s.options.Stop:
+	}
+	s.mutex.Lock()
+	s.stopping = true
+	s.mutex.Unlock()
+	for {
+		wake()
+		select {
+		case <-quit:
+			return
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
+
 func (s *session) tick() {
 	if s.onTick != nil {
 		s.onTick()
+	}
+}
+
+// settleSink brings a sink that waits for some thread up to date on all.
+func (s *session) settleSink() {
+	if sink, ok := s.out.sink.(settler); ok && sink.Waiting() {
+		now := s.out.ticks()
+		s.tick()
+		s.out.flush()
+		s.out.check(sink.Settle(now))
 	}
 }
 
@@ -139,29 +218,23 @@ func (s *session) warn(format string, args ...any) {
 	}
 }
 
-// noteSignal remembers where a signal reached process pid, in case it is fatal.
-func (s *session) noteSignal(pid int, thread ptrace.Thread, pc uint64, info *ptrace.Siginfo) {
-	if pid != s.tracer.PID() {
-		return
-	}
-	signal := unix.Signal(info.Signal)
-	death := Death{TID: int(thread), PC: pc, Code: int(info.Code), HasAddr: info.HasAddr()}
-	if death.HasAddr {
-		death.Addr = info.Addr
-	}
-	s.signals[signal] = death
-	s.relay.ProgramGot(signal)
-}
-
 func (s *session) result(status unix.WaitStatus) Result {
 	for _, warning := range s.out.moduleWarnings() {
 		s.warn("%s", warning)
 	}
-	result := Result{PID: s.tracer.PID(), Status: status.ExitStatus(), Instructions: s.instructions, Warnings: s.warnings}
+	for _, name := range s.wanted.missing() {
+		s.warn("no function called %s was loaded", name)
+	}
+	if trigger := s.options.Trigger; trigger != nil && s.snapshots < trigger.Snapshots {
+		s.warn("the trigger fired %d of %d times; the recording ends with the last that ran", s.snapshots, trigger.Snapshots)
+	}
+	result := Result{
+		PID: s.tracer.PID(), Status: status.ExitStatus(), Instructions: s.instructions, Snapshots: s.snapshots, Warnings: s.warnings,
+	}
 	if status.Signaled() {
-		death := s.signals[status.Signal()]
+		death := cmp.Or(s.death, &Death{})
 		death.Signal, death.CoreDumped = status.Signal(), status.CoreDump()
-		result.Status, result.Death = 128+int(death.Signal), &death
+		result.Status, result.Death = 128+int(death.Signal), death
 	}
 	return result
 }

@@ -23,6 +23,8 @@ type translator struct {
 	unclaimed map[ptrace.Thread]ptrace.Stop // new threads whose parent has yet to report them
 	leaving   bool                          // threads are let go at their next stop
 	failure   error
+
+	snapshotsOwed int // by threads, for the one being taken
 }
 
 // errand is what a thread was last resumed to do.
@@ -45,22 +47,28 @@ func newTranslator(s *session) *translator {
 	}
 }
 
-func (s *translator) run() error {
+// run records the program that has been started, or else the attached threads.
+func (s *translator) run(attached []ptrace.Thread) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	s.onTick = s.collectAll
-	s.startFirstThread()
+	if attached != nil {
+		s.adoptAttached(attached)
+	} else {
+		s.startFirstThread()
+	}
 	for {
-		if !s.leaving && (s.failure != nil || s.out.err != nil || s.processes[s.tracer.PID()] == nil) {
+		if !s.leaving && (s.stopping || s.failure != nil || s.out.err != nil || s.processes[s.tracer.PID()] == nil) {
 			s.leaveAll()
 		}
-		s.mutex.Unlock()
-		stop, err := s.tracer.Wait(len(s.threads) > 1)
-		s.mutex.Lock()
-		if errors.Is(err, io.EOF) {
+		stop, stopped, err := s.wait(len(s.threads) > 1)
+		switch {
+		case errors.Is(err, io.EOF):
 			return s.failure
-		} else if err != nil {
+		case err != nil:
 			return err
+		case !stopped:
+			continue
 		}
 		switch t := s.threads[stop.Thread]; {
 		case stop.Kind == ptrace.Exec:
@@ -78,7 +86,10 @@ func (s *translator) check(t *softThread, err error) {
 	if err == nil || ptrace.IsGone(err) {
 		return // a killed thread has a last stop to come
 	}
-	err = fmt.Errorf("process %d (%s) ran on unrecorded, because %w; --engine step can record it", t.process.pid, t.name, err)
+	err = fmt.Errorf("process %d (%s) ran on unrecorded, because %w", t.process.pid, t.name, err)
+	if s.options.PID == 0 && s.wanted == nil {
+		err = fmt.Errorf("%w; --engine step can record it", err)
+	}
 	switch {
 	case t.memory != nil && t.memory.abandoned:
 	case t.process.pid == s.tracer.PID() && s.failure == nil:
@@ -123,7 +134,7 @@ func (s *translator) onPause(t *softThread, suspended bool) error {
 		return t.id.Listen()
 	case t.errand == waiting:
 		return s.goOn(t)
-	case !s.releasing(t) || t.errand == alone || t.errand == translated && t.log.AtTrap(t.regs.Rip):
+	case !s.recalled(t) || t.errand == alone || t.errand == translated && t.log.AtTrap(t.regs.Rip):
 		return t.resume() // in the last two cases, a signal is about to come
 	}
 	if _, err := s.leave(t); err != nil {
@@ -154,13 +165,16 @@ func (s *translator) leave(t *softThread) (translate.Place, error) {
 		return translate.Outside, nil
 	}
 	regs := t.general()
-	place, err := t.log.Leave(&regs)
+	place, err := t.log.Leave(&regs, s.out.ticks)
 	if err != nil {
 		return place, err
 	}
 	t.setGeneral(&regs)
 	if place != translate.AfterSyscall {
 		t.regs.Orig_rax = noSyscall
+	}
+	if ticks, triggered := t.log.Triggered(); triggered && place != translate.Outside {
+		s.onTrigger(t, ticks)
 	}
 	return place, nil
 }
@@ -174,7 +188,7 @@ func (s *translator) onTrap(t *softThread) error {
 	switch {
 	case err != nil:
 		return err
-	case place == translate.BeforeSyscall && !s.releasing(t):
+	case place == translate.BeforeSyscall && !s.recalled(t):
 		return s.beforeSyscall(t)
 	}
 	return s.goOn(t)
@@ -182,17 +196,29 @@ func (s *translator) onTrap(t *softThread) error {
 
 // goOn resumes a thread from the program's own registers.
 func (s *translator) goOn(t *softThread) error {
-	if s.releasing(t) && !t.owesStop {
-		return s.release(t, 0)
+	if t.attached {
+		if err := s.welcome(t); err != nil {
+			return err
+		}
 	}
+	if s.releasing(t) && !t.owesStop {
+		return s.releaseWhole(t)
+	}
+	t.stream.signal = nil
 	if err := t.unmute(); err != nil {
 		return err
 	}
 	if t.regs.CodeBits() != 64 {
-		return errors.New("it runs 32-bit code")
+		return err32Bit
 	}
 	if err := s.equip(t); err != nil {
 		return err
+	}
+	if t.knownSP != 0 && t.knownSP == t.regs.Rsp {
+		s.logCallers(t)
+	}
+	if t.knownSP = 0; t.owesSnapshot {
+		s.saveSnapshot(t)
 	}
 	if t.regs.ResumePC() != t.regs.Rip {
 		// The kernel is about to move it back to its system call.
@@ -205,13 +231,16 @@ func (s *translator) enter(t *softThread) error {
 	if t.log.Full() {
 		s.collect(t)
 		t.log.Rewind()
+		s.settleSink()
 	}
 	regs := t.general()
 	obstacle, err := t.log.Enter(guest{s, t}, &regs, s.out.ticks)
 	if err == nil && obstacle != nil && t.memory.space.find(t.regs.Rip) == nil {
 		// Another thread may have mapped it just now.
 		t.memory.space.refresh(t.id)
-		obstacle, err = t.log.Enter(guest{s, t}, &regs, s.out.ticks)
+		if err = s.placeHooks(t); err == nil {
+			obstacle, err = t.log.Enter(guest{s, t}, &regs, s.out.ticks)
+		}
 	}
 	switch {
 	case err != nil:
@@ -239,7 +268,7 @@ func (t *softThread) start(e errand) error {
 
 // runAlone runs an instruction that can't be translated where it is.
 func (s *translator) runAlone(t *softThread, inst *x86.Inst) error {
-	t.lone, t.loneAddr = *inst, t.regs.Rip
+	t.lone, t.loneAddr, t.loneSP = *inst, t.regs.Rip, t.regs.Rsp
 	switch {
 	case translate.UsesGS(inst):
 		return errUsesGS
@@ -251,7 +280,10 @@ func (s *translator) runAlone(t *softThread, inst *x86.Inst) error {
 	return t.start(alone)
 }
 
-var errUsesGS = errors.New("it uses the GS register")
+var (
+	errUsesGS = errors.New("it uses the GS register")
+	err32Bit  = errors.New("it runs 32-bit code")
+)
 
 // settleAlone logs the lone instruction, if it has run.
 func (s *translator) settleAlone(t *softThread) {
@@ -264,13 +296,13 @@ func (s *translator) settleAlone(t *softThread) {
 		s.warn("thread %d ran an instruction at %#x that backtrail cannot decode; the trace omits it", t.id, t.loneAddr)
 		t.log.Interrupt(t.loneAddr, now)
 	case t.lone.Op == x86.OpInt:
-		t.log.Enable(t.loneAddr, now)
+		t.log.Enable(t.loneAddr, t.loneSP, now)
 		t.log.Disable(now)
 	case t.lone.Branch == x86.BranchIndirect:
-		t.log.Enable(t.loneAddr, now)
+		t.log.Enable(t.loneAddr, t.loneSP, now)
 		t.log.Jump(t.regs.Rip)
 	case t.lone.Branch == x86.BranchNone: // xbegin, whose transaction the step aborts
-		t.log.Enable(t.loneAddr, now)
+		t.log.Enable(t.loneAddr, t.loneSP, now)
 		t.log.Interrupt(after, now)
 	default:
 		s.warn("thread %d ran a 16-bit branch at %#x; the trace omits it", t.id, t.loneAddr)
@@ -319,7 +351,7 @@ func (t *softThread) slots() [16]*uint64 {
 }
 
 func (t *softThread) general() translate.Registers {
-	regs := translate.Registers{IP: t.regs.Rip}
+	regs := translate.Registers{IP: t.regs.Rip, Flags: t.regs.Eflags}
 	for i, slot := range t.slots() {
 		regs.General[i] = *slot
 	}
@@ -327,7 +359,7 @@ func (t *softThread) general() translate.Registers {
 }
 
 func (t *softThread) setGeneral(regs *translate.Registers) {
-	t.regs.Rip = regs.IP
+	t.regs.Rip, t.regs.Eflags = regs.IP, regs.Flags
 	for i, slot := range t.slots() {
 		*slot = regs.General[i]
 	}

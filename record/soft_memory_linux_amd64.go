@@ -20,6 +20,8 @@ type softMemory struct {
 	shared    []sharedMemory
 	spare     []sharedMemory // the states of threads that have ended
 	threads   int
+	hooked    []mapping // those that hooks have been placed for
+	hasBoard  bool
 	abandoned bool // its threads are let go at their next stop
 }
 
@@ -43,7 +45,16 @@ func (s *translator) equip(t *softThread) (err error) {
 		m := &softMemory{space: space, threads: 1}
 		space.hidden = func(start uint64) bool { return m.holdsOurs(span{start, start + 1}) }
 		t.memory = m
-		if m.cache, err = translate.NewCache(guest{s, t}, watchedSyscalls); err != nil {
+		if t.attached {
+			err = checkSequences(space)
+		}
+		if err == nil {
+			m.cache, err = translate.NewCache(guest{s, t}, watchedSyscalls)
+		}
+		if err == nil {
+			err = s.placeHooks(t)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -107,6 +118,10 @@ func (s *translator) share(t *softThread, size int, hint uint64, flags uint64) (
 	var site uint64
 	if t.memory.cache != nil {
 		site = t.memory.cache.SyscallSite()
+	} else if t.attached {
+		if site = findSyscall(t.memory.space); site == 0 {
+			return shared, errors.Join(errors.New("its code has no system call to borrow"), unix.SysvShmDetach(shared.bytes))
+		}
 	}
 	err = s.tracer.Borrow(t.id, site, func(c *ptrace.Caller) (err error) {
 		shared.addr, err = c.Call(unix.SYS_SHMAT, uint64(id), hint, flags)
@@ -149,12 +164,14 @@ func (m *softMemory) holdsCode(s span) bool {
 }
 
 // update follows a change of mappings.
-func (m *softMemory) update(thread ptrace.Thread, changed []span) {
-	for _, s := range changed {
-		m.cache.Invalidate(s.start, s.end)
+func (s *translator) update(t *softThread, changed []span) error {
+	m := t.memory
+	for _, span := range changed {
+		m.cache.Invalidate(span.start, span.end)
 	}
-	m.space.refresh(thread)
+	m.space.refresh(t.id)
 	m.cache.Resync()
+	return s.placeHooks(t)
 }
 
 func (m *softMemory) readWord(addr uint64) (uint64, bool) {

@@ -23,7 +23,7 @@ func (s *translator) onSignal(t *softThread, signal unix.Signal) error {
 		return s.onTrap(t)
 	case selfStop && t.owesStop:
 		t.owesStop = false
-		if !s.releasing(t) {
+		if !s.recalled(t) {
 			return t.resume()
 		}
 		return s.onTrap(t)
@@ -42,6 +42,10 @@ func (s *translator) onSignal(t *softThread, signal unix.Signal) error {
 		if s.settleAlone(t); stepped {
 			return s.goOn(t)
 		}
+	case was == translated && t.log.InHook() && info.HasAddr():
+		// An argument that the function lacks lay beyond the stack.
+		t.log.SkipHook(t.regs.Rip)
+		return s.goOn(t)
 	case was == translated && stepped:
 		// The trap came before the program's next instruction, so it will come again.
 		return errors.New("it single-steps itself")
@@ -57,11 +61,12 @@ func (s *translator) onSignal(t *softThread, signal unix.Signal) error {
 // deliver passes a signal on to a thread that has left translated code, so that
 // the handler's context holds the program's own registers.
 func (s *translator) deliver(t *softThread, signal unix.Signal, info *ptrace.Siginfo) error {
-	s.noteSignal(t.process.pid, t.id, t.regs.Rip, info)
-	if s.releasing(t) && !t.owesStop {
+	s.noteSignal(t.process.pid, t.stream, t.regs.Rip, info)
+	if s.releasing(t) && !t.owesStop && !t.leavesMemory() {
 		return s.release(t, signal)
 	}
 	if t.log != nil {
+		s.logHook(t)
 		t.log.Interrupt(t.regs.Rip, s.out.ticks())
 	}
 	t.pace.signalled(signal)
@@ -106,7 +111,7 @@ func (p *pace) signalled(signal unix.Signal) {
 // is starved, signals wait until it has run a little or is in a system call.
 func (s *translator) afterHandler(t *softThread) (err error) {
 	p := &t.pace
-	if p.returnedAt = time.Now(); !p.starved || s.releasing(t) || t.regs.CodeBits() != 64 {
+	if p.returnedAt = time.Now(); !p.starved || s.recalled(t) || t.regs.CodeBits() != 64 {
 		return s.goOn(t)
 	}
 	if p.blocked, err = t.id.Blocked(); err == nil {

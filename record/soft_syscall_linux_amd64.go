@@ -128,7 +128,7 @@ func (s *translator) onSyscall(t *softThread) error {
 		addr, inst = t.loneAddr, &t.lone
 	}
 	now := s.out.ticks()
-	t.log.Enable(addr, now)
+	t.log.Enable(addr, t.regs.Rsp, now)
 	t.log.Disable(now)
 	t.call, t.callRegs = newCall(inst, &t.regs), t.regs
 	t.errand, t.cloning = inOwnCall, t.call.clones()
@@ -144,13 +144,20 @@ func (s *translator) onSyscall(t *softThread) error {
 }
 
 func (s *translator) continueSyscall(t *softThread) error {
-	if s.releasing(t) && !t.owesStop {
+	switch {
+	case !s.recalled(t):
+	case s.releasing(t) && !t.owesStop && !t.leavesMemory():
 		return s.release(t, 0)
+	default:
+		// It is needed outside the call, which may block.
+		if err := t.id.Interrupt(); err != nil {
+			return err
+		}
 	}
 	return t.id.UntilSyscall()
 }
 
-func (s *translator) afterSyscall(t *softThread) error {
+func (s *translator) afterSyscall(t *softThread) (err error) {
 	t.errand, t.cloning = waiting, false
 	s.releaseOrphans()
 	if t.memory == nil || t.call.i386 { // it has called exec, or used a table of calls that is not followed
@@ -178,11 +185,14 @@ func (s *translator) afterSyscall(t *softThread) error {
 		if m := t.memory.space.find(start); m != nil {
 			spans = []span{{m.Start, m.End}}
 		}
-		t.memory.update(t.id, spans)
+		err = s.update(t, spans)
 	default:
 		if spans, makesCode := memoryChange(number, &t.callRegs); makesCode || spans != nil {
-			t.memory.update(t.id, spans)
+			err = s.update(t, spans)
 		}
+	}
+	if err != nil {
+		return err
 	}
 	return s.goOn(t)
 }

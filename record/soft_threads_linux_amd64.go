@@ -30,6 +30,10 @@ type softThread struct {
 	log    *translate.Thread
 	state  sharedMemory
 
+	attached     bool   // it was running before, and has yet to be equipped
+	knownSP      uint64 // if it starts with this stack pointer, its stack has frames already
+	owesSnapshot bool
+
 	errand   errand
 	regs     ptrace.Regs
 	owesStop bool // a SIGSTOP that it sent itself for the recorder is still pending
@@ -37,6 +41,7 @@ type softThread struct {
 
 	lone     x86.Inst // the last instruction that could not be translated
 	loneAddr uint64
+	loneSP   uint64
 	call     call
 	callRegs ptrace.Regs
 	cloning  bool // it may be about to report a new thread
@@ -126,8 +131,8 @@ func (s *translator) adopt(id ptrace.Thread, parent *softThread) {
 	}
 	s.out.write(status.PID, int(id), &perfdata.Fork{ParentPID: int32(parent.process.pid), ParentTID: int32(parent.id)})
 	t := s.addThread(id, status.PID, status.ParentPID)
-	t.name = parent.name
-	if parent.sharesMemory() {
+	t.name, t.knownSP = parent.name, parent.regs.Rsp
+	if parent.memory != nil && parent.sharesMemory() {
 		t.memory = parent.memory
 		t.memory.threads++
 	}
@@ -161,6 +166,7 @@ func (s *translator) releaseOrphans() {
 		}
 		var regs ptrace.Regs
 		if id.ReadRegs(&regs) == nil {
+			regs.Gs_base = 0                   // it has its parent's
 			_ = detach(id, &regs, stop.Signal) // it fails only if the thread was killed
 		}
 	}
@@ -168,7 +174,6 @@ func (s *translator) releaseOrphans() {
 }
 
 func detach(id ptrace.Thread, regs *ptrace.Regs, signal unix.Signal) error {
-	regs.Gs_base = 0
 	if err := id.WriteRegs(regs); err != nil {
 		return err
 	}
@@ -176,6 +181,9 @@ func detach(id ptrace.Thread, regs *ptrace.Regs, signal unix.Signal) error {
 }
 
 func (s *translator) onExiting(t *softThread) error {
+	if t.memory != nil {
+		s.noteExit(t.memory.space, t.stream, &t.regs)
+	}
 	s.endThread(t)
 	// A leader that stayed traced would report nothing more until all of its
 	// threads had ended, and could not be let go.
@@ -185,8 +193,8 @@ func (s *translator) onExiting(t *softThread) error {
 // endThread also serves a thread whose last stop was missed, because it was
 // killed just as it was resumed. Then regs still say where it is.
 func (s *translator) endThread(t *softThread) {
-	if _, err := s.leave(t); err == nil && t.log != nil {
-		t.log.Interrupt(t.regs.Rip, s.out.ticks())
+	if _, err := s.leave(t); err == nil {
+		s.finishLog(t)
 	}
 	s.forget(t)
 	parent := int32(t.process.parentPID)
@@ -197,6 +205,7 @@ func (s *translator) forget(t *softThread) {
 	if s.threads[t.id] != t {
 		return
 	}
+	s.excuseSnapshot(t)
 	s.unequip(t)
 	s.out.closeStream(t.stream)
 	delete(s.threads, t.id)
@@ -210,11 +219,26 @@ func (s *translator) releasing(t *softThread) bool {
 	return s.leaving || t.memory != nil && t.memory.abandoned
 }
 
+// recalled reports whether a thread must leave translated code at its next stop.
+func (s *translator) recalled(t *softThread) bool { return s.releasing(t) || t.owesSnapshot }
+
+// releaseWhole releases a thread that is outside any system call. The last one
+// of an address space leaves nothing of ours in it.
+func (s *translator) releaseWhole(t *softThread) error {
+	if t.leavesMemory() {
+		if err := errors.Join(t.unmute(), s.takeMemoryBack(t)); err != nil {
+			return err
+		}
+	}
+	return s.release(t, 0)
+}
+
 // release lets a thread that has left translated code run on natively, and passes it signal.
 func (s *translator) release(t *softThread, signal unix.Signal) error {
 	err := t.unmute()
-	if t.log != nil {
-		t.log.Interrupt(t.regs.Rip, s.out.ticks())
+	s.finishLog(t)
+	if !t.attached {
+		t.regs.Gs_base = 0
 	}
 	// Its state may be reused only once it can't run translated code.
 	err = errors.Join(err, detach(t.id, &t.regs, signal))

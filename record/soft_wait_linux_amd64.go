@@ -31,14 +31,21 @@ var waits = map[uint64]timeout{
 // Natively nothing else would have woken it: an ignored signal is dropped, unless
 // a tracer wants to see it. It reports whether the thread was in such a call.
 func (s *translator) retryInterrupted(t *softThread) bool {
-	const restartUnlessHandled = 514
-	if _, ok := waits[t.regs.Orig_rax]; !ok || t.regs.SyscallError() != unix.EINTR || t.log == nil {
+	if t.log == nil || !t.restartWait() {
 		return false
 	}
-	t.regs.Rax = ^uint64(restartUnlessHandled - 1)
 	now := s.out.ticks()
 	t.waited += time.Duration(s.out.conversion.Time(now) - s.out.conversion.Time(now-t.log.SinceDisable(now)))
 	return true
+}
+
+func (t *softThread) restartWait() bool {
+	const restartUnlessHandled = 514
+	_, waiting := waits[t.regs.Orig_rax]
+	if waiting = waiting && t.regs.SyscallError() == unix.EINTR; waiting {
+		t.regs.Rax = ^uint64(restartUnlessHandled - 1)
+	}
+	return waiting
 }
 
 // shortenWait takes the time that a restarted call has waited off its timeout.

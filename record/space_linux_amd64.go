@@ -8,6 +8,7 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -30,6 +31,7 @@ type space struct {
 	pages    map[uint64]*page // by address; only those that code has run in
 	names    *perfMap
 	scratch  [pageSize]byte
+	imaged   *image.Space // the mappings for the unwinder, or nil until it needs them
 
 	// hidden, if set, picks out the mappings that are the recorder's own.
 	hidden func(start uint64) bool
@@ -97,7 +99,7 @@ func (s *space) refresh(thread ptrace.Thread) {
 				old.module.awaitLoad()
 			}
 		}
-		s.mappings = mappings
+		s.mappings, s.imaged = mappings, nil
 		maps.DeleteFunc(s.pages, func(addr uint64, _ *page) bool { return s.find(addr) == nil })
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/remark"
+	"github.com/backtrail/backtrail/internal/stackop"
 	"github.com/backtrail/backtrail/record/internal/branchenc"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -46,7 +48,7 @@ const (
 type instruction struct {
 	x86.Inst        // zero if the bytes are unreadable or invalid
 	addr     uint64 // differs from rip if the kernel is about to move that
-	rip      uint64
+	rip, sp  uint64
 	mode     x86.Mode
 	time     uint64 // when it was fetched; set only if tracing is off
 }
@@ -65,16 +67,17 @@ func (s *stepper) run() error {
 	defer s.mutex.Unlock()
 	s.startFirstThread()
 	for {
-		if !s.leaving && (s.failure != nil || s.out.err != nil || s.processes[s.tracer.PID()] == nil) {
+		if !s.leaving && (s.stopping || s.failure != nil || s.out.err != nil || s.processes[s.tracer.PID()] == nil) {
 			s.leaveAll()
 		}
-		s.mutex.Unlock()
-		stop, err := s.tracer.Wait(len(s.threads) > 1)
-		s.mutex.Lock()
-		if errors.Is(err, io.EOF) {
+		stop, stopped, err := s.wait(len(s.threads) > 1)
+		switch {
+		case errors.Is(err, io.EOF):
 			return s.failure
-		} else if err != nil {
+		case err != nil:
 			return err
+		case !stopped:
+			continue
 		}
 		s.dispatch(stop)
 	}
@@ -156,7 +159,7 @@ func (s *stepper) onSignal(t *thread, signal unix.Signal) error {
 		return s.resume(t)
 	}
 	t.stream.Interrupt(t.position)
-	s.noteSignal(t.process.pid, t.id, t.regs.Rip, &info)
+	s.noteSignal(t.process.pid, t.stream, t.regs.Rip, &info)
 	if s.leaving {
 		return s.release(t, signal)
 	}
@@ -225,10 +228,18 @@ func delaysTrap(inst *x86.Inst) bool {
 func (s *stepper) record(t *thread, next uint64) {
 	if !t.stream.On() {
 		t.stream.Enable(t.next.addr, t.next.mode, t.next.time)
+		t.stream.Remark(remark.Stack, 0, t.next.sp)
 		t.enabledAt = t.next.time
 	}
 	t.stream.Execute(&t.next.Inst, t.next.addr, next, x86.Mode(t.regs.CodeBits()))
 	t.position = next
+	switch kind, _ := stackop.Of(&t.next.Inst); {
+	case kind.MaySwitch():
+		t.stream.Time(s.out.ticks())
+		t.stream.Remark(remark.Move, next, t.regs.Rsp)
+	case kind.NeedsLog():
+		t.stream.Remark(remark.Stack, next, t.regs.Rsp)
+	}
 	if t.stream.Len() >= maxBuffered {
 		s.out.save(t.stream)
 	}
@@ -243,6 +254,7 @@ func (s *stepper) resume(t *thread) error {
 	if s.leaving {
 		return s.release(t, 0)
 	}
+	t.stream.signal = nil
 	if t.regs.CodeBits() == 0 {
 		return fmt.Errorf("it uses a code segment of its own (selector %#x)", t.regs.Cs)
 	}
@@ -280,7 +292,7 @@ func (s *stepper) resume(t *thread) error {
 // read the same bytes.
 func (s *stepper) fetch(t *thread, addr uint64) {
 	next, space := &t.next, t.process.space
-	next.addr, next.rip, next.mode = addr, t.regs.Rip, x86.Mode(t.regs.CodeBits())
+	next.addr, next.rip, next.sp, next.mode = addr, t.regs.Rip, t.regs.Rsp, x86.Mode(t.regs.CodeBits())
 	// Bad code leaves Inst zero, and the CPU will raise the fault.
 	_ = x86.Decode(space.read(t.code[:], addr), next.mode, &next.Inst)
 	if space.publish(t.id, addr, next.Bytes()) > t.enabledAt {
@@ -291,5 +303,6 @@ func (s *stepper) fetch(t *thread, addr uint64) {
 		next.time = s.out.ticks()
 	case t.stream.SyncDue():
 		t.stream.Sync(addr, s.out.ticks())
+		t.stream.Remark(remark.Stack, 0, next.sp)
 	}
 }

@@ -178,6 +178,7 @@ func (s *stepper) adopt(id ptrace.Thread, parent *thread) {
 
 func (s *stepper) onExiting(t *thread) error {
 	_ = s.settle(t, false) // the flags of a dying thread do not matter
+	s.noteExit(t.process.space, t.stream, &t.regs)
 	s.endThread(t)
 	// A leader that stayed traced would report nothing more until all of its
 	// threads had ended, and could not be let go.

@@ -45,12 +45,15 @@ type Options struct {
 	Width int
 }
 
-// Write writes a report on a call tree.
+// Write writes a report on a call tree. As text, Top and Tree begin with any crashes.
 func Write(w io.Writer, tree *calls.Tree, format Format, options Options) error {
 	if _, err := ParseFormat(string(format)); err != nil {
 		return err
 	}
 	out := bufio.NewWriterSize(w, 64<<10)
+	if !options.JSON && format != Folded {
+		writeCrashes(out, tree.Crashes, options)
+	}
 	writers[format](out, tree, options)
 	return out.Flush()
 }

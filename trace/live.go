@@ -3,6 +3,7 @@ package trace
 import (
 	"errors"
 	"runtime"
+	"sync/atomic"
 
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
@@ -25,7 +26,9 @@ type Feed struct {
 	records []perfdata.Record // for the next piece
 	threads map[uint32]*feedThread
 	tsc     uint64
+	running int // threads that have begun and not ended
 
+	waiting atomic.Bool
 	pieces  chan piece
 	spare   chan []byte
 	stopped chan struct{} // closed when reading ends
@@ -34,6 +37,7 @@ type Feed struct {
 // feedThread is a thread's trace on its way to the decoder.
 type feedThread struct {
 	pending []byte // from a PSB on
+	seen    int    // how much of pending has been sent before
 	offset  int64  // of pending
 
 	// The rest belongs to the reading side.
@@ -49,6 +53,7 @@ type piece struct {
 	thread  *feedThread // nil if there are only records
 	data    []byte
 	stream  pt.Stream
+	settled uint64 // with this, all threads' moves up to this TSC have been sent
 }
 
 // NewLive returns a trace that is decoded while it is recorded. Its Read method
@@ -62,7 +67,7 @@ func NewLive(options Options) (*Trace, *Feed) {
 	for range maxPieces {
 		f.spare <- nil
 	}
-	t := &Trace{Records: map[perfdata.Type]uint64{}, feed: f}
+	t := &Trace{Records: map[perfdata.Type]uint64{}, feed: f, config: pt.Config{Remarks: true}}
 	if t.config.Workers = options.Workers; options.Workers == 0 {
 		// The program and the consumer need a core each, and every worker learns the code anew.
 		t.config.Workers = min(max(runtime.GOMAXPROCS(0)-2, 1), maxPieces)
@@ -72,6 +77,9 @@ func NewLive(options Options) (*Trace, *Feed) {
 
 // Write adds a record, and keeps it.
 func (f *Feed) Write(record perfdata.Record) error {
+	if _, ok := record.(*perfdata.ItraceStart); ok {
+		f.running++
+	}
 	f.records = append(f.records, record)
 	return nil
 }
@@ -89,7 +97,7 @@ func (f *Feed) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte
 	for _, part := range packets {
 		size += len(part)
 	}
-	if size < minPiece {
+	if size-thread.seen < minPiece {
 		thread.pending = appendAll(thread.pending, packets)
 		return nil
 	}
@@ -98,6 +106,7 @@ func (f *Feed) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte
 
 // EndTrace says that a buffer will get no more packets.
 func (f *Feed) EndTrace(index uint32) error {
+	defer func() { f.running-- }()
 	thread := f.threads[index]
 	if thread == nil {
 		return nil
@@ -106,15 +115,40 @@ func (f *Feed) EndTrace(index uint32) error {
 	return f.send(thread, nil, true)
 }
 
+// Waiting reports whether the decoder needs a call of Settle to go on with some
+// thread. Until then, that thread's trace piles up.
+func (f *Feed) Waiting() bool { return f.waiting.Load() }
+
+// Settle says that every thread's trace has been written, up to its last switch
+// of stack before tsc.
+func (f *Feed) Settle(tsc uint64) error {
+	f.waiting.Store(false)
+	for _, thread := range f.threads {
+		if len(thread.pending) > thread.seen {
+			if err := f.send(thread, nil, false); err != nil {
+				return err
+			}
+		}
+	}
+	return f.put(piece{settled: tsc})
+}
+
+func (f *Feed) put(p piece) error {
+	p.records, f.records = f.records, nil
+	select {
+	case f.pieces <- p:
+		return nil
+	case <-f.stopped:
+		return errNotRead
+	}
+}
+
 // Close ends the recording.
 func (f *Feed) Close() {
 	for index := range f.threads {
 		_ = f.EndTrace(index) // Read has the reason
 	}
-	select {
-	case f.pieces <- piece{records: f.records}:
-	case <-f.stopped:
-	}
+	_ = f.put(piece{})
 	close(f.pieces)
 }
 
@@ -125,8 +159,7 @@ func appendAll(data []byte, parts [][]byte) []byte {
 	return data
 }
 
-// send hands over a thread's trace. Unless that has ended, the last segment is
-// unfinished, and is kept for the next piece too.
+// send hands over a thread's trace, and keeps the last segment to begin the next piece.
 func (f *Feed) send(thread *feedThread, packets [][]byte, ended bool) error {
 	var data []byte
 	select {
@@ -135,19 +168,16 @@ func (f *Feed) send(thread *feedThread, packets [][]byte, ended bool) error {
 		return errNotRead
 	}
 	data = appendAll(append(data[:0], thread.pending...), packets)
-	stream := pt.Stream{Size: int64(len(data)), Offset: thread.offset, Reference: f.tsc, Resumed: thread.offset > 0}
-	if !ended {
-		stream.Until = int64(lastPSB(data))
-		thread.pending = append(thread.pending[:0], data[stream.Until:]...)
-		thread.offset += stream.Until
-		if stream.Until == 0 {
-			f.spare <- data
-			return nil
-		}
+	p := piece{thread: thread, data: data, stream: pt.Stream{
+		Size: int64(len(data)), Offset: thread.offset, Reference: f.tsc, Open: !ended, Seen: int64(thread.seen),
+	}}
+	if f.running <= 1 {
+		p.settled = f.tsc
 	}
-	f.pieces <- piece{f.records, thread, data, stream} // there is room for as many as there are buffers
-	f.records = nil
-	return nil
+	last := lastPSB(data)
+	thread.pending = append(thread.pending[:0], data[last:]...)
+	thread.seen, thread.offset = len(thread.pending), thread.offset+int64(last)
+	return f.put(p)
 }
 
 // lastPSB returns the index of the last PSB in data, or 0.

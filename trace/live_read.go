@@ -5,13 +5,12 @@ import (
 	"errors"
 
 	"github.com/backtrail/backtrail/perfdata"
-	"github.com/backtrail/backtrail/pt"
 )
 
 // readLive applies records only between pieces, while no decoder runs, so the
 // history needs no lock.
-func (t *Trace) readLive(decoder *pt.Decoder, summary *Summary, visit func(*Stretch) error) error {
-	feed := t.feed
+func (r *reading) readLive() error {
+	feed := r.feed
 	select {
 	case <-feed.stopped:
 		return errors.New("a live trace can be read only once")
@@ -19,21 +18,35 @@ func (t *Trace) readLive(decoder *pt.Decoder, summary *Summary, visit func(*Stre
 		defer close(feed.stopped)
 	}
 	h := newHistory(newCatalog(nil, nil))
+	var settled uint64
 	for p := range feed.pieces {
-		t.applyLive(h, p.records)
-		if p.thread == nil {
-			continue
+		r.applyLive(h, p.records)
+		settled = max(settled, p.settled)
+		if p.thread != nil {
+			if err := r.readPiece(p, r.resume(p.thread, h), settled); err != nil {
+				return err
+			}
+			feed.spare <- p.data
 		}
-		c := t.resume(p.thread, h)
-		p.stream.Data, p.stream.Context = bytes.NewReader(p.data), p.thread.context
-		c.reader = decoder.NewReader(p.stream)
-		err := t.follow([]*cursor{c}, summary, visit)
-		if err != nil {
+		if err := r.resumePaused(settled); err != nil {
 			return err
 		}
-		feed.spare <- p.data
+		feed.waiting.Store(len(r.paused) > 0)
 	}
-	return nil
+	return r.resumePaused(forever)
+}
+
+// readPiece decodes all of a piece. What comes after a move that has to wait is held.
+func (r *reading) readPiece(p piece, c *cursor, settled uint64) error {
+	p.stream.Data, p.stream.Context = bytes.NewReader(p.data), p.thread.context
+	c.reader = r.decoder.NewReader(p.stream)
+	defer c.close()
+	if c.move == 0 {
+		if err := r.run(c, settled); err != nil {
+			return err
+		}
+	}
+	return c.hold()
 }
 
 func (t *Trace) applyLive(h *history, records []perfdata.Record) {

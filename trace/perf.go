@@ -35,7 +35,7 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt, size int64) 
 	if err != nil {
 		return err
 	}
-	t.Warnings = reader.Warnings()
+	t.Warnings = append(t.Warnings, reader.Warnings()...)
 	if c.info == nil && (t.Records[perfdata.TypeSample] > 0 || t.Engine == perfdata.ProfileEngine) {
 		return t.loadProfile(reader, c, data, size)
 	}
@@ -102,8 +102,14 @@ func (c *contents) replay(h *history) {
 
 // noteRecord takes what a record says about the recording as a whole.
 func (t *Trace) noteRecord(record perfdata.Record) {
-	if r, ok := record.(*perfdata.Recorder); ok {
+	switch r := record.(type) {
+	case *perfdata.Recorder:
 		t.Engine = r.Engine
+		t.config.Remarks = t.StretchesTime()
+	case *perfdata.Probe:
+		t.addProbe(r)
+	case *perfdata.Crash:
+		t.Crashes = append(t.Crashes, r)
 	}
 	if t.Engine != "" {
 		t.Duration = max(t.Duration, time.Duration(record.Common().Time))

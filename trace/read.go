@@ -17,6 +17,8 @@ type Stretch struct {
 	Thread *Thread
 	Buffer *Buffer
 	Space  *image.Space
+
+	trace *Trace
 }
 
 // Read decodes the trace, and calls visit, unless that is nil, for each stretch
@@ -24,24 +26,75 @@ type Stretch struct {
 // Buffers of threads are read one after another, and those of CPUs merged by time.
 // Those of a live trace take turns.
 func (t *Trace) Read(detail pt.Detail, visit func(*Stretch) error) (*Summary, error) {
-	config := t.config
-	config.Detail = detail
-	decoder := pt.NewDecoder(config)
-	summary := &Summary{}
+	r := t.newReading(detail, visit)
 	if t.feed != nil {
-		return summary, t.readLive(decoder, summary, visit)
+		return r.summary, r.readLive()
 	}
-	return summary, t.follow(t.newCursors(decoder, detail), summary, visit)
+	return r.summary, r.readBuffers(detail)
 }
 
-// follow reads cursors to their ends, and closes their readers.
-func (t *Trace) follow(cursors []*cursor, summary *Summary, visit func(*Stretch) error) error {
-	for _, c := range cursors {
-		defer c.reader.Close()
+// ReadInterleaved is like Read, but threads take turns so that their switches
+// of stack come in the order that they happened. It takes that to follow a
+// coroutine from one thread to another.
+func (t *Trace) ReadInterleaved(detail pt.Detail, visit func(*Stretch) error) (*Summary, error) {
+	if !t.config.Remarks || t.feed != nil {
+		return t.Read(detail, visit)
 	}
-	var done, total uint64
-	if t.options.Progress != nil {
-		total = t.Size()
+	r := t.newReading(detail, visit)
+	return r.summary, r.readInterleaved()
+}
+
+// reading is one pass over a trace.
+type reading struct {
+	*Trace
+	decoder     *pt.Decoder
+	visit       func(*Stretch) error
+	summary     *Summary
+	done, total uint64
+	paused      pausedCursors
+}
+
+func (t *Trace) newReading(detail pt.Detail, visit func(*Stretch) error) *reading {
+	config := t.config
+	config.Detail = detail
+	return &reading{Trace: t, decoder: pt.NewDecoder(config), visit: visit, summary: &Summary{}, total: t.Size()}
+}
+
+// step visits a cursor's next stretch. It reports false at the cursor's end.
+func (r *reading) step(c *cursor, until uint64) (bool, error) {
+	s, err := c.next(r.Trace, until)
+	if errors.Is(err, io.EOF) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	r.summary.add(s)
+	if r.visit != nil && len(s.Runs)+len(s.Events) > 0 {
+		err = r.visit(s)
+	}
+	if r.done += uint64(s.Bytes); r.options.Progress != nil && s.Bytes > 0 {
+		r.options.Progress(r.done, r.total)
+	}
+	return err == nil, err
+}
+
+func (r *reading) readBuffers(detail pt.Detail) error {
+	var sequential []*Buffer
+	var cursors []*cursor
+	for _, buffer := range r.Buffers {
+		// Counts add up in any order.
+		if buffer.CPU >= 0 && detail != pt.Counts {
+			cursors = append(cursors, newCursor(r.decoder, buffer))
+		} else {
+			sequential = append(sequential, buffer)
+		}
+	}
+	cursors = slices.Insert(cursors, 0, newCursor(r.decoder, sequential...))
+	for _, c := range cursors {
+		defer c.close()
+		if len(cursors) > runtime.GOMAXPROCS(0) {
+			c.reader.ReadAhead = 2
+		}
 	}
 	for len(cursors) > 0 {
 		// A cursor that has not begun has time 0, so all begin before any goes on.
@@ -51,100 +104,11 @@ func (t *Trace) follow(cursors []*cursor, summary *Summary, visit func(*Stretch)
 				c = other
 			}
 		}
-		s, err := c.next(t)
-		if errors.Is(err, io.EOF) {
-			cursors = slices.DeleteFunc(cursors, func(other *cursor) bool { return other == c })
-			continue
-		}
-		if err == nil {
-			summary.add(s)
-			if visit != nil && len(s.Runs)+len(s.Events) > 0 {
-				err = visit(s)
-			}
-		}
-		if err != nil {
+		if more, err := r.step(c, forever); err != nil {
 			return err
-		}
-		if done += uint64(s.Bytes); t.options.Progress != nil {
-			t.options.Progress(done, total)
+		} else if !more {
+			cursors = slices.DeleteFunc(cursors, func(other *cursor) bool { return other == c })
 		}
 	}
 	return nil
-}
-
-// cursor cuts a reader's batches into stretches.
-type cursor struct {
-	reader  *pt.Reader
-	buffers []*Buffer // by stream
-	time    uint64    // of the next stretch
-
-	rest    *pt.Batch // what is left of the current batch, or nil
-	skipped uint32    // runs cut from the front of rest
-	stretch Stretch
-	context pt.Context
-	known   bool // context is of the current stream
-}
-
-func (t *Trace) newCursors(decoder *pt.Decoder, detail pt.Detail) (cursors []*cursor) {
-	groups := [][]*Buffer{nil}
-	for _, buffer := range t.Buffers {
-		// Counts add up in any order.
-		if buffer.CPU >= 0 && detail != pt.Counts {
-			groups = append(groups, []*Buffer{buffer})
-		} else {
-			groups[0] = append(groups[0], buffer)
-		}
-	}
-	for _, group := range groups {
-		c := &cursor{}
-		var streams []pt.Stream
-		for _, buffer := range group {
-			streams = append(streams, buffer.streams...)
-			c.buffers = append(c.buffers, slices.Repeat([]*Buffer{buffer}, len(buffer.streams))...)
-		}
-		c.reader = decoder.NewReader(streams...)
-		if len(groups) > runtime.GOMAXPROCS(0) {
-			c.reader.ReadAhead = 2
-		}
-		cursors = append(cursors, c)
-	}
-	return cursors
-}
-
-// unknownThread owns the gaps that come before a buffer says what runs.
-var unknownThread = &Thread{PID: -1, TID: -1}
-
-// next returns the flow up to the next Switch event or the end of the batch.
-func (c *cursor) next(t *Trace) (*Stretch, error) {
-	if c.rest == nil {
-		batch, err := c.reader.Next()
-		if err != nil {
-			return nil, err
-		}
-		c.known = c.known && c.buffers[batch.Stream] == c.stretch.Buffer
-		rest := *batch
-		c.rest, c.skipped = &rest, 0
-	}
-	s := &c.stretch
-	*s = Stretch{Batch: *c.rest, Buffer: c.buffers[c.rest.Stream], Thread: unknownThread}
-	if c.known {
-		s.Thread, s.Space = t.turns[c.context.Thread].thread, c.context.Space
-	}
-	for i := range s.Events {
-		event := &s.Events[i]
-		event.Index -= c.skipped
-		if event.Kind != pt.Switch {
-			continue
-		}
-		c.rest.Runs, c.rest.Events = s.Runs[event.Index:], s.Events[i+1:]
-		c.rest.Totals, c.rest.Bytes = pt.Totals{}, 0
-		c.skipped += event.Index
-		c.context, c.known = s.Contexts[event.Target], true
-		time, _ := t.Time(event.TSC)
-		c.time = max(time, t.turns[c.context.Thread].start)
-		s.Runs, s.Events = s.Runs[:event.Index], s.Events[:i]
-		return s, nil
-	}
-	c.rest = nil
-	return s, nil
 }

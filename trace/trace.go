@@ -64,6 +64,7 @@ type Buffer struct {
 	CPU, TID int32
 
 	streams []pt.Stream
+	born    uint64 // when its first thread began
 }
 
 // Size returns the buffer's length in bytes.
@@ -96,6 +97,8 @@ type Trace struct {
 	// Duration is how long that took. Both are zero for other recordings.
 	Engine   string
 	Duration time.Duration
+	// Crashes holds the threads that a signal killed, as backtrail's software engines saw them.
+	Crashes []*perfdata.Crash
 
 	// Profile is nil unless the recording holds samples instead of a trace.
 	Profile *Profile
@@ -106,6 +109,7 @@ type Trace struct {
 	clock   perfdata.Clock
 	turns   []turn // indexed by pt.Context.Thread
 	modules []*image.Module
+	probes  map[uint64]probe
 	file    io.Closer
 }
 

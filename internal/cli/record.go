@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/backtrail/backtrail/internal/guardian"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/record"
 )
@@ -15,17 +17,27 @@ func newRecord() *cobra.Command {
 	var flags recordFlags
 	var output string
 	cmd := &cobra.Command{
-		Use:   "record [-o FILE] [--engine auto|pt|soft|step] [--last SIZE] -- CMD [ARG...]",
-		Short: "Run a program and write a recording of every branch it takes",
-		Long: `Run a program and write a recording of every branch that its threads and child
-processes take. The recording is a perf.data file that holds Intel PT; read it
-with "backtrail report", "backtrail decode" or "perf script".
+		Use:   "record [-o FILE] [--engine auto|pt|soft|step] [--last SIZE] [--trigger FUNC] (-- CMD [ARG...] | -p PID)",
+		Short: "Write a recording of every branch that a program takes",
+		Long: `Write a recording of every branch that a program's threads and child processes
+take. The recording is a perf.data file that holds Intel PT; read it with
+"backtrail report", "backtrail decode" or "perf script".
 
-The exit status is the program's, 128+N if signal N killed it, or 125 if
-backtrail itself failed.`,
-		Example:               "  backtrail record -- ls -l\n  backtrail record -o test.data -- ./test --quick",
+With -p, recording ends at the last snapshot, after --duration, or at Ctrl-C.
+Otherwise the exit status is the program's, or 128+N if signal N killed it. It is
+125 if backtrail itself failed.`,
+		Example:               "  backtrail record -- ls -l\n  backtrail record --probe 'open(str, int) int' -- make\n  backtrail record -p 1234 --trigger handle_request --slower-than 2ms",
 		DisableFlagsInUseLine: true,
 		RunE: action(func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("pid") {
+				// A process in translated code needs its recorder, so ours must outlive this command.
+				ctx, isGuardian := guardian.Enter()
+				if !isGuardian {
+					status, err := guardian.Spawn()
+					return cmp.Or(recorderFailure(err), programStatus(record.Result{Status: status}))
+				}
+				flags.options.Stop = ctx.Done()
+			}
 			result, err := flags.record(cmd, args, output, nil)
 			if err != nil {
 				return err
@@ -34,20 +46,24 @@ backtrail itself failed.`,
 		}),
 	}
 	flags.register(cmd)
+	cmd.Flags().IntVarP(&flags.options.PID, "pid", "p", 0, "record the running process `PID`, which runs on natively afterwards")
 	cmd.Flags().StringVarP(&output, "output", "o", record.DefaultOutput, "write the recording to `FILE`; an existing one is kept as FILE.old")
 	return cmd
 }
 
 // recordFlags holds the flags of the commands that record a program.
 type recordFlags struct {
-	engine string
-	last   lastSize
+	engine  string
+	last    lastSize
+	flight  flightFlags
+	options record.Options
 }
 
 func (f *recordFlags) register(cmd *cobra.Command) {
 	cmd.Flags().SetInterspersed(false) // flags after the program's name are its own
 	cmd.Flags().StringVar(&f.engine, "engine", string(record.EngineAuto), "how to record: auto, pt, soft or step")
 	cmd.Flags().Var(&f.last, "last", "keep only the newest `SIZE` of each thread's trace, such as 512K, 16M or 1G")
+	f.flight.register(cmd, &f.options)
 }
 
 // lastSize is the value of --last, in bytes.
@@ -77,14 +93,22 @@ func describeProgress(p record.Progress) string {
 // record runs command into output or else sink, and prints the recorder's
 // warnings. Its error carries the exit status.
 func (f *recordFlags) record(cmd *cobra.Command, command []string, output string, sink record.Sink) (record.Result, error) {
-	if len(command) == 0 {
+	switch attaching := cmd.Flags().Changed("pid"); {
+	case attaching && (len(command) > 0 || f.options.PID <= 0):
+		return record.Result{}, usageErrorf("-p takes the ID of a running process, and no command")
+	case !attaching && len(command) == 0:
 		return record.Result{}, usageErrorf("name a program to run, as in: %s -- ls -l", cmd.CommandPath())
 	}
 	engine, err := record.ParseEngine(f.engine)
 	if err != nil {
 		return record.Result{}, usageErrorf("%w", err)
 	}
-	options := record.Options{Command: command, Output: output, Sink: sink, Last: uint64(f.last), Engine: engine, RelaySignals: true}
+	options := f.options
+	options.Command, options.Output, options.Sink = command, output, sink
+	options.Last, options.Engine, options.RelaySignals = uint64(f.last), engine, true
+	if err := f.flight.apply(cmd, &options); err != nil {
+		return record.Result{}, err
+	}
 	progress := newProgress(cmd.ErrOrStderr(), "backtrail: recorded")
 	if progress.terminal != nil {
 		options.Progress = func(p record.Progress) { progress.show(describeProgress(p)) }

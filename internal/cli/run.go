@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"sync"
@@ -16,6 +15,9 @@ import (
 	"github.com/backtrail/backtrail/report"
 	"github.com/backtrail/backtrail/trace"
 )
+
+// crashRows is how many rows follow a crash report, which must not scroll away.
+const crashRows = 5
 
 func newRun() *cobra.Command {
 	var (
@@ -40,16 +42,17 @@ backtrail itself failed.`,
 			stderr := cmd.ErrOrStderr()
 			write := func(result record.Result, tree *calls.Tree) error {
 				options := reporting.options(cmd, stderr, true)
-				if result.Death != nil && !options.JSON {
-					if err := writeDeath(stderr, result.Death, tree, options); err != nil {
-						return err
-					}
+				if result.Death != nil && result.Death.TID == 0 && !options.JSON {
+					fmt.Fprintf(stderr, "The program %s\n\n", result.Death)
+				}
+				if len(tree.Crashes) > 0 && options.Limit != 0 && !cmd.Flags().Changed("limit") {
+					options.Limit = crashRows
 				}
 				return report.Write(stderr, tree, reporting.format, options)
 			}
 			var result record.Result
 			var err error
-			if output == "" && recording.last == 0 {
+			if output == "" && recording.last == 0 && recording.flight.trigger.Function == "" {
 				result, err = runLive(cmd, args, &recording, write)
 			} else {
 				result, err = runThroughFile(cmd, args, &recording, output, write)
@@ -125,11 +128,4 @@ func recorderFailure(err error) error {
 		return nil
 	}
 	return &exitError{exitRecorderFail, err}
-}
-
-func writeDeath(w io.Writer, death *record.Death, tree *calls.Tree, options report.Options) error {
-	fmt.Fprintf(w, "The program %s\n", death)
-	err := report.WriteStack(w, tree.Last[int32(death.TID)], options)
-	fmt.Fprintln(w)
-	return err
 }

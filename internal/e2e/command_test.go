@@ -98,8 +98,10 @@ func (c command) recordedTo(path string) command {
 
 // prepare gives the command a process group of its own, which is killed if it
 // overruns or the test ends first.
-func (c command) prepare(t *testing.T) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(t.Context(), *patience)
+func (c command) prepare(t *testing.T) *exec.Cmd { return c.prepareFor(t, *patience) }
+
+func (c command) prepareFor(t *testing.T, limit time.Duration) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, c.args[0], c.args[1:]...)
 	cmd.Dir = c.dir

@@ -36,6 +36,8 @@ type Target struct {
 	XSaveLayout []byte
 	// Live says that the target is a process of this machine, and not a core.
 	Live bool
+	// Recorded says that the target is a recording, which has registers but no memory or code.
+	Recorded bool
 
 	process  *process.Process
 	snapshot *process.Snapshot
@@ -85,9 +87,17 @@ func (t *Target) Close() {
 
 // Warnings lists what is missing or in doubt. Binaries are opened when they are
 // needed, so ask after the work is done.
-func (t *Target) Warnings() []string { return slices.Concat(t.warnings, t.binaries.Warnings()) }
+func (t *Target) Warnings() []string {
+	if t.binaries == nil {
+		return t.warnings
+	}
+	return slices.Concat(t.warnings, t.binaries.Warnings())
+}
 
 func (t *Target) openCore(opts Options) error {
+	if isRecording, err := t.openRecording(opts.Core); isRecording {
+		return err
+	}
 	file, err := core.Open(opts.Core)
 	if err != nil {
 		return err

@@ -82,7 +82,9 @@ func (l *branchLister) list(s *trace.Stretch) {
 				}
 			}
 		}
-		if event != nil {
+		if event != nil && event.Kind == pt.Remark {
+			l.trigger(s, event)
+		} else if event != nil {
 			l.event(state, event, s.Space)
 		}
 	}

@@ -84,7 +84,13 @@ func (p *printer) printf(format string, args ...any) {
 
 // read decodes the trace. With headings, text output names each thread as it comes.
 func (p *printer) read(detail pt.Detail, headings bool, visit func(*trace.Stretch)) (*trace.Summary, error) {
-	return p.trace.Read(detail, func(s *trace.Stretch) error {
+	return p.readWith(p.trace.Read, detail, headings, visit)
+}
+
+type reader func(pt.Detail, func(*trace.Stretch) error) (*trace.Summary, error)
+
+func (p *printer) readWith(read reader, detail pt.Detail, headings bool, visit func(*trace.Stretch)) (*trace.Summary, error) {
+	return read(detail, func(s *trace.Stretch) error {
 		if t := s.Thread; t != p.thread {
 			p.thread, p.tid = t, nil
 			if t.TID >= 0 {

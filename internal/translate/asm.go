@@ -10,9 +10,14 @@ const (
 	rax register = 0
 	rcx register = 1
 	rdx register = 2
+	rbx register = 3
+	rsp register = 4
 	rbp register = 5
 	rsi register = 6
 	rdi register = 7
+	r8  register = 8
+	r9  register = 9
+	r10 register = 10
 	r11 register = 11
 )
 
@@ -105,6 +110,22 @@ func (a *area) ifZero() label {
 }
 
 func (a *area) land(l label) { a.bytes[l-1] = byte(len(a.bytes) - int(l)) }
+
+// branchIf emits a short jcc.
+func (a *area) branchIf(condition byte) label {
+	a.emit(0x70|condition, 0)
+	return label(len(a.bytes))
+}
+
+// farLabel is the end of a long forward branch.
+type farLabel int
+
+func (a *area) branchFarIf(condition byte) farLabel {
+	a.emit(0x0f, 0x80|condition, 0, 0, 0, 0)
+	return farLabel(len(a.bytes))
+}
+
+func (a *area) landFar(l farLabel) { a.patch(int(l)-4, a.here()) }
 
 // addRAX emits "lea rcx, [rcx+rax]".
 func (a *area) addRAX() { a.emit(rexW, opLea, 0x0c, 0x01) }

@@ -15,6 +15,11 @@ type Cache struct {
 	exits    []exit
 	threads  []*Thread
 
+	hooks     map[uint64]*Hook
+	hookCount uint64
+	board     *board
+	boardAddr uint64
+
 	round   int     // counts the calls of translate
 	changed bool    // generated code has changed since threads last logged a PSB
 	ahead   []guess // what the blocks of this round lead to
@@ -60,8 +65,17 @@ type exit struct {
 	pc       uint64
 	outcomes outcomes
 	kind     entryKind
-	stale    bool // the code at pc differs from its translation
+	reason   exitReason
 }
+
+type exitReason uint8
+
+const (
+	untranslated     exitReason = iota
+	stale                       // the code at pc differs from its translation
+	newReturnAddress            // the hook at pc has to follow this call to its return
+	triggered
+)
 
 // NewCache shares memory with a program, and sets it up for translated code.
 // Threads stop for the recorder before the system calls with the watched numbers.
@@ -79,6 +93,7 @@ func NewCache(guest Guest, watched []uint16) (*Cache, error) {
 		crowded:  map[uint64]bool{},
 		pages:    map[uint64]*page{},
 		targets:  map[targetKey]*target{},
+		hooks:    map[uint64]*Hook{},
 		exits:    make([]exit, fixedExits),
 	}
 	c.routines = writeRoutines(&c.segments[0].hot, syscalls.base)
@@ -142,7 +157,11 @@ func (c *Cache) build(guest Guest, g guess) (steps int, err error) {
 	}
 	b := &block{target: t}
 	e := emitter{area: &s.hot, cache: c, segment: s, block: b, start: t.pc, chance: g.chance}
-	e.enter(t.kind, &p)
+	var hook *Hook
+	if t.kind != pastHookEntry {
+		hook = c.hooks[t.pc]
+	}
+	e.enter(t.kind, &p, hook)
 	e.write(&p)
 	c.noteUses(b, p.steps)
 

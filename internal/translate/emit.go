@@ -10,8 +10,9 @@ type emitter struct {
 	segment *segment
 	block   *block
 	start   uint64
-	state   point   // holds before the next instruction
-	chance  float32 // that the next instruction will run
+	state   point      // holds before the next instruction
+	chance  float32    // that the next instruction will run
+	owed    pointFlags // hold once the instruction being copied has run
 }
 
 // sync makes the emitter's state hold for what is emitted next.
@@ -25,6 +26,9 @@ func (e *emitter) write(p *plan) {
 			verified += e.verify(p.steps[i:])
 		}
 		switch {
+		case s.stack.NeedsLog():
+			e.setStack(s)
+			return
 		case s.Branch == x86.BranchNone:
 			// Logging before the comparison lets the processor fuse that with its branch.
 			if i+1 < len(p.steps) && p.steps[i+1].Branch == x86.BranchConditional && !p.volatile && !mayUse(&s.Inst, r11) {

@@ -35,6 +35,7 @@ func (e *emitter) copy(i *x86.Inst, addr, next uint64, own bool) {
 		e.loadConstant(scratch, target)
 		e.withAddress(i, 0x80|i.ModRM&0x38|byte(scratch&7), 0, 0, 0, 0)
 		e.state.pc = next
+		e.state.flags |= e.owed
 		e.sync()
 		e.unspill(scratch)
 	}

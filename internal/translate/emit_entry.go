@@ -13,16 +13,23 @@ const (
 	plainEntry    entryKind = iota
 	checkedEntry            // it begins by checking whether a PSB is due
 	indirectEntry           // likewise, after checking the target in rax and logging its TIP
+	pastHookEntry           // like a plain one, without the hook at its address
 )
 
 // checkWindow is how much of the program's code may run between two checks.
 const checkWindow = 16 << 10
 
 // enter emits the start of a block.
-func (e *emitter) enter(kind entryKind, p *plan) {
+func (e *emitter) enter(kind entryKind, p *plan, hook *Hook) {
 	// A decoder learns of new code at a PSB, so none must be put off.
-	if kind == plainEntry && (p.generated || p.volatile) {
+	if kind == pastHookEntry {
+		kind = plainEntry
+	}
+	if kind == plainEntry && (p.generated || p.volatile || hook != nil) {
 		kind = checkedEntry
+	}
+	if hook != nil {
+		defer e.hook(hook)
 	}
 	useFlags := p.flagsAreDead()
 	e.state = clean(e.start)
@@ -124,7 +131,7 @@ func (e *emitter) verify(steps []step) (count int) {
 	cold.mark(e.state)
 	cold.restore(rax)
 	cold.restore(rcx)
-	e.cache.emitExit(cold, exit{pc: e.state.pc, outcomes: e.state.outcomes, kind: checkedEntry, stale: true})
+	e.cache.emitExit(cold, exit{pc: e.state.pc, outcomes: e.state.outcomes, kind: checkedEntry, reason: stale})
 
 	width := 8
 	for width > len(code) {

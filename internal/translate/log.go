@@ -3,6 +3,7 @@ package translate
 import (
 	"encoding/binary"
 
+	"github.com/backtrail/backtrail/internal/remark"
 	"github.com/backtrail/backtrail/pt/packet"
 )
 
@@ -25,7 +26,8 @@ type Log struct {
 
 func (l *Log) address() uint64 { return l.base + uint64(l.cursor) }
 
-func (l *Log) begin(tsc uint64) {
+// Restart begins a new trace. All of the old one, which has ended, must have been taken.
+func (l *Log) Restart(tsc uint64) {
 	l.taken, l.cursor = stateSize, stateSize
 	l.slot(slotLimit).Store(l.address() + syncPeriod)
 	l.add(packet.Packet{Kind: packet.PSB})
@@ -55,15 +57,29 @@ func (l *Log) resumeAt(cursor uint64, p point) error {
 	return nil
 }
 
-func (l *Log) add(p packet.Packet) {
+// filled returns the log's memory up to the cursor. There is slack after it for
+// more than a stop adds.
+func (l *Log) filled() []byte {
 	if l.jumpPending {
 		l.jumpPending = false
 		l.addIP(packet.TIP, l.target)
 	}
-	// All fields are in range, and there is slack for far more than a stop adds.
-	written, _ := packet.Append(l.memory[:l.cursor], p)
-	l.cursor = len(written)
+	return l.memory[:l.cursor]
+}
+
+func (l *Log) commit(filled []byte) {
+	l.cursor = len(filled)
 	l.slot(slotPublished).Store(l.address())
+}
+
+func (l *Log) add(p packet.Packet) {
+	written, _ := packet.Append(l.filled(), p) // all fields are in range
+	l.commit(written)
+}
+
+// Remark logs a remark that applies before the instruction at pc. Tracing must be on.
+func (l *Log) Remark(kind remark.Kind, pc uint64, words ...uint64) {
+	l.commit(remark.Append(l.filled(), kind, pc, words...))
 }
 
 func (l *Log) addTime(tsc uint64) { l.add(packet.Packet{Kind: packet.TSC, Payload: tsc & tscMask}) }
@@ -73,11 +89,15 @@ func (l *Log) addIP(kind packet.Kind, ip uint64) {
 	l.add(packet.NewIP(kind, ip, ^ip))
 }
 
+// On reports whether the thread was last seen outside the kernel.
+func (l *Log) On() bool { return l.on }
+
 // Enable logs that the thread comes back from the kernel to pc, unless it never left.
-func (l *Log) Enable(pc, tsc uint64) {
+func (l *Log) Enable(pc, sp, tsc uint64) {
 	if !l.on {
 		l.addTime(tsc)
 		l.addIP(packet.TIPPGE, pc)
+		l.Remark(remark.Stack, 0, sp)
 		l.on = true
 	}
 }

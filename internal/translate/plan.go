@@ -3,6 +3,7 @@ package translate
 import (
 	"errors"
 
+	"github.com/backtrail/backtrail/internal/stackop"
 	"github.com/backtrail/backtrail/pt/packet"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -16,7 +17,8 @@ const (
 // step is an instruction of a block.
 type step struct {
 	x86.Inst
-	addr uint64
+	addr  uint64
+	stack stackop.Kind
 	// next is where the block goes on. After a conditional branch, the other
 	// way leaves the block.
 	next uint64
@@ -63,18 +65,19 @@ func (c *Cache) plan(guest Guest, start uint64) plan {
 		if len(p.steps) == 1 {
 			p.traits = traits
 		}
-		if !ok || traits != p.traits || !translatable(&s.Inst) {
+		if !ok || traits != p.traits || !translatable(&s.Inst) || len(p.steps) > 1 && len(c.hooks) > 0 && c.hooks[addr] != nil {
 			p.steps = p.steps[:len(p.steps)-1]
 			break
 		}
 		s.addr = addr
+		s.stack, _ = stackop.Of(&s.Inst)
 		s.next = s.after()
 		target, _ := s.Target(addr)
 		last := s.Branch != x86.BranchNone && len(p.steps) >= softSteps
 		switch s.Branch {
 		case x86.BranchNone:
 			// If popf sets the trap flag, the trap must come before the program's next instruction.
-			last = isLegacy(&s.Inst, 0x9d)
+			last = isLegacy(&s.Inst, 0x9d) || s.stack.NeedsLog()
 		case x86.BranchConditional:
 			branches++
 			last = last || branches == packet.MaxTNT8

@@ -20,6 +20,12 @@ const (
 	slotTrap                             // the routines' addresses
 	slotSync
 	slotSyscall
+	slotFlags   // the program's, inside a hook: lahf's byte, above the overflow flag
+	slotHeader  // where the hook's current remark begins
+	slotStatus  // where its current string's status goes
+	slotLength  // of that string
+	slotReturn  // the return address of a hooked call
+	slotElapsed // the ticks that a timed call took
 )
 
 func slotOf(r register) slot { return 8 * slot(r) }
@@ -78,6 +84,9 @@ const (
 	cursorSaved  pointFlags = 1 << iota // the cursor is in its slot, not in r11
 	jumped                              // an indirect branch led to pc, and its TIP is not logged
 	afterSyscall                        // the system call at pc has been made, and tracing is off
+	owesStack                           // the last instruction has set the stack pointer, which is not logged
+	inHook                              // the flags are in their slot
+	pastHook                            // the hook at pc has logged its values
 )
 
 // clean is the state between blocks.

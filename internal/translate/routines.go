@@ -1,5 +1,7 @@
 package translate
 
+import "github.com/backtrail/backtrail/internal/remark"
+
 // Packet bytes that translated code writes. Every address is sent as 48 bits,
 // sign-extended, so that no packet depends on the one before.
 const (
@@ -122,7 +124,8 @@ func (r *routines) writeSync(a *area) {
 	a.logRegister(ipAt, rax)
 	a.loadConstant(rax, psbEnd)
 	a.logRegister(endAt, rax)
-	a.advance(endAt + 2)
+	logStack(a, endAt+2, remark.Stack, 0)
+	a.advance(endAt + 2 + stackSize)
 	a.store(slotPublished, r11)
 	a.restore(rax)
 	a.restore(rdx)

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/backtrail/backtrail/internal/remark"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -24,16 +25,17 @@ var ErrDamaged = errors.New("it has overwritten the recorder's memory")
 
 // Registers are a thread's general registers, by their numbers in instructions.
 type Registers struct {
-	General [16]uint64
-	IP      uint64
+	General   [16]uint64
+	IP, Flags uint64
 }
 
 // Thread is one thread's state and log. Unless a method says otherwise, the
 // thread must be stopped and outside translated code.
 type Thread struct {
 	Log
-	cache *Cache
-	wish  exit // why it last stopped for the recorder
+	cache  *Cache
+	wish   exit // why it last stopped for the recorder
+	inHook bool
 }
 
 // NewThread sets up a thread in ThreadSize bytes that the program has at addr,
@@ -45,7 +47,7 @@ func (c *Cache) NewThread(addr uint64, memory []byte, tsc uint64) *Thread {
 	t.slot(slotSync).Store(c.routines.sync)
 	t.slot(slotSyscall).Store(c.routines.syscall)
 	t.Dismiss()
-	t.begin(tsc)
+	t.Restart(tsc)
 	c.threads = append(c.threads, t)
 	return t
 }
@@ -99,7 +101,7 @@ const (
 
 // Leave turns the registers of a thread that is stopped anywhere in translated
 // code into the program's own, and completes its log.
-func (t *Thread) Leave(regs *Registers) (Place, error) {
+func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 	p, ok := t.cache.pointAt(regs.IP)
 	if !ok {
 		return Outside, nil
@@ -137,12 +139,25 @@ func (t *Thread) Leave(regs *Registers) (Place, error) {
 			regs.General[r] = t.slot(slotOf(r)).Load()
 		}
 	}
+	if t.inHook = p.flags&inHook != 0; t.inHook {
+		const byLAHF, overflowBit = 0xd5, 11
+		saved := t.slot(slotFlags).Load()
+		regs.Flags = regs.Flags&^(byLAHF|1<<overflowBit) | saved>>8&byLAHF | saved&1<<overflowBit
+	}
+	if p.flags&pastHook != 0 {
+		t.SkipHook(p.pc)
+	}
 	if p.flags&afterSyscall != 0 {
 		place, p.pc, cursor = AfterSyscall, p.pc+syscallSize, cursor+disableSize
 		regs.General[rcx] = p.pc
 	}
 	regs.IP = p.pc
-	return place, t.resumeAt(cursor, p)
+	err := t.resumeAt(cursor, p)
+	if err == nil && p.flags&owesStack != 0 {
+		t.addTime(tsc())
+		t.Remark(remark.Move, p.pc, regs.General[rsp])
+	}
+	return place, err
 }
 
 // Enter turns the program's registers into those that go on in translated code.
@@ -151,7 +166,10 @@ func (t *Thread) Leave(regs *Registers) (Place, error) {
 // can't execute it either.
 func (t *Thread) Enter(guest Guest, regs *Registers, tsc func() uint64) (obstacle *x86.Inst, err error) {
 	c, pc, kind := t.cache, regs.IP, checkedEntry
-	if t.wish.stale {
+	if h := c.hooks[pc]; t.wish.reason == newReturnAddress && t.wish.pc == pc && h != nil {
+		c.hookReturn(h, t.slot(slotReturn).Load())
+	}
+	if t.wish.reason == stale {
 		// What was compared is less than a page long.
 		c.round++
 		c.page(guest, t.wish.pc)
@@ -162,7 +180,7 @@ func (t *Thread) Enter(guest Guest, regs *Registers, tsc func() uint64) (obstacl
 	switch {
 	case t.jumpPending && t.target == pc:
 		kind = indirectEntry
-	case t.on && t.wish.pc == pc:
+	case t.wish.pc == pc && (t.on || t.wish.reason == triggered):
 		kind = t.wish.kind
 	}
 	t.wish = exit{}
@@ -183,7 +201,7 @@ func (t *Thread) Enter(guest Guest, regs *Registers, tsc func() uint64) (obstacl
 		t.lend(regs, rax, pc)
 		t.lend(regs, rcx, 0)
 	} else if !t.on {
-		t.Enable(pc, tsc())
+		t.Enable(pc, regs.General[rsp], tsc())
 	}
 	t.lend(regs, r11, t.address())
 	regs.IP = b.entry

@@ -3,6 +3,7 @@
 package branchenc
 
 import (
+	"github.com/backtrail/backtrail/internal/remark"
 	"github.com/backtrail/backtrail/pt/packet"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -109,6 +110,19 @@ func (e *Encoder) Interrupt(ip uint64) {
 		e.emitIP(packet.FUP, ip)
 		e.disable()
 	}
+}
+
+// Remark adds a remark that applies before the instruction at ip, with tracing on.
+func (e *Encoder) Remark(kind remark.Kind, ip uint64, words ...uint64) {
+	e.flushTNT()
+	e.out = remark.Append(e.out, kind, ip, words...)
+	e.untilSync -= (1 + len(words)) * remark.PacketSize
+}
+
+// Time adds a time stamp.
+func (e *Encoder) Time(time uint64) {
+	e.flushTNT()
+	e.emit(packet.Packet{Kind: packet.TSC, Payload: time})
 }
 
 // Restart makes the trace, which must be off, go on as if it were new.

@@ -1,0 +1,94 @@
+package calls
+
+import (
+	"slices"
+
+	"github.com/backtrail/backtrail/internal/remark"
+	"github.com/backtrail/backtrail/pt"
+	"github.com/backtrail/backtrail/trace"
+)
+
+// heed applies what the recorder says about the thread.
+func (s *stack) heed(event *pt.Event, stretch *trace.Stretch) {
+	words := stretch.Remark(event)
+	header, words := remark.Header(words[0]), words[1:]
+	switch kind := header.Kind(); {
+	case len(words) == 0:
+	case kind == remark.Stack:
+		if s.adrift && header.Addr() == 0 && s.last < interrupts {
+			shift(s.frames, words[0]-s.sp)
+		}
+		s.sp, s.exact, s.adrift = words[0], true, false
+	case kind == remark.Move:
+		s.move(words[0])
+	case kind == remark.Callers:
+		s.addCallers(words, event.IP)
+	case kind == remark.Trigger:
+		s.reach(event.IP)
+	case (kind == remark.Arguments || kind == remark.Result) && s.OnChange != nil:
+		s.probed = stretch.Values(event)
+		s.reach(event.IP)
+		s.probed = trace.Values{}
+	}
+}
+
+// unwound is a stack from the unwinder: an address and a stack pointer for each
+// frame, innermost first.
+type unwound []uint64
+
+func (u unwound) len() int        { return len(u) / 2 }
+func (u unwound) pc(i int) uint64 { return u[2*i] }
+func (u unwound) sp(i int) uint64 { return u[2*i+1] }
+
+// link returns how frame i goes back to its caller, if that is known.
+func (s *stack) link(u unwound, i int) frame {
+	if i+1 >= u.len() {
+		return frame{}
+	}
+	return frame{resume: u.pc(i + 1), entry: u.sp(i+1) - s.word}
+}
+
+// callSite returns a place in the function of frame i. A return address may lie just past that.
+func (s *stack) callSite(u unwound, i int) *site {
+	to := s.locate(u.pc(i) - uint64(min(i, 1)))
+	return &to
+}
+
+// addCallers adds the frames that were on the stack before the trace began.
+func (s *stack) addCallers(u unwound, ip uint64) {
+	if len(s.frames) == 1 {
+		for i := u.len() - 1; i >= 0; i-- {
+			s.enter(s.callSite(u, i), s.link(u, i), false)
+		}
+		s.last = flows
+		return
+	}
+	s.reach(ip)
+	if !s.strand.ownsRoot || s.frames[1].resume != 0 {
+		return
+	}
+	sp, known := s.sp, 0
+	if len(s.frames) > 2 {
+		sp = s.frames[2].entry + s.word
+	}
+	for known < u.len() && u.sp(known) != sp {
+		known++
+	}
+	for i := known + 1; i < u.len(); i++ {
+		link := s.link(u, i-1)
+		s.frames[1].resume, s.frames[1].entry = link.resume, link.entry
+		s.addOutermost(s.callSite(u, i))
+		s.depth++
+	}
+	if known+1 < u.len() {
+		s.announce()
+	}
+}
+
+// addOutermost puts a function below all frames, as the caller of all that the strand has done.
+func (s *stack) addOutermost(to *site) {
+	old, root := s.frames[0].path, s.paths.newRoot()
+	s.paths.attach(old, root, s.catalog.entered(to))
+	s.frames[0].region = to.region
+	s.frames = slices.Insert(s.frames, 0, frame{path: root})
+}

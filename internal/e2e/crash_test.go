@@ -1,0 +1,78 @@
+//go:build linux && amd64
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/backtrail/backtrail/internal/testenv"
+)
+
+func expectMatch(t *testing.T, got, pattern string) {
+	t.Helper()
+	if !regexp.MustCompile(pattern).MatchString(got) {
+		t.Fatalf("no match for %q in:\n%s", pattern, got)
+	}
+}
+
+// crashPart returns what comes before a report's table.
+func crashPart(report string) string {
+	return regexp.MustCompile(`(?s)[\d,]+ instructions and .*`).ReplaceAllString(report, "")
+}
+
+func TestCrashReportNamesTheFault(t *testing.T) {
+	program := compile(t, "testdata/crashes.c", "-O2", "-fno-stack-protector", "-w")
+	stripped := filepath.Join(t.TempDir(), "stripped")
+	testenv.Output(t, "objcopy", "--strip-all", "-R", ".eh_frame", "-R", ".eh_frame_hdr", program, stripped)
+	for _, c := range []struct {
+		name, signal, atFault string
+		status                int
+	}{
+		{"smash", "SIGSEGV", "at_fault_smash", 139},
+		{"dangling", "SIGSEGV", "at_fault_dangling", 139},
+		{"worker_abort", "SIGABRT", "at_fault_abort", 134},
+	} {
+		for _, binary := range []string{program, stripped} {
+			t.Run(c.name+"/"+filepath.Base(binary), func(t *testing.T) {
+				chain := ""
+				for _, name := range []string{c.atFault, "caller", "outer_caller"} {
+					if binary == stripped {
+						name = fmt.Sprintf(`stripped\+%#x`, symbol(t, program, name).addr)
+					}
+					chain += `\n +#\d+ +` + name + `\b.*`
+				}
+				path := recordingPath(t)
+				live, kept := commandOf(binary, c.name).under("run").run(t), commandOf(binary, c.name).under("run", "-o", path).run(t)
+				for _, got := range []outcome{live, kept} {
+					if got.status != c.status {
+						t.Error(got)
+					}
+					expectMatch(t, got.stderr, `killed by `+c.signal+`(?s:.*)Call stack(?s:.*)`+chain+`(?s:.*)rsp 0x7(?s:.*)Last calls(?s:.*)Last branches`)
+				}
+				if again := commandOf(backtrail, "report", path).succeed(t).stdout; crashPart(again) != crashPart(kept.stderr) {
+					t.Errorf("run said:\n%s\nreport says:\n%s", kept.stderr, again)
+				}
+			})
+		}
+	}
+}
+
+func TestCrashKeepsVectorState(t *testing.T) {
+	program, path := compile(t, "testdata/crashes.c", "-w"), recordingPath(t)
+	for _, engine := range []string{"soft", "step"} {
+		got := commandOf(compile(t, "testdata/crashes.c", "-w", "-static"), "vector_state").under("run", "--engine", engine, "-o", path).run(t)
+		expectMatch(t, got.stderr, `killed by SIGILL .*\n +at 0x\w+: ud2\n`)
+		expectMatch(t, commandOf(backtrail, "regs", path).succeed(t).stdout, `mm7 .*1122334455667788`)
+	}
+	// A child's crash is reported too, even without its binary.
+	commandOf("sh", "-c", program+" smash; exit 0").recordedTo(path).succeed(t)
+	check(t, os.Remove(program))
+	if report := commandOf(backtrail, "report", path).succeed(t).stdout; !strings.Contains(crashPart(report), "at_fault_smash") {
+		t.Error(report)
+	}
+}

@@ -1,0 +1,181 @@
+//go:build linux && amd64
+
+package e2e
+
+import (
+	"cmp"
+	"encoding/binary"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/testenv"
+	"github.com/backtrail/backtrail/process"
+	"github.com/backtrail/backtrail/pt"
+	"github.com/backtrail/backtrail/trace"
+	"github.com/backtrail/backtrail/unwind"
+)
+
+const rounds = 1000
+
+func isMarker(name string) bool { return strings.HasSuffix(name, "marker") }
+
+// unwoundStacks runs a program natively, and unwinds it at each call of its marker.
+func (c command) unwoundStacks(t *testing.T) (stacks []string) {
+	cmd := c.prepare(t)
+	in, out := must(cmd.StdinPipe())(t), must(cmd.StdoutPipe())(t)
+	start(t, cmd)
+	var (
+		target   *process.Process
+		space    *image.Space
+		unwinder unwind.Unwinder
+		stack    unwind.Stack
+	)
+	for tid := int32(0); binary.Read(out, binary.LittleEndian, &tid) == nil; must(in.Write([]byte{0}))(t) {
+		if target == nil {
+			target = must(process.Open(cmd.Process.Pid, process.Options{}))(t)
+			space = must(target.Space())(t)
+			defer target.Close()
+		}
+		check(t, ptrace.Hold(target.PID, *patience, func([]ptrace.Held) error {
+			var regs abi.Registers
+			general, err := ptrace.Thread(tid).Regset(uint32(abi.General))
+			if err = cmp.Or(err, regs.Load(abi.AMD64, general)); err == nil {
+				unwinder.Walk(&stack, space, new(regs.State()), target)
+			}
+			return err
+		}))
+		var names []string
+		for i, frame := range slices.Backward(stack.Frames) {
+			// These two are only return addresses: they have not run yet.
+			isTrampoline := i+1 < len(stack.Frames) && stack.Frames[i+1].Method == unwind.BySignal
+			if name := frame.Function().Name(); !isTrampoline && (len(names) > 0 || i == 0 || !startsCoroutine(name, stack.Frames[i-1])) {
+				names = append(names, name)
+			}
+		}
+		// The last is the outermost: Go's signal handler may run while a thread waits.
+		stacks = append(stacks, strings.Join(names[:slices.IndexFunc(names, isMarker)+1], ";"))
+	}
+	check(t, cmd.Wait())
+	return stacks
+}
+
+func startsCoroutine(name string, callee unwind.Frame) bool {
+	return strings.HasPrefix(name, "runtime.goexit") || callee.Function().Name() == "coroutine" || callee.Function().Name() == "fiber"
+}
+
+// tracedStacks returns the stack at each call of the marker, as a consumer of changes sees it.
+func tracedStacks(t *testing.T, path string) (stacks []string) {
+	recording := must(trace.Open(path, trace.Options{}))(t)
+	defer recording.Close()
+	open := map[int][]string{}
+	tracker := calls.NewTracker()
+	tracker.OnChange = func(c *calls.Change) {
+		if c.Depth > len(open[c.Stack]) {
+			t.Fatalf("%v of %s at depth %d of %q", c.Kind, c.Function.Name(), c.Depth, open[c.Stack])
+		}
+		if open[c.Stack] = open[c.Stack][:c.Depth]; c.Kind != calls.Return {
+			open[c.Stack] = append(open[c.Stack], c.Function.Name())
+		}
+		if c.Kind == calls.Call && isMarker(c.Function.Name()) {
+			stacks = append(stacks, strings.Join(open[c.Stack], ";"))
+		}
+	}
+	must(recording.ReadInterleaved(pt.Flow, func(s *trace.Stretch) error {
+		tracker.Add(s)
+		return nil
+	}))(t)
+	return stacks
+}
+
+// markerStacks returns the stacks that end in the marker, from a folded report.
+func markerStacks(folded string) (stacks []string) {
+	for line := range strings.Lines(folded) {
+		if stack := line[:max(strings.LastIndexByte(line, ' '), 0)]; isMarker(stack) {
+			stacks = append(stacks, stack)
+		}
+	}
+	return distinct(stacks)
+}
+
+func distinct(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
+
+// expectTrueStacks compares the stacks of a recording, and of a live trace, with
+// the unwinder's. The markers of several threads need not come in order.
+func expectTrueStacks(t *testing.T, program, construct string, ordered bool) {
+	c, path := commandOf(program, construct, strconv.Itoa(rounds)), recordingPath(t)
+	want := c.unwoundStacks(t)
+	if len(want) < rounds {
+		t.Fatalf("only %d markers", len(want))
+	}
+	c.recordedTo(path).succeed(t)
+	got := tracedStacks(t, path)
+	if !ordered {
+		slices.Sort(got)
+		slices.Sort(want)
+	}
+	expectSame(t, "stacks in the recording", got, want)
+	expectSame(t, "stacks in the live report", markerStacks(c.under("run", "--format", "folded").succeed(t).stderr), distinct(want))
+}
+
+func buildConstructs(t *testing.T, compiler string, flags ...string) string {
+	return testenv.Compile(t, compiler, "constructs", append([]string{"testdata/constructs.cc", "-O2", "-pthread"}, flags...)...)
+}
+
+func TestStacksStayTrue(t *testing.T) {
+	all := []string{"tail_calls", "library_calls", "long_jumps", "exceptions", "signals", "contexts_in_turn", "migrating_fiber"}
+	for _, build := range []struct {
+		compiler, flags string
+		constructs      []string
+	}{
+		{"g++", "", all},
+		{"clang++", "", all[2:4]},
+		{"g++", "-fno-plt -fno-omit-frame-pointer", all[1:3]},
+		{"g++", "-mindirect-branch=thunk -mfunction-return=thunk -fno-plt -fcf-protection=none -fjump-tables", all[:3]},
+		{"g++", "-mindirect-branch=thunk-inline -fcf-protection=none", all[:1]},
+		{"clang++", "-mretpoline", all[:2]},
+	} {
+		t.Run(build.compiler+build.flags, func(t *testing.T) {
+			program := buildConstructs(t, build.compiler, strings.Fields(build.flags)...)
+			for _, construct := range build.constructs {
+				t.Run(construct, func(t *testing.T) { expectTrueStacks(t, program, construct, construct != "migrating_fiber") })
+			}
+		})
+	}
+}
+
+func TestStacksStayTrueWithoutSymbols(t *testing.T) {
+	program := buildConstructs(t, "g++", "-s", "-Wl,--export-dynamic-symbol=marker,--export-dynamic-symbol=coroutine")
+	for _, construct := range []string{"tail_calls", "long_jumps", "exceptions", "contexts_in_turn"} {
+		t.Run(construct, func(t *testing.T) { expectTrueStacks(t, program, construct, true) })
+	}
+}
+
+func TestStacksStayTrueInRust(t *testing.T) {
+	expectTrueStacks(t, testenv.Compile(t, "rustc", "panics", "-O", "testdata/panics.rs"), "panics", true)
+}
+
+func TestStacksStayTrueInGo(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "goroutines")
+	testenv.Output(t, "go", "build", "-o", program, "./testdata/goroutines")
+	expectTrueStacks(t, program, "goroutines", false)
+}
+
+func TestLastGetsItsOuterFrames(t *testing.T) {
+	program := buildConstructs(t, "g++")
+	for _, construct := range []string{"long_jumps", "signals"} {
+		c := commandOf(program, construct, strconv.Itoa(rounds))
+		got := markerStacks(c.under("run", "--last", "64K", "--format", "folded").succeed(t).stderr)
+		// The frames that the first jump leaves were never seen, nor are they there at the end.
+		if i := slices.IndexFunc(got, func(stack string) bool { return !strings.HasPrefix(stack, "_start;") }); i >= 0 {
+			got = slices.Delete(got, i, i+1)
+		}
+		expectSame(t, construct, got, distinct(c.unwoundStacks(t)))
+	}
+}

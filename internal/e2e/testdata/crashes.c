@@ -1,0 +1,52 @@
+// Each case dies in a way that leaves a stack unwinder little to go on.
+#include "cases.h"
+
+#define FUNCTION __attribute__((noipa))
+static volatile int sink;
+
+FUNCTION void at_fault_smash(const char *text)
+{
+	char small[8], *volatile to = small;
+	while (*text)
+		*to++ = *text++;
+}
+
+static struct object {
+	void (*method)(void);
+} *volatile object;
+
+FUNCTION void harmless(void) {}
+FUNCTION void at_fault_dangling(void) { object->method(), sink++; }
+FUNCTION void at_fault_abort(void) { abort(); }
+
+FUNCTION void caller(int which)
+{
+	static char flood[400];
+	if (which == 0)
+		at_fault_smash(memset(flood, 'A', sizeof flood - 1));
+	else if (which == 1)
+		at_fault_dangling();
+	else
+		at_fault_abort();
+	sink++;
+}
+
+FUNCTION void *outer_caller(void *which) { return caller((long)which), sink++, NULL; }
+
+CASE(smash) { outer_caller((void *)0); }
+
+CASE(dangling)
+{
+	object = malloc(sizeof *object);
+	object->method = harmless;
+	at_fault_dangling();
+	free(object);
+	outer_caller((void *)1);
+}
+
+CASE(worker_abort) { join(start_thread(outer_caller, (void *)2)); }
+
+CASE(vector_state)
+{
+	__asm__ volatile("movq %0, %%xmm7; ud2" : : "r"(0x1122334455667788));
+}

@@ -1,0 +1,159 @@
+package translate
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/remark"
+)
+
+// A hook saves what it uses, flags included, and logs beyond the cursor with r8
+// as its position. One store commits that, so a thread can stop anywhere in it.
+
+// hookEmitter writes a hook's code.
+type hookEmitter struct {
+	*emitter
+	borrowed []register
+}
+
+func (e *emitter) hook(h *Hook) {
+	k := hookEmitter{e, []register{rax, rcx, rdx, r8}}
+	hasString := func(p *Probe) bool {
+		return slices.ContainsFunc(slices.Concat(p.Plan.Args, p.Plan.Results), func(l abi.Location) bool { return l.Type == abi.Str })
+	}
+	if slices.ContainsFunc(slices.Concat(h.Calls, h.Returns), hasString) {
+		k.borrowed = append(k.borrowed, rbx, rsi, rdi, r9, r10)
+	}
+	k.open()
+	if h.watchesReturns(e.cache.timing()) {
+		k.checkReturnAddress(h.id)
+	}
+	e.load(r8, slotCursor)
+	for _, p := range h.Returns {
+		k.logValues(remark.Result, p.Number, p.Plan.Results, -8)
+	}
+	for _, p := range h.Calls {
+		k.logValues(remark.Arguments, p.Number, p.Plan.Args, 0)
+	}
+	e.store(slotCursor, r8)
+	e.state.flags |= pastHook
+	e.sync()
+	if h.timed {
+		k.checkDuration()
+	}
+	if h.Trigger {
+		k.countCall()
+	}
+	k.close()
+}
+
+func (k hookEmitter) open() {
+	for _, r := range k.borrowed {
+		k.spill(r)
+	}
+	k.emit(0x9f, 0x0f, 0x90, 0xc0) // lahf; seto al
+	k.store(slotFlags, rax)
+	k.store(slotCursor, r11)
+	k.state.flags |= inHook | cursorSaved
+	k.sync()
+}
+
+func (k hookEmitter) close() {
+	k.load(rax, slotFlags)
+	k.emit(0x04, 0x7f, 0x9e) // add al, 0x7f; sahf
+	k.load(r11, slotCursor)
+	for _, r := range k.borrowed {
+		k.restore(r)
+	}
+	k.state = clean(k.start)
+	k.sync()
+}
+
+// exitIf emits a stop for the recorder, under the condition of a jcc.
+func (k hookEmitter) exitIf(condition byte, reason exitReason, kind entryKind) {
+	k.emit(0x0f, 0x80|condition)
+	k.emitRelative(k.segment.cold.here())
+	cold := *k.emitter
+	cold.area = &k.segment.cold
+	cold.sync()
+	hookEmitter{&cold, k.borrowed}.close()
+	k.cache.emitExit(cold.area, exit{pc: k.start, kind: kind, reason: reason})
+}
+
+// The conditions of a jcc.
+const (
+	ifBelow    = 2
+	ifNotBelow = 3
+	ifEqual    = 4
+	ifNotEqual = 5
+	ifAbove    = 7
+)
+
+// checkReturnAddress stops for the recorder unless the return address is hooked.
+func (k hookEmitter) checkReturnAddress(id uint64) {
+	k.emit(rexW, opLoad, 0x04, 0x24) // mov rax, [rsp]
+	k.store(slotReturn, rax)
+	k.emit(opLea, 0x88) // lea ecx, [rax+…]
+	k.emit32(uint32(2 * id))
+	k.emit(0x0f, 0xb7, 0xc9) // movzx ecx, cx
+	k.loadConstant(rdx, id<<idShift)
+	k.emit(rexW, 0x01, 0xd0) // add rax, rdx
+	k.loadConstant(rdx, k.cache.boardAddr+uint64(unsafe.Offsetof(board{}.sites)))
+	k.emit(rexW, 0x3b, 0x04, 0xca) // cmp rax, [rdx+rcx*8]
+	known := k.branchIf(ifEqual)
+	k.emit(rexW, 0x3b, 0x44, 0xca, 8) // cmp rax, [rdx+rcx*8+8]
+	k.exitIf(ifNotEqual, newReturnAddress, checkedEntry)
+	k.land(known)
+}
+
+// countCall fires the trigger, or starts timing the call.
+func (k hookEmitter) countCall() {
+	k.loadConstant(rdx, k.cache.boardAddr)
+	k.emit(0xb8, 1, 0, 0, 0)             // mov eax, 1
+	k.emit(0xf0, rexW, 0x0f, 0xc1, 0x02) // lock xadd [rdx], rax
+	k.emit(rexW, 0x3b, 0x42, byte(unsafe.Offsetof(board{}.skip)))
+	if !k.cache.timing() {
+		k.exitIf(ifNotBelow, triggered, pastHookEntry)
+		return
+	}
+	skipped := k.branchIf(ifBelow)
+	k.findStart(0)
+	k.emit(0x4c, opStore, 0x01) // mov [rcx], r8
+	k.readTSC()
+	k.emit(rexW, opStore, 0x41, 8) // mov [rcx+8], rax
+	k.land(skipped)
+}
+
+// checkDuration fires the trigger if a timed call has just returned, and was slow.
+func (k hookEmitter) checkDuration() {
+	k.findStart(-8)
+	k.emit(0x4c, 0x3b, 0x01) // cmp r8, [rcx]
+	untimed := k.branchIf(ifNotEqual)
+	k.emit(rexW, 0xc7, 0x01, 0, 0, 0, 0) // mov qword [rcx], 0
+	k.readTSC()
+	k.emit(rexW, 0x2b, 0x41, 8) // sub rax, [rcx+8]
+	k.store(slotElapsed, rax)
+	k.loadConstant(rdx, k.cache.board.slow.Load())
+	k.emit(rexW, 0x39, 0xd0) // cmp rax, rdx
+	k.exitIf(ifAbove, triggered, pastHookEntry)
+	k.land(untimed)
+}
+
+// findStart sets r8 to the stack pointer plus an offset, and rcx to its entry in the board's starts.
+func (k hookEmitter) findStart(offset int8) {
+	k.emit(0x4c, opLea, 0x44, 0x24, byte(offset)) // lea r8, [rsp+offset]
+	k.loadConstant(rcx, 0x9e3779b97f4a7c15)
+	k.emit(0x49, 0x0f, 0xaf, 0xc8)         // imul rcx, r8
+	k.emit(rexW, 0xc1, 0xe9, 64-startBits) // shr rcx, …
+	k.emit(0xc1, 0xe1, 4)                  // shl ecx, 4
+	k.loadConstant(rax, k.cache.boardAddr+uint64(unsafe.Offsetof(board{}.starts)))
+	k.addRAX()
+}
+
+// readTSC reads the time into rax, and overwrites rdx.
+func (k hookEmitter) readTSC() {
+	k.emit(0x0f, 0x31)           // rdtsc
+	k.emit(rexW, 0xc1, 0xe2, 32) // shl rdx, 32
+	k.emit(rexW, 0x09, 0xd0)     // or rax, rdx
+}

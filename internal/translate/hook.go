@@ -1,0 +1,148 @@
+package translate
+
+import (
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/backtrail/backtrail/abi"
+)
+
+// MaxValues bounds the arguments, and the results, that are logged at one address.
+const MaxValues = 48
+
+// Probe says which values to log for the calls of a function.
+type Probe struct {
+	Number uint64
+	Plan   *abi.Plan
+}
+
+// Hook is what happens before the instruction at some address.
+type Hook struct {
+	// These apply to a function's first instruction.
+	Calls   []*Probe
+	Trigger bool
+
+	// These apply to a return address, and are added as calls show where those are.
+	Returns []*Probe
+	timed   bool
+
+	id uint64
+}
+
+func (h *Hook) watchesReturns(timing bool) bool {
+	return h.Trigger && timing || slices.ContainsFunc(h.Calls, hasResults)
+}
+
+func hasResults(p *Probe) bool { return len(p.Plan.Results) > 0 }
+
+// A board is memory that all threads of an address space, and the recorder, write to.
+type board struct {
+	calls, skip atomic.Uint64 // a call triggers if more than skip have been made
+	slow        atomic.Uint64 // or, unless this is 0, its return does after this many ticks
+	_           [5]uint64
+	// starts holds the time of each call in progress, by a hash of its stack pointer.
+	starts [1 << startBits]struct{ sp, tsc uint64 }
+	// sites holds the return addresses that are hooked, each in one of two places.
+	sites [1<<16 + 1]atomic.Uint64
+}
+
+const (
+	startBits = 12
+	idShift   = 48
+
+	// BoardSize is how much shared, writable memory hooks need.
+	BoardSize = int(unsafe.Sizeof(board{})+PageSize) &^ (PageSize - 1)
+)
+
+// SetBoard gives the cache BoardSize bytes that the program has at addr. It must
+// come before any hook. slow, unless 0, makes triggers fire only at the return
+// of a call that has taken more ticks than that.
+func (c *Cache) SetBoard(addr uint64, memory []byte, slow uint64) {
+	c.board, c.boardAddr = (*board)(unsafe.Pointer(&memory[:BoardSize][0])), addr
+	c.board.slow.Store(slow)
+}
+
+// Arm lets triggers fire once skip calls have been made in all.
+func (c *Cache) Arm(skip uint64) { c.board.skip.Store(skip) }
+
+// Disarm keeps triggers from firing, and calls from being timed.
+func (c *Cache) Disarm() { c.board.skip.Store(^uint64(0)) }
+
+// HookAt returns the hook at an address, or nil.
+func (c *Cache) HookAt(addr uint64) *Hook { return c.hooks[addr] }
+
+// EditHook returns the hook at an address, for changing before any more code is translated.
+func (c *Cache) EditHook(addr uint64) *Hook {
+	h := c.hooks[addr]
+	if h == nil {
+		c.hookCount++
+		h = &Hook{id: c.hookCount}
+		c.hooks[addr] = h
+	}
+	if p := c.pages[addr&^(PageSize-1)]; p != nil {
+		for _, u := range p.uses {
+			if offset := uint16(addr % PageSize); u.from <= offset && offset < u.to {
+				c.retire(u.block)
+			}
+		}
+	}
+	return h
+}
+
+// Unhook forgets the hooks in a range whose code is gone.
+func (c *Cache) Unhook(start, end uint64) {
+	before := len(c.hooks)
+	for addr := range c.hooks {
+		if start <= addr && addr < end {
+			delete(c.hooks, addr)
+		}
+	}
+	for i := 0; len(c.hooks) < before && i < len(c.board.sites); i++ {
+		if c.board.sites[i].Load() != 0 {
+			c.board.sites[i].Store(0)
+		}
+	}
+}
+
+// hookReturn makes a return address follow up on the calls of a hooked function.
+func (c *Cache) hookReturn(function *Hook, addr uint64) {
+	site := c.hooks[addr]
+	if site == nil {
+		site = &Hook{}
+	}
+	returns, values := site.Returns, 0
+	for _, p := range returns {
+		values += len(p.Plan.Results)
+	}
+	for _, p := range function.Calls {
+		if hasResults(p) && !slices.Contains(returns, p) && values+len(p.Plan.Results) <= MaxValues {
+			returns, values = append(returns, p), values+len(p.Plan.Results)
+		}
+	}
+	timed := site.timed || function.Trigger && c.timing()
+	if len(returns) > len(site.Returns) || timed != site.timed {
+		site = c.EditHook(addr)
+		site.Returns, site.timed = returns, timed
+	}
+	places := c.board.sites[uint16(addr+2*function.id):][:2]
+	places[1].Store(places[0].Load())
+	places[0].Store(addr + function.id<<idShift)
+}
+
+func (c *Cache) timing() bool { return c.board.slow.Load() != 0 }
+
+// Triggered reports whether the thread has just stopped for a trigger, and how
+// many ticks the call took if it was timed.
+func (t *Thread) Triggered() (ticks uint64, ok bool) {
+	return t.slot(slotElapsed).Load(), t.wish.reason == triggered
+}
+
+// InHook reports whether the thread was last stopped inside a hook.
+func (t *Thread) InHook() bool { return t.inHook }
+
+// PastHook reports whether it was stopped after the hook's values were logged.
+func (t *Thread) PastHook() bool { return t.wish.kind == pastHookEntry }
+
+// SkipHook makes the thread go on after the hook that it is in.
+func (t *Thread) SkipHook(pc uint64) { t.wish = exit{pc: pc, kind: pastHookEntry} }

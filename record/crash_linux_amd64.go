@@ -1,0 +1,72 @@
+package record
+
+import (
+	"cmp"
+	"encoding/binary"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/core"
+	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/perfdata"
+	"github.com/backtrail/backtrail/unwind"
+	"github.com/backtrail/backtrail/x86"
+	"github.com/backtrail/backtrail/xsave"
+)
+
+// noteSignal remembers where a signal reached a thread, in case it is fatal.
+func (s *session) noteSignal(pid int, stream *stream, pc uint64, info *ptrace.Siginfo) {
+	stream.signal = &Death{Signal: unix.Signal(info.Signal), TID: int(stream.tid), PC: pc, Code: int(info.Code), HasAddr: info.HasAddr()}
+	if info.HasAddr() {
+		stream.signal.Addr = info.Addr
+	}
+	if pid == s.tracer.PID() {
+		s.relay.ProgramGot(stream.signal.Signal)
+	}
+}
+
+// noteExit records a crash if a thread is exiting because of the signal that it has just got.
+func (s *session) noteExit(space *space, stream *stream, regs *ptrace.Regs) {
+	death, thread := stream.signal, ptrace.Thread(stream.tid)
+	if death == nil || space == nil {
+		return
+	}
+	if status, err := thread.Related(); err != nil || unix.WaitStatus(status).Signal() != death.Signal {
+		return
+	}
+	if space.pid == s.tracer.PID() {
+		s.death = cmp.Or(s.death, death)
+	} else if !(core.Signal{Number: int(death.Signal)}).DumpsCore() {
+		return // children are often ended on purpose
+	}
+	crash := &perfdata.Crash{
+		Signal: int32(death.Signal), Code: int32(death.Code), Addr: death.Addr, HasAddr: death.HasAddr,
+		Instruction: space.read(make([]byte, x86.MaxLen), regs.Rip),
+		Regsets:     abi.Regsets{abi.General: generalSet(regs)},
+	}
+	if area, err := thread.Regset(uint32(abi.XSave)); err == nil && regs.CodeBits() == 64 {
+		crash.Regsets[abi.XSave] = area
+		if cpu, err := xsave.Host(); err == nil {
+			crash.Regsets[perfdata.XSaveLayout] = layoutNote(cpu)
+		}
+	} else if area, err := thread.Regset(uint32(abi.Float)); err == nil && regs.CodeBits() == 64 {
+		crash.Regsets[abi.Float] = area
+	}
+	if end := s.walk(space, regs, maxCallers).End; end == unwind.BadReturn || end == unwind.BadStack || end == unwind.MemoryEnds {
+		crash.Damage = end.String()
+	}
+	s.out.write(space.pid, int(thread), crash)
+}
+
+// layoutNote says where the XSAVE components lie, as the note in a core does.
+func layoutNote(cpu *xsave.CPU) (note []byte) {
+	for number, slot := range cpu.Layout.Slots {
+		if slot.Size != 0 && cpu.Enabled&(1<<number) != 0 {
+			for _, field := range []int{number, slot.Size, slot.Offset, 0} {
+				note = binary.LittleEndian.AppendUint32(note, uint32(field))
+			}
+		}
+	}
+	return note
+}
