@@ -1,6 +1,8 @@
 package profile
 
 import (
+	"bytes"
+	"encoding/binary"
 	"os"
 	"slices"
 	"strconv"
@@ -35,7 +37,6 @@ type anchor struct {
 	watch  *perfevent.Event
 	sp     uint64   // the caller's stack pointer, just above the slot
 	memory abi.Span // from a little below the slot on
-	chain  []uint64 // the callers, once a sample has found them
 	// Nothing wrote the slot between these times, and the memory was read before them.
 	from, until uint64
 }
@@ -62,9 +63,8 @@ func newAnchors(r *recorder, copySize int) anchors {
 	return anchors{recorder: r, copySize: copySize, threads: map[int32]*deepThread{}}
 }
 
-// complete finishes the stack of a sample whose copy ran out, as the recorder has
-// just walked it. It returns the inner frames, and the chain of the rest.
-func (a *anchors) complete(s *sample, p *program) (inner []unwind.Frame, outer []uint64, ok bool) {
+// complete returns the whole stack of a sample whose copy held only the frames found.
+func (a *anchors) complete(s *sample, p *program, found []unwind.Frame) ([]unwind.Frame, bool) {
 	t := a.threads[s.tid]
 	if t == nil {
 		t = &deepThread{}
@@ -72,19 +72,36 @@ func (a *anchors) complete(s *sample, p *program) (inner []unwind.Frame, outer [
 	}
 	t.anchors = slices.DeleteFunc(t.anchors, func(an *anchor) bool { return !an.holdsAt(s.time) })
 	for _, an := range t.anchors {
-		if s.time < an.from || an.sp <= s.state.SP() {
-			continue
-		}
-		if inner, ok = a.completeAt(an, s, p); ok {
+		if s.time > an.from && a.runsThrough(an, s, p, found) {
 			t.useless = 0
-			return inner, an.chain, true
+			return a.stack.Frames, true
 		}
 	}
 	if t.wanted == nil {
 		a.wanting = append(a.wanting, t)
 	}
 	t.wanted, t.program = s, p
-	return nil, nil, false
+	return nil, false
+}
+
+// runsThrough walks a sample with an anchor's memory. The slot must be that of a
+// frame that was found in the copy, though the last one's may lie beyond it.
+func (a *anchors) runsThrough(an *anchor, s *sample, p *program, found []unwind.Frame) bool {
+	above := func(frame unwind.Frame) bool { return frame.SP >= an.sp }
+	i := slices.IndexFunc(found, above)
+	if i < 0 {
+		i = len(found)
+	} else if found[i].SP != an.sp {
+		return false
+	}
+	a.walk(s, p, &an.memory)
+	if !a.stack.Complete() || i >= len(a.stack.Frames) {
+		return false
+	}
+	// The watchpoint does not see the kernel write a signal frame over the slot.
+	frame, word := a.stack.Frames[i], s.state.Arch.WordSize()
+	return frame.SP == an.sp && frame.AfterCall &&
+		bytes.HasPrefix(an.memory.Bytes[savedArea-word:], binary.LittleEndian.AppendUint64(nil, frame.PC)[:word])
 }
 
 // holdsAt reports false, and closes the anchor, if the slot may have been written by then.
@@ -98,37 +115,6 @@ func (an *anchor) holdsAt(time uint64) bool {
 	}
 	_ = an.watch.Close()
 	return false
-}
-
-func (a *anchors) completeAt(an *anchor, s *sample, p *program) (inner []unwind.Frame, ok bool) {
-	proven := a.recorder.stack.Frames
-	through := func(frame unwind.Frame) bool { return frame.SP == an.sp && frame.AfterCall }
-	frames, i := proven, slices.IndexFunc(proven, through)
-	if i < 0 || an.chain == nil {
-		// The slot may lie beyond the copy, if it is that of the last frame found.
-		a.walk(s, p, &an.memory)
-		frames = a.stack.Frames
-		i = slices.IndexFunc(frames, through)
-	}
-	if i <= 0 || i > len(proven) || frames[i].PC != an.returnAddress(s.state.Arch) {
-		return nil, false
-	}
-	if an.chain == nil {
-		if !a.stack.Complete() {
-			return nil, false
-		}
-		an.chain = a.recorder.appendChain(nil, frames[i:], p)
-		an.memory.Bytes = slices.Clone(an.memory.Bytes[:an.sp-an.memory.Addr])
-	}
-	return frames[:i], true
-}
-
-func (an *anchor) returnAddress(arch abi.Arch) uint64 {
-	slot := an.memory.Bytes[savedArea-arch.WordSize():]
-	if arch.WordSize() == 4 {
-		return uint64(arch.ByteOrder().Uint32(slot))
-	}
-	return arch.ByteOrder().Uint64(slot)
 }
 
 func (a *anchors) walk(s *sample, p *program, beyond *abi.Span) {
@@ -153,17 +139,17 @@ func (a *anchors) drop() {
 
 // dropFor returns how many bytes it has read.
 func (a *anchors) dropFor(t *deepThread, s *sample) int {
-	// This read has a use of its own: the kernel's copy stops at a page that was
-	// never touched, and there will be none from now on.
 	sp, arch := s.state.SP(), s.state.Arch
 	top, slack := ownStack(s.pid, s.tid)
-	size := uint64(a.copySize)
-	if top > sp && top-sp < maxOuterStack {
-		size = top - sp + savedArea
+	if top-sp >= maxOuterStack { // another stack, or too large a one
+		top, slack = sp+uint64(a.copySize), 0
 	}
+	// This read has a use of its own: the kernel's copy stops at a page that was
+	// never touched, and there will be none from now on.
+	size := top - sp + savedArea
 	outer := abi.Span{Addr: sp, Bytes: make([]byte, size)}
 	n, _ := liveMemory(s.tid).ReadMemory(outer.Bytes, sp)
-	if arch != abi.AMD64 && arch != abi.I386 || size+4096 < uint64(a.copySize) {
+	if arch != abi.AMD64 && arch != abi.I386 || size < uint64(a.copySize) || slack == 0 {
 		return n
 	}
 

@@ -18,14 +18,13 @@ const (
 	maxBatches = 128
 )
 
-// Where the fields of a sample lie.
+// Where the first fields of a sample lie.
 const (
 	atID = 8 * (1 + iota)
 	atThread
 	atTime
 	atPeriod
-	atABI
-	atRegs
+	atChain
 )
 
 // A sample is a thread's registers and the top of its stack at one moment.
@@ -34,6 +33,7 @@ type sample struct {
 	time, period uint64
 	state        abi.State
 	stack        []byte
+	chain        []uint64 // where frame pointers led the kernel
 }
 
 // An item is a record or, if that is nil, a sample.
@@ -46,6 +46,7 @@ type item struct {
 type batch struct {
 	items  []item
 	stacks []byte
+	chains []uint64
 }
 
 // A drain moves records from the rings to another goroutine.
@@ -161,7 +162,8 @@ func (d *drain) counts(tid int32, cpu int, id uint64) bool {
 
 // takeSample copies only the part of the stack's field that the kernel has filled.
 func (d *drain) takeSample(ring *perfevent.Ring, pid, tid int32) {
-	kind := ring.Word(atABI)
+	atABI := atChain + 8 + 8*int(ring.Word(atChain))
+	kind, atRegs := ring.Word(atABI), atABI+8
 	if kind == unix.PERF_SAMPLE_REGS_ABI_NONE {
 		return // a thread that only works in the kernel
 	}
@@ -175,8 +177,15 @@ func (d *drain) takeSample(ring *perfevent.Ring, pid, tid int32) {
 	}
 	b := d.room(filled)
 	b.stacks = ring.Append(b.stacks, start, start+filled)
+	firstLink := len(b.chains)
+	for at := atChain + 8; at < atABI; at += 8 {
+		if addr := ring.Word(at); addr < perfdata.FirstContext {
+			b.chains = append(b.chains, addr)
+		}
+	}
 	b.items = append(b.items, item{sample: sample{
-		pid: pid, tid: tid, time: ring.Word(atTime), period: ring.Word(atPeriod), stack: b.stacks[len(b.stacks)-filled:],
+		pid: pid, tid: tid, time: ring.Word(atTime), period: ring.Word(atPeriod),
+		stack: b.stacks[len(b.stacks)-filled:], chain: b.chains[firstLink:],
 	}})
 	arch := archOf(runtime.GOARCH, kind == unix.PERF_SAMPLE_REGS_ABI_32)
 	if state := &b.items[len(b.items)-1].sample.state; !loadState(state, arch, d.layout.UserRegs, d.regs) {
@@ -209,7 +218,7 @@ func (d *drain) send() {
 
 // recycle takes back a batch. The goroutine that reads d.full calls it.
 func (d *drain) recycle(b *batch) {
-	b.items, b.stacks = b.items[:0], b.stacks[:0]
+	b.items, b.stacks, b.chains = b.items[:0], b.stacks[:0], b.chains[:0]
 	select {
 	case d.spare <- b:
 	default:

@@ -26,7 +26,7 @@ const (
 	samplesPerRing = 16
 
 	sampleFields = unix.PERF_SAMPLE_IDENTIFIER | unix.PERF_SAMPLE_TID | unix.PERF_SAMPLE_TIME | unix.PERF_SAMPLE_PERIOD |
-		unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER
+		unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER
 )
 
 // A source is the kernel's side of a profile: the events and their rings.
@@ -55,8 +55,11 @@ func openSource(options Options) (*source, error) {
 		Sample_regs_user: regsMask(arch), Sample_stack_user: uint32(min(largestCopy, rings.Rings[0].Size()/samplesPerRing)),
 		Bits: unix.PerfBitInherit | unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv | unix.PerfBitFreq |
 			unix.PerfBitMmap | unix.PerfBitMmap2 | perfevent.BitBuildID | unix.PerfBitComm | unix.PerfBitCommExec |
-			unix.PerfBitTask | unix.PerfBitSampleIDAll,
+			unix.PerfBitTask | unix.PerfBitSampleIDAll | unix.PerfBitExcludeCallchainKernel,
 	}}
+	if arch != abi.AMD64 {
+		s.attr.Bits |= unix.PerfBitExcludeCallchainUser // only goReturns has a use for it
+	}
 	if options.Event != EventClock {
 		err = s.choose(EventCycles, unix.PERF_TYPE_HARDWARE, unix.PERF_COUNT_HW_CPU_CYCLES)
 	}

@@ -148,3 +148,15 @@ func TestLostSamplesAreCounted(t *testing.T) {
 	// The record of the library's mapping may have been lost too.
 	stacksOf(t, path).expect(t, `unseen$`, fromStart+`plugin;unseen$`)
 }
+
+func TestGoroutinesOnTheSystemStack(t *testing.T) {
+	needEvents(t)
+	testenv.LinuxAMD64(t)
+	program := filepath.Join(t.TempDir(), "gowork")
+	testenv.Output(t, "go", "build", "-o", program, "./testdata/gowork")
+	all := stacksOf(t, profileOf(t, program))
+	all.expect(t, `^[^[].*gcBgMarkWorker\.func`, `^runtime\.goexit[^;]*;([^;]*gowrap[^;]*;)?runtime\.gcBgMarkWorker;runtime\.systemstack[^;]*;runtime\.gcBgMarkWorker\.func`)
+	if cut := all.count(`^\[incomplete\]`); cut > all.count("")/10 {
+		t.Errorf("%d of %d stacks are incomplete: %v", cut, all.count(""), all)
+	}
+}

@@ -41,16 +41,18 @@ type recorder struct {
 	binaries binaries
 	endings  map[string]uint32 // by reason; that of a complete stack is ""
 
-	unwinder unwind.Unwinder
-	stack    unwind.Stack
-	copied   abi.Span
-	anchors  anchors
-	out      perfdata.Sample
+	unwinder  unwind.Unwinder
+	stack     unwind.Stack
+	copied    abi.Span
+	anchors   anchors
+	goReturns goReturns
+	out       perfdata.Sample
 }
 
 func newRecorder(path string, source *source) (r *recorder, err error) {
 	r = &recorder{
-		programs: map[int32]*program{}, endings: map[string]uint32{},
+		programs: map[int32]*program{}, endings: map[string]uint32{}, goReturns: goReturns{},
+		unwinder:   unwind.Unwinder{MaxFrames: perfdata.MaxCallchain},
 		wallOffset: time.Now().UnixNano() - int64(perfevent.Now()),
 	}
 	r.binaries, r.anchors = newBinaries(r), newAnchors(r, int(source.attr.Sample_stack_user))
@@ -130,16 +132,8 @@ func (r *recorder) recordSample(s *sample) {
 	if !r.stack.Complete() && slices.ContainsFunc(r.stack.Frames, func(f unwind.Frame) bool { return isGenerated(f.Mapping) }) {
 		r.unwinder.Walk(&r.stack, p.space, &s.state, &sampleMemory{sample: s, program: p})
 	}
-	frames, outer, reason := r.stack.Frames, []uint64(nil), ""
-	if !r.stack.Complete() {
-		reason = r.stack.End.String()
-	}
-	if r.stack.End == unwind.MemoryEnds {
-		if inner, rest, ok := r.anchors.complete(s, p); ok {
-			frames, outer, reason = inner, rest, ""
-		}
-	}
-	chain := append(r.appendChain(r.out.Callchain[:0], frames, p), outer...)
+	frames, reason := r.finishStack(s, p)
+	chain := r.appendChain(r.out.Callchain[:0], frames, p)
 	if len(chain) == 0 {
 		chain = append(chain, perfdata.ContextUser, s.state.PC)
 	}
@@ -154,6 +148,23 @@ func (r *recorder) recordSample(s *sample) {
 	if r.result.Samples++; reason == "" {
 		r.result.Complete++
 	}
+}
+
+// finishStack returns the frames of the sample that has just been walked, with
+// those beyond the copy if they can be known, and why they end early, if they do.
+func (r *recorder) finishStack(s *sample, p *program) (frames []unwind.Frame, reason string) {
+	switch r.stack.End {
+	case unwind.Outermost:
+		return r.stack.Frames, ""
+	case unwind.MemoryEnds:
+		if frames, ok := r.goReturns.complete(r.stack.Frames, s.chain); ok {
+			return frames, ""
+		}
+		if frames, ok := r.anchors.complete(s, p, r.stack.Frames); ok {
+			return frames, ""
+		}
+	}
+	return r.stack.Frames, r.stack.End.String()
 }
 
 // appendChain appends frames as a call chain, and has their functions named.

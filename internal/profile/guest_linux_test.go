@@ -1,0 +1,34 @@
+package profile_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/backtrail/backtrail/internal/guest"
+)
+
+var guestWork = guest.Program{Name: "work", Args: []string{"-O2", "-fasynchronous-unwind-tables", "testdata/work.c", "-pthread"}, Dynamic: true}
+
+// TestOtherKernels also reads their profiles here, without the binaries.
+func TestOtherKernels(t *testing.T) {
+	guest.Each(t, guest.Config{Run: "TestEachTarget", Programs: []guest.Program{guestWork}}, func(t *testing.T, result guest.Result) {
+		for _, arch := range result.Targets {
+			stacksOf(t, result.Kept(arch.String())).expect(t, `;leaf$`, `^_start;.*;main;.*;handler;leaf$`)
+		}
+	})
+}
+
+func TestEachTarget(t *testing.T) {
+	if !guest.Inside() {
+		t.Skip("TestStacks covers this machine")
+	}
+	for _, arch := range guest.Targets() {
+		t.Run(fmt.Sprint(arch), func(t *testing.T) {
+			work := guestWork.Path(t, arch)
+			all := stacksOf(t, profileOf(t, work, "family", work))
+			all.expect(t, `in_thread;leaf$`, fromClone+`in_thread;leaf$`)
+			all.expect(t, `middle;leaf$`, fromStart+`outer;middle;leaf$`)
+			guest.Keep(t, arch.String(), profileOf(t, work, "signal"))
+		})
+	}
+}
