@@ -15,6 +15,9 @@ const (
 	AnyCPU     = -1
 )
 
+// BitBuildID asks for build IDs in MMAP2 records. Package unix has the other bits.
+const BitBuildID = unix.CBitFieldMaskBit34
+
 // An Event is an open performance event.
 type Event struct{ fd int }
 
@@ -24,10 +27,8 @@ type Event struct{ fd int }
 // An event with the inherit bit can have a ring only if it names a CPU.
 func Open(attr *unix.PerfEventAttr, tid, cpu int) (*Event, error) {
 	attr.Size = uint32(unsafe.Sizeof(*attr))
-	native := *attr
-	native.Bits = nativeBits(attr.Bits)
 	const noGroup = -1
-	fd, err := unix.PerfEventOpen(&native, tid, cpu, noGroup, unix.PERF_FLAG_FD_CLOEXEC)
+	fd, err := unix.PerfEventOpen(attr, tid, cpu, noGroup, unix.PERF_FLAG_FD_CLOEXEC)
 	if err != nil {
 		return nil, refuseOpen(err, attr, tid)
 	}

@@ -33,11 +33,18 @@ func setting(name string) (int, bool) {
 	return value, err == nil
 }
 
+// MaxRate returns the most samples a second that the kernel allows, or 0 if it
+// does not say. It lowers that by itself when its interrupts take long.
+func MaxRate() uint64 {
+	rate, _ := setting("max_sample_rate")
+	return uint64(max(rate, 0))
+}
+
 // system holds the facts that decide why the kernel refused.
 type system struct {
 	hasEvents  bool
 	paranoid   int
-	maxRate    int
+	maxRate    uint64
 	privileged bool // has CAP_PERFMON or CAP_SYS_ADMIN
 	filtered   bool // by seccomp
 	isProbe    bool // the event is a uprobe or kprobe
@@ -45,7 +52,7 @@ type system struct {
 
 func thisSystem(attr *unix.PerfEventAttr) (s system) {
 	s.paranoid, s.hasEvents = setting("paranoid")
-	s.maxRate, _ = setting("max_sample_rate")
+	s.maxRate = MaxRate()
 	var sets [2]unix.CapUserData
 	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) == nil {
 		effective := uint64(sets[1].Effective)<<32 | uint64(sets[0].Effective)
@@ -81,7 +88,7 @@ func (s system) remedy(err error, attr *unix.PerfEventAttr, tid int) string {
 		return "another program has the hardware to itself"
 	case is(unix.ENOSPC) && attr.Type == unix.PERF_TYPE_BREAKPOINT:
 		return "all debug registers are in use"
-	case is(unix.EINVAL) && attr.Bits&unix.PerfBitFreq != 0 && s.maxRate > 0 && attr.Sample > uint64(s.maxRate):
+	case is(unix.EINVAL) && attr.Bits&unix.PerfBitFreq != 0 && s.maxRate > 0 && attr.Sample > s.maxRate:
 		return fmt.Sprintf("kernel.perf_event_max_sample_rate allows at most %d samples a second; ask for fewer", s.maxRate)
 	case is(unix.E2BIG):
 		return "this kernel is too old for the request"
