@@ -52,7 +52,8 @@ itself failed.`,
 	flags.SetInterspersed(false) // flags after the program's name are its own
 	flags.StringVarP(&options.Output, "output", "o", record.DefaultOutput, "write the profile to `FILE`; an existing one is kept as FILE.old")
 	flags.IntVarP(&options.PID, "pid", "p", 0, "sample the running process `PID`")
-	flags.Uint64VarP(&options.Frequency, "frequency", "F", profile.DefaultFrequency, "take `HZ` samples in each second that a thread runs")
+	flags.Uint64VarP(&options.Frequency, "frequency", "F", 0,
+		fmt.Sprintf("take `HZ` samples in each second that a thread runs (default %d)", profile.DefaultFrequency))
 	flags.DurationVar(&options.Duration, "duration", 0, "stop sampling after `D`, such as 30s; the program runs on")
 	flags.StringVar((*string)(&options.Event), "event", string(profile.EventAuto), "what to count between samples: `auto|cycles|cpu-clock`")
 	return cmd
@@ -67,7 +68,7 @@ func checkProfile(cmd *cobra.Command, options profile.Options) error {
 		return usageErrorf("name either a program to run or a process, as in: %[1]s -- ls -l, or %[1]s -p 1234", cmd.CommandPath())
 	case hasPID && options.PID <= 0:
 		return usageErrorf("-p must be a process ID")
-	case options.Frequency == 0:
+	case options.Frequency == 0 && cmd.Flags().Changed("frequency"):
 		return usageErrorf("--frequency must be at least 1")
 	case options.Duration < 0:
 		return usageErrorf("--duration must not be negative")

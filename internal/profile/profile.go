@@ -43,7 +43,8 @@ type Options struct {
 	// Output is the file to write, with mode 0600. An existing one is kept, with
 	// ".old" added to its name.
 	Output string
-	// Frequency is the samples in each second that a thread runs.
+	// Frequency is the samples in each second that a thread runs. 0 means
+	// DefaultFrequency, or as near to that as the kernel allows.
 	Frequency uint64
 	Event     Event
 	// Duration, unless 0, ends the sampling early. A Command still runs to its end.
@@ -70,7 +71,6 @@ func Run(options Options) (Result, error) {
 	if (len(options.Command) == 0) == (options.PID == 0) {
 		return Result{}, errors.New("profiling takes either a command or a process ID")
 	}
-	options.Frequency = cmp.Or(options.Frequency, DefaultFrequency)
 	options.Event = cmp.Or(options.Event, EventAuto)
 	return run(options)
 }

@@ -155,7 +155,7 @@ func TestGoroutinesOnTheSystemStack(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "gowork")
 	testenv.Output(t, "go", "build", "-o", program, "./testdata/gowork")
 	all := stacksOf(t, profileOf(t, program))
-	all.expect(t, `^[^[].*gcBgMarkWorker\.func`, `^runtime\.goexit[^;]*;([^;]*gowrap[^;]*;)?runtime\.gcBgMarkWorker;runtime\.systemstack[^;]*;runtime\.gcBgMarkWorker\.func`)
+	all.expect(t, `^[^[].*gcBgMarkWorker\.func.*gcDrain`, `^runtime\.goexit[^;]*;([^;]*gowrap[^;]*;)?runtime\.gcBgMarkWorker;runtime\.systemstack[^;]*;runtime\.gcBgMarkWorker\.func.*gcDrain`)
 	if cut := all.count(`^\[incomplete\]`); cut > all.count("")/10 {
 		t.Errorf("%d of %d stacks are incomplete: %v", cut, all.count(""), all)
 	}

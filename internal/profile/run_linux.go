@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
 )
@@ -32,6 +33,9 @@ type session struct {
 
 func run(options Options) (_ Result, err error) {
 	s := &session{options: options}
+	if options.Frequency == 0 {
+		options.Frequency = min(DefaultFrequency, cmp.Or(perfevent.MaxRate(), DefaultFrequency))
+	}
 	if s.source, err = openSource(options); err != nil {
 		return Result{}, err
 	}
@@ -154,6 +158,9 @@ func (s *session) sample(isOver func() bool) (Result, error) {
 	close(drain.full)
 	<-recorded
 	result, err := s.recorder.finish(lost)
+	if rate := s.source.attr.Sample; s.options.Frequency == 0 && rate < DefaultFrequency {
+		result.Warnings = append(result.Warnings, fmt.Sprintf("sampled at %d Hz, the most that kernel.perf_event_max_sample_rate allows", rate))
+	}
 	if drain.throttled {
 		result.Warnings = append(result.Warnings, "the kernel held the rate of samples down at times; ask for a lower --frequency")
 	}
