@@ -40,11 +40,11 @@ func (a *Area) Close() error { return unix.Munmap(a.Data) }
 // Counter returns how the kernel turns the time stamp counter into the times of
 // records. It reports false if they come from another clock.
 func (r *Ring) Counter() (shift uint16, mult uint32, zero uint64, ok bool) {
-	const capUserTimeZero = 1 << 4
+	const capUserTimeZero = unix.CBitFieldMaskBit4
 	for c := r.control; ; runtime.Gosched() {
 		version := atomic.LoadUint32(&c.Lock)
 		shift, mult, zero = c.Time_shift, c.Time_mult, c.Time_zero
-		ok = nativeBits(c.Capabilities)&capUserTimeZero != 0 && mult != 0
+		ok = c.Capabilities&capUserTimeZero != 0 && mult != 0
 		if version%2 == 0 && atomic.LoadUint32(&c.Lock) == version {
 			return shift, mult, zero, ok
 		}
