@@ -230,7 +230,7 @@ func (p *Program) check(o *loaded.Object, file *image.File) error {
 
 // noteDoubts warns if nothing proves that file is the one that ran.
 func (p *Program) noteDoubts(o *loaded.Object, file *image.File) {
-	if o.BuildID() != nil || file.Format != image.FormatELF {
+	if o.BuildID() != nil || file.Format != image.FormatELF || o.Header != nil && o.Header.Shows(file.BuildID) {
 		return
 	}
 	if o.Header == nil || file.BuildID != nil {

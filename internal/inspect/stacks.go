@@ -57,8 +57,6 @@ func (t *Target) Unwind(lines Source) *Stacks {
 	s := &Stacks{target: t}
 	var unwinder unwind.Unwinder
 	var also []uint64
-	// Names take longer to load than stacks to unwind, and the C library has the most.
-	go loadNames(t.Space.Find(t.Threads[len(t.Threads)-1].State.PC))
 	for round := 1; ; round++ {
 		s.stacks = make([]unwind.Stack, len(t.Threads))
 		for i := range t.Threads {
@@ -77,12 +75,6 @@ func (t *Target) Unwind(lines Source) *Stacks {
 	s.describe(lines)
 	s.Warnings = append(t.Warnings(), s.Warnings...)
 	return s
-}
-
-func loadNames(m *image.Mapping) {
-	if m != nil {
-		m.Describe(m.Start)
-	}
 }
 
 // uncopied returns the frames of a live process that the snapshot lacks, and a thread that has some.
@@ -122,12 +114,7 @@ func (s *Stacks) describe(lines Source) {
 	var work sync.WaitGroup
 	sourceErrs := make([]error, len(modules))
 	for i, module := range modules {
-		work.Go(func() {
-			for _, at := range byModule[module] {
-				at.function = unwind.FunctionAt(at.mapping, at.addr)
-				at.name = at.function.Name()
-			}
-		})
+		work.Go(func() { findFunctions(module, byModule[module]) })
 		if lines.covers(module) {
 			work.Go(func() { sourceErrs[i] = findPlaces(module, byModule[module]) })
 		}
@@ -143,14 +130,39 @@ func (s *Stacks) describe(lines Source) {
 	}
 }
 
-func findPlaces(module *image.Module, sites []*site) error {
-	file, err := module.File()
-	if err != nil {
-		return nil // noteProblems tells of that
+// linked returns the file of the sites' module, or nil, and their addresses in it.
+func linked(module *image.Module, sites []*site) (file *image.File, addrs []uint64) {
+	if module == nil {
+		return nil, nil
 	}
-	addrs := make([]uint64, len(sites))
+	file, _ = module.File() // noteProblems tells of an error
+	for _, at := range sites {
+		addrs = append(addrs, at.addr-at.mapping.Bias())
+	}
+	return file, addrs
+}
+
+func findFunctions(module *image.Module, sites []*site) {
+	const few = 1000
+	symbols := make([]image.Symbol, len(sites))
+	file, addrs := linked(module, sites)
+	if file != nil && len(sites) <= few {
+		symbols = file.SymbolsAt(addrs...)
+	}
 	for i, at := range sites {
-		addrs[i] = at.addr - at.mapping.Bias()
+		if s := symbols[i]; s.Name != "" {
+			at.function = unwind.Function{Module: module, Symbol: s.Name, Offset: s.Start - file.Base(), Start: s.Start + at.mapping.Bias()}
+		} else {
+			at.function = unwind.FunctionAt(at.mapping, at.addr)
+		}
+		at.name = at.function.Name()
+	}
+}
+
+func findPlaces(module *image.Module, sites []*site) error {
+	file, addrs := linked(module, sites)
+	if file == nil {
+		return nil
 	}
 	found, err := source.At(file, addrs...)
 	for i, places := range found {

@@ -154,6 +154,12 @@ func (h *Header) Check(file *image.File) error {
 	return nil
 }
 
+// Shows reports whether the first page has a build ID, even one that no program
+// header points to, as with Go's linker.
+func (h *Header) Shows(buildID []byte) bool {
+	return len(buildID) > 0 && bytes.Contains(h.page, buildID)
+}
+
 // sameLayout compares what stripping leaves alone.
 func (h *Header) sameLayout(other *Header) bool {
 	sameCode := func(a, b elf.ProgHeader) bool { return a.Vaddr == b.Vaddr && a.Memsz == b.Memsz }
