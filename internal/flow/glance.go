@@ -24,6 +24,9 @@ func (g *graph) glance(b int32, strict bool) (odd, saves bool) {
 	s := g.resume(&entry)
 	for range enough {
 		block := &g.blocks[b]
+		if block.is(probes) { // one turn of the loop would leave the stack pointer wrong
+			break
+		}
 		g.execute(&s, b, &inst, nil)
 		for rest := s.saved &^ s.Intact; rest != 0; rest &= rest - 1 {
 			saves = saves || s.Saves[bits.TrailingZeros16(rest)] != 0
