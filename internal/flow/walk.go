@@ -137,6 +137,11 @@ func (w *walker) run(a *arrival) {
 		w.surplus = max(w.surplus, s.surplus())
 		w.followTable(a, w.destination(s, &inst, w.blocks[from+1].start))
 	case returns, forwards:
+		// The i386 dynamic linker's resolver jumps by a return that drops three words.
+		if inst.Opcode == 0xc2 && inst.Imm == 12 && s.SP.FromCFA() && !s.atEntry() {
+			s.addSP(16)
+			w.surplus = max(w.surplus, s.surplus())
+		}
 		w.leave(a)
 	}
 }
