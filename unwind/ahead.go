@@ -18,8 +18,8 @@ var amd64Regs = [16]abi.Reg{0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15
 type path struct {
 	addr   uint64
 	regs   [16]cfi.Location
-	pushed [8]struct{ slot, value cfi.Location }
-	pushes int
+	stores [12]struct{ addr, value cfi.Location } // the first few
+	stored int
 
 	passedCall bool
 }
@@ -117,23 +117,26 @@ func (p *path) load(addr cfi.Location) cfi.Location {
 	if addr.Kind != cfi.IsReg {
 		return undefined
 	}
-	for _, pushed := range slices.Backward(p.pushed[:p.pushes]) {
-		if pushed.slot == addr {
-			return pushed.value
+	for _, store := range p.stores[:p.stored] {
+		if store.addr == addr {
+			return store.value
 		}
 	}
 	return atReg(addr.Reg, addr.Offset)
 }
 
-func (p *path) push(value cfi.Location, word int32) {
-	sp := offsetBy(p.regs[x86SP], -int64(word))
-	p.regs[x86SP] = sp
-	for i := range p.pushed {
-		if i == p.pushes || p.pushed[i].slot == sp {
-			p.pushed[i].slot, p.pushed[i].value, p.pushes = sp, value, max(p.pushes, i+1)
+func (p *path) store(addr, value cfi.Location) {
+	for i := range p.stores {
+		if i == p.stored || p.stores[i].addr == addr {
+			p.stores[i].addr, p.stores[i].value, p.stored = addr, value, max(p.stored, i+1)
 			return
 		}
 	}
+}
+
+func (p *path) push(value cfi.Location, word int32) {
+	p.regs[x86SP] = offsetBy(p.regs[x86SP], -int64(word))
+	p.store(p.regs[x86SP], value)
 }
 
 func (p *path) pop(n uint8, word int32) {
@@ -147,7 +150,7 @@ func (p *path) execute(inst *x86.Inst, word int32) {
 	whole := int32(inst.OpSize) == word && reg < 16 && rm < 16
 	direct, stacked := whole && inst.ModRM >= 0xc0, inst.OpSize != 2 && rm < 16
 	address := undefined
-	if op == 0x8b || op == 0x8d { // a vector operand would load the whole instruction table
+	if op == 0x89 || op == 0x8b || op == 0x8d { // a vector operand would load the whole instruction table
 		if m, ok := inst.Memory(); ok && m.Base < 16 && m.Index == x86.NoRegister && inst.Segment == 0 {
 			address = offsetBy(p.regs[m.Base], m.Disp)
 		}
@@ -164,6 +167,8 @@ func (p *path) execute(inst *x86.Inst, word int32) {
 		p.pop(x86BP, word)
 	case op == 0x89 && direct:
 		p.regs[rm] = p.regs[reg]
+	case op == 0x89 && whole && address.Kind == cfi.IsReg:
+		p.store(address, p.regs[reg])
 	case op == 0x8b && direct:
 		p.regs[reg] = p.regs[rm]
 	case op == 0x8b && whole:

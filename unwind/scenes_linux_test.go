@@ -8,7 +8,6 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/guest"
-	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/process"
 	"github.com/backtrail/backtrail/unwind"
 )
@@ -88,23 +87,14 @@ func playScenes(t *testing.T, program string, other process.Options, skip ...str
 }
 
 func TestScenesWithAndWithoutTables(t *testing.T) {
-	for command, libraries := range map[string]string{
-		"gcc -O2":              "/usr/lib/x86_64-linux-gnu/libc.so.6 /usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2",
-		"gcc -O2 -m32":         "/usr/lib32/libc.so.6 /usr/lib32/ld-linux.so.2",
-		"clang -O1 -static":    "",
-		"musl-gcc -O2 -static": "",
-		"musl-gcc -O0":         "/usr/lib/x86_64-linux-musl/libc.so",
-	} {
+	for _, command := range []string{"gcc -O2", "gcc -O2 -m32", "clang -O1 -static", "musl-gcc -O2 -static", "musl-gcc -O0"} {
 		t.Run(command, func(t *testing.T) {
-			program, dir := compile(t, command, "scenes.c"), t.TempDir()
-			for library := range strings.FieldsSeq(libraries) {
-				bare(t, testenv.File(t, library), dir)
-			}
+			program := compile(t, command, "scenes.c")
 			var skip []string
 			if strings.HasPrefix(command, "musl") {
 				skip = []string{"context", "linker"}
 			}
-			playScenes(t, program, process.Options{Exe: bare(t, program, dir), Sysroot: dir}, skip...)
+			playScenes(t, program, withoutTables(t, command, program), skip...)
 		})
 	}
 }
