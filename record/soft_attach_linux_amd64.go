@@ -71,11 +71,11 @@ func (s *translator) welcome(t *softThread) error {
 	return t.id.Interrupt()
 }
 
-// checkSequences refuses code with restartable sequences, in which the kernel
-// could no longer tell that a thread is.
-func checkSequences(space *space) error {
+// checkSequences refuses an attached process that has restartable sequences. The
+// kernel could no longer tell that a thread is in one.
+func (s *translator) checkSequences(space *space) error {
 	for _, m := range space.mappings {
-		if m.module == nil {
+		if m.module == nil || s.options.PID == 0 {
 			continue
 		}
 		if data, _, _ := m.module.file.SectionData("__rseq_cs"); len(data) > 0 {

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -45,10 +46,7 @@ func (s *translator) equip(t *softThread) (err error) {
 		m := &softMemory{space: space, threads: 1}
 		space.hidden = func(start uint64) bool { return m.holdsOurs(span{start, start + 1}) }
 		t.memory = m
-		if t.attached {
-			err = checkSequences(space)
-		}
-		if err == nil {
+		if err = s.checkSequences(space); err == nil {
 			m.cache, err = translate.NewCache(guest{s, t}, watchedSyscalls)
 		}
 		if err == nil {
@@ -171,7 +169,7 @@ func (s *translator) update(t *softThread, changed []span) error {
 	}
 	m.space.refresh(t.id)
 	m.cache.Resync()
-	return s.placeHooks(t)
+	return cmp.Or(s.checkSequences(m.space), s.placeHooks(t))
 }
 
 func (m *softMemory) readWord(addr uint64) (uint64, bool) {

@@ -74,8 +74,11 @@ func (s *translator) beforeSyscall(t *softThread) error {
 	switch number {
 	case unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MREMAP, unix.SYS_MPROTECT, unix.SYS_PKEY_MPROTECT:
 	case unix.SYS_RSEQ:
-		// The kernel could not tell that translated code is in a critical section.
-		return s.refuse(t, unix.ENOSYS)
+		// The kernel could not tell that translated code is in a critical section. But
+		// glibc aborts if only later threads are refused, so attaching checks the code instead.
+		if s.options.PID == 0 {
+			return s.refuse(t, unix.ENOSYS)
+		}
 	case unix.SYS_ARCH_PRCTL:
 		if request == archSetGS || request == archGetGS {
 			return errUsesGS

@@ -36,7 +36,11 @@ func newWanted(options Options) (w *wanted, err error) {
 	}
 	w = &wanted{found: map[*abi.Signature]bool{}, byModule: map[*module][]wantedFunction{}, probes: map[string]*translate.Probe{}}
 	for _, signature := range options.Probes {
-		if _, err := newProbe(signature, signature.Convention); err != nil {
+		convention := signature.Convention
+		if convention == abi.Native && len(signature.Results) > 1 {
+			convention = abi.Go
+		}
+		if _, err := newProbe(signature, convention); err != nil {
 			return nil, err
 		}
 		w.signatures = append(w.signatures, signature)

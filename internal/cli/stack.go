@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -50,6 +51,9 @@ running process is stopped only while its registers and stacks are copied.`,
 				return err
 			}
 			defer target.Close()
+			if target.Recorded {
+				return fmt.Errorf("%s is a recording; 'backtrail report' shows the stack of its crash", opts.Core)
+			}
 			stacks := target.Unwind(source)
 			write := stacks.WriteText
 			if asJSON {

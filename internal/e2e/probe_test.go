@@ -87,7 +87,7 @@ func TestProbesInLibrariesAndGo(t *testing.T) {
 	}
 	program := filepath.Join(t.TempDir(), "goroutines")
 	testenv.Output(t, "go", "build", "-ldflags=-s", "-o", program, "./testdata/goroutines")
-	got = commandOf(program, "goroutines", "200").probed(t, "main.grow(int) int", "*strconv.Atoi(str) (int, ptr)")
+	got = commandOf(program, "goroutines", "200").probed(t, "main.grow(int) int", "strconv.Atoi(str) (int, ptr)")
 	// Each time that the stack grows, the function starts again, but is not called again.
 	calls := 200 + 99*100/2
 	if len(got) != 2+2*calls || !strings.HasSuffix(got[0], `["200"]`) || !strings.HasSuffix(got[1], `=[200,"0x0"]`) {

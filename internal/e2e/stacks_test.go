@@ -13,6 +13,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/testenv"
@@ -55,7 +56,7 @@ func (c command) unwoundStacks(t *testing.T) (stacks []string) {
 		for i, frame := range slices.Backward(stack.Frames) {
 			// These two are only return addresses: they have not run yet.
 			isTrampoline := i+1 < len(stack.Frames) && stack.Frames[i+1].Method == unwind.BySignal
-			if name := frame.Function().Name(); !isTrampoline && (len(names) > 0 || i == 0 || !startsCoroutine(name, stack.Frames[i-1])) {
+			if name := wholeName(frame); !isTrampoline && (len(names) > 0 || i == 0 || !startsCoroutine(name, stack.Frames[i-1])) {
 				names = append(names, name)
 			}
 		}
@@ -64,6 +65,18 @@ func (c command) unwoundStacks(t *testing.T) (stacks []string) {
 	}
 	check(t, cmd.Wait())
 	return stacks
+}
+
+// wholeName names a cold part by its function, as reports do.
+func wholeName(frame unwind.Frame) string {
+	if m := frame.Mapping; m != nil {
+		if file, err := m.Module.File(); err == nil {
+			if part, _ := funcs.Of(file).At(frame.Site() - m.Bias()); part.Parent != 0 {
+				return unwind.FunctionAt(m, part.Parent+m.Bias()).Name()
+			}
+		}
+	}
+	return frame.Function().Name()
 }
 
 func startsCoroutine(name string, callee unwind.Frame) bool {

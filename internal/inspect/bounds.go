@@ -10,7 +10,7 @@ func (t *Target) StackEnd(sp uint64) (end uint64, ok bool) {
 		return end, ok
 	}
 	const page = 4096
-	for end = sp; t.snapshot.Copied(end); {
+	for end = sp; !t.Recorded && t.snapshot.Copied(end); {
 		end = end&^(page-1) + page
 	}
 	return end, end != sp
