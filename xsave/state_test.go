@@ -108,7 +108,7 @@ func TestUnusedComponentsHaveTheirInitialValues(t *testing.T) {
 }
 
 func TestSignalFrameEndsEarly(t *testing.T) {
-	area := append(sapphireRapids.linuxArea()[:2816], "the rest of the stack"...)
+	area := slices.Concat(sapphireRapids.linuxArea()[:2816], []byte("the rest of the stack"))
 	le.PutUint32(area[464:], 0x46505853)
 	le.PutUint64(area[472:], 0x202e7)
 	le.PutUint32(area[480:], 2816)

@@ -91,8 +91,8 @@ func sampleOnce(kind uint32, config uint64) error {
 		if threadTime()-start > patience {
 			return errors.New("the kernel opened the event, but gave no sample")
 		}
-		for range 100_000 { // only user time is sampled
-			trialFunction()
+		for n := 0; n < 100_000; { // only user time is sampled
+			n = trialFunction(n)
 		}
 	}
 	return nil
@@ -106,10 +106,8 @@ func threadTime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-var trialResult int
-
 //go:noinline
-func trialFunction() { trialResult = 1 }
+func trialFunction(n int) int { return n + 1 }
 
 // tryUprobe probes a function of our own, on this thread alone.
 func tryUprobe() (string, error) {
@@ -133,8 +131,8 @@ func tryUprobe() (string, error) {
 		return "", err
 	}
 	defer event.Close()
-	for range calls {
-		trialFunction()
+	for n := 0; n < calls; {
+		n = trialFunction(n)
 	}
 	counts, err := event.Values()
 	if err != nil {
