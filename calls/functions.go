@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
 )
 
@@ -43,7 +44,8 @@ const (
 	gapFunction
 )
 
-// region is a function that has a symbol, or all of a module that has none.
+// region is a function with its cold parts, or all of a module's code that is in
+// no known function.
 // Leaving a region other than by a call or a return is leaving the function.
 type region int32
 
@@ -52,11 +54,11 @@ type site struct {
 	addr    uint64
 	mapping *image.Mapping
 	region  region
-	// function is the one that runs if the site is entered. Without a symbol, it
+	// function is the one that runs if the site is entered. Without known bounds, it
 	// is filled in when that first happens.
 	function functionID
-	named    bool // a symbol covers the site
-	start    bool // a symbol or the program starts here
+	named    bool // a known function covers the site
+	start    bool // that function or the program starts here
 }
 
 type functionKey struct {
@@ -71,7 +73,7 @@ type catalog struct {
 	regions   map[functionKey]region
 }
 
-// unnamedAddr stands for all of a module's code that has no symbol.
+// unnamedAddr stands for all of a module's code that is in no known function.
 const unnamedAddr = ^uint64(0)
 
 func newCatalog() catalog {
@@ -89,14 +91,10 @@ func (c *catalog) locate(m *image.Mapping, addr uint64) site {
 	if m != nil {
 		key.module = m.Module
 		linked := addr - m.Bias()
-		symbol, ok := m.Module.Names.At(linked)
-		if file, err := m.Module.File(); err == nil {
-			s.start = linked == file.Entry && file.Entry != 0
-			symbol, ok = file.Symbols().At(linked)
-		}
-		if ok {
-			key.addr, s.named, s.start = symbol.Start, true, linked == symbol.Start
-			s.function = c.function(key, symbol.Name)
+		s.start = isEntryPoint(m.Module, linked)
+		if f, ok := functionAt(m.Module, linked); ok {
+			key.addr, s.named, s.start = f.Start, true, linked == f.Start
+			s.function = c.function(key, f.Name)
 		}
 	}
 	if s.region = c.regions[key]; s.region == 0 {
@@ -104,6 +102,29 @@ func (c *catalog) locate(m *image.Mapping, addr uint64) site {
 		c.regions[key] = s.region
 	}
 	return s
+}
+
+func isEntryPoint(module *image.Module, addr uint64) bool {
+	file, err := module.File()
+	return err == nil && addr == file.Entry && addr != 0
+}
+
+// functionAt returns the function to which a link address counts: for a cold
+// part, that is its parent.
+func functionAt(module *image.Module, addr uint64) (funcs.Func, bool) {
+	file, err := module.File()
+	if err != nil {
+		symbol, ok := module.Names.At(addr)
+		return funcs.Func{Start: symbol.Start, End: symbol.End, Name: symbol.Name}, ok
+	}
+	table := funcs.Of(file)
+	f, ok := table.At(addr)
+	if f.Parent != 0 {
+		if parent, ok := table.At(f.Parent); ok {
+			return parent, true
+		}
+	}
+	return f, ok
 }
 
 // entered returns the function that runs when s is entered.

@@ -5,6 +5,7 @@ package funcs
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"sync"
 
@@ -53,9 +54,12 @@ func (t *Table) At(addr uint64) (Func, bool) {
 
 // All returns the functions, sorted and not overlapping. The stubs of the PLT
 // are among them.
-func (t *Table) All() []Func {
+func (t *Table) All() []Func { return t.Overlapping(0, math.MaxUint64) }
+
+// Overlapping is like All for the functions that have code from start up to end.
+func (t *Table) Overlapping(start, end uint64) []Func {
 	var all []Func
-	for _, part := range append(t.program.AllDeclared(), t.found()...) {
+	for _, part := range append(t.program.DeclaredIn(start, end), flow.Overlapping(t.found(), start, end)...) {
 		all = append(all, t.name(part))
 	}
 	slices.SortFunc(all, func(a, b Func) int { return cmp.Compare(a.Start, b.Start) })

@@ -125,7 +125,7 @@ func (m *Mapping) Describe(addr uint64) (symbol string, offset uint64) {
 		}
 		return "", addr
 	}
-	if symbol, ok := file.Symbols().At(addr); ok {
+	if symbol, ok := file.Symbols().At(addr); ok && symbol.Name != "" {
 		return Demangle(symbol.Name), addr - symbol.Start
 	}
 	return "", addr - file.Base()

@@ -33,14 +33,20 @@ type Symbols struct {
 	Header
 	Binary uint32
 	Born   uint64
-	List   []image.Symbol
+	List   []image.Symbol // a function that has no name is listed with ""
+	// Cold ties some of List to their functions.
+	Cold []ColdPart
 }
+
+// ColdPart says that the code at Start belongs to the function at Parent.
+type ColdPart struct{ Start, Parent uint64 }
 
 const (
 	maxSegments   = 1024
 	maxSymbolName = 16 << 10
 	segmentSize   = 28
 	minSymbolSize = 20
+	coldPartSize  = 16
 )
 
 func (w *Writer) writeBinary(b *Binary) {
@@ -79,7 +85,7 @@ func parseText(h Header, c *cursor) *Text {
 }
 
 func (w *Writer) writeSymbols(s *Symbols) {
-	for rest := s.List; len(rest) > 0; {
+	for rest, cold := s.List, s.Cold; len(rest) > 0 || len(cold) > 0; {
 		var entries fields
 		count := 0
 		for ; count < len(rest) && len(entries) < maxCodePart-maxSymbolName; count++ {
@@ -87,9 +93,14 @@ func (w *Writer) writeSymbols(s *Symbols) {
 			name := symbol.Name[:min(len(symbol.Name), maxSymbolName)]
 			entries = append(entries.u64(symbol.Start, symbol.End).u32(uint32(len(name))), name...)
 		}
+		pairs := min(len(cold), max(maxCodePart-len(entries), 0)/coldPartSize)
+		entries = entries.u32(uint32(pairs))
+		for _, part := range cold[:pairs] {
+			entries = entries.u64(part.Start, part.Parent)
+		}
 		w.body = append(w.body[:0].addition(additionSymbols).u32(s.Binary).i32(s.PID).u64(s.Born).u32(uint32(count)), entries...)
 		w.record(typeEventType, 0, w.body)
-		rest = rest[count:]
+		rest, cold = rest[count:], cold[pairs:]
 	}
 }
 
@@ -99,6 +110,9 @@ func parseSymbols(h Header, c *cursor) *Symbols {
 	s.List = make([]image.Symbol, c.count(uint64(c.u32()), minSymbolSize))
 	for i := range s.List {
 		s.List[i] = image.Symbol{Start: c.u64(), End: c.u64(), Name: c.text()}
+	}
+	for range c.count(uint64(c.u32()), coldPartSize) {
+		s.Cold = append(s.Cold, ColdPart{c.u64(), c.u64()})
 	}
 	return s
 }

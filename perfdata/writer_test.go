@@ -48,7 +48,7 @@ func exampleRecords(codeSize int) []Record {
 		&ItraceStart{at(10, 2)},
 		&Binary{Header: unstamped, ID: 7, Layout: image.Layout{Machine: image.MachineX86_64, Base: 1, Entry: 2, Segments: []image.Segment{{Addr: 3, Offset: 4, Size: 5, Exec: true}}}},
 		&Text{unstamped, 7, 0x3000, []byte{0x90, 0xc3}},
-		&Symbols{Header{PID: 10, TID: -1, CPU: -1}, 7, 3, []image.Symbol{{Start: 1, End: 2, Name: "main"}, {Start: 2, End: 9, Name: "f"}}},
+		&Symbols{Header{PID: 10, TID: -1, CPU: -1}, 7, 3, []image.Symbol{{Start: 1, End: 2, Name: "main"}, {Start: 2, End: 9, Name: "f"}}, []ColdPart{{0x1100, 0x1000}}},
 		&Mmap{Header: at(10, 3), Binary: 7, Addr: 0x1000, Len: 0x2000, FileOffset: 0x3000, Prot: ProtRead | ProtExec, Flags: MapPrivate, BuildID: []byte{1, 2, 3}, Filename: "/bin/prog"},
 		&Mmap{Header: at(10, 4), Addr: 0x8000, Len: 0x1000, Prot: ProtExec, Flags: MapShared, Major: 8, Minor: 1, Inode: 99, Filename: "/lib/8ch"},
 		&Code{at(-1, 5), 0x9000, "//anon", code},

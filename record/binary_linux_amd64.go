@@ -10,7 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/carry"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -28,8 +30,8 @@ type module struct {
 
 	pages   map[uint64][]byte // the carried ones, by file offset
 	unnamed []uint64          // carried pages whose symbols are yet to be written
-	named   map[uint64]bool   // the written symbols, by address
-	loaded  chan struct{}     // nil until a page runs; closed when the file is no longer needed
+	names   carry.Functions
+	loaded  chan struct{} // nil until a page runs; closed when the file is no longer needed
 }
 
 type fileID struct {
@@ -81,7 +83,7 @@ func (s *space) moduleOf(thread ptrace.Thread, m ptrace.Mapping) *module {
 		return known
 	}
 	s.out.moduleCount++
-	added := &module{id: s.out.moduleCount, path: path, file: file, version: version, pages: map[uint64][]byte{}, named: map[uint64]bool{}}
+	added := &module{id: s.out.moduleCount, path: path, file: file, version: version, pages: map[uint64][]byte{}}
 	added.image = image.NewModule(path, file.BuildID, func() (*image.File, error) { return file, nil })
 	s.out.modules[id] = added
 	s.out.write(s.pid, int(thread), &perfdata.Binary{ID: added.id, Layout: file.Layout(), File: file})
@@ -158,7 +160,7 @@ func (m *module) load(code bool) {
 			_, _ = m.file.Bytes(segment.Offset, segment.Size) // the sink meets any error again
 		}
 	}
-	m.file.Symbols()
+	funcs.Of(m.file).At(m.file.Base()) // no function is here, so it looks everywhere
 }
 
 // awaitLoad returns once the file may be overwritten.
@@ -172,8 +174,8 @@ func (m *module) awaitLoad() {
 // so that a recording has its names wherever it is cut.
 func (o *output) writeSymbols() {
 	for _, m := range o.unnamed {
-		if list := m.takeSymbols(); len(list) > 0 {
-			o.write(0, 0, &perfdata.Symbols{Binary: m.id, List: list})
+		if symbols := m.takeSymbols(); symbols != nil {
+			o.write(0, 0, symbols)
 		}
 	}
 	o.unnamed = o.unnamed[:0]
@@ -182,25 +184,17 @@ func (o *output) writeSymbols() {
 	}
 }
 
-func (m *module) takeSymbols() (list []image.Symbol) {
-	all := m.file.Symbols().All()
+func (m *module) takeSymbols() *perfdata.Symbols {
+	table := funcs.Of(m.file)
 	for _, offset := range m.unnamed {
-		start, ok := m.file.AddrOf(offset)
-		if !ok {
-			continue
-		}
-		first := sort.Search(len(all), func(i int) bool { return all[i].End > start })
-		for _, symbol := range all[first:] {
-			if symbol.Start >= start+pageSize {
-				break
-			}
-			if !m.named[symbol.Start] {
-				m.named[symbol.Start], list = true, append(list, symbol)
+		if start, ok := m.file.AddrOf(offset); ok {
+			for _, f := range table.Overlapping(start, start+pageSize) {
+				m.names.Add(table, f)
 			}
 		}
 	}
 	m.unnamed = m.unnamed[:0]
-	return list
+	return m.names.Take(m.id)
 }
 
 // moduleWarnings lists the broken parts of the files whose symbols were carried.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/flow"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -21,6 +22,7 @@ type carriedBinary struct {
 	*perfdata.Binary
 	texts   []*perfdata.Text
 	symbols []image.Symbol
+	parents map[uint64]uint64 // of cold parts, by their start
 	module  *image.Module
 	ranges  map[fileRange][]byte
 }
@@ -29,7 +31,7 @@ type fileRange struct{ offset, size uint64 }
 
 func (c *catalog) addBinary(r *perfdata.Binary) {
 	if r.ID != 0 {
-		c.binaries[r.ID] = &carriedBinary{Binary: r, ranges: map[fileRange][]byte{}}
+		c.binaries[r.ID] = &carriedBinary{Binary: r, ranges: map[fileRange][]byte{}, parents: map[uint64]uint64{}}
 	}
 }
 
@@ -44,6 +46,9 @@ func (c *catalog) addText(r *perfdata.Text) {
 func (c *catalog) addSymbols(r *perfdata.Symbols) {
 	if b := c.binaries[r.Binary]; b != nil {
 		b.symbols = append(b.symbols, r.List...)
+		for _, part := range r.Cold {
+			b.parents[part.Start] = part.Parent
+		}
 	}
 }
 
@@ -81,7 +86,9 @@ func (c *catalog) open(b *carriedBinary) *image.File {
 			file.Close()
 		}
 	}
-	return image.Outline(path, buildID, b.Layout, symbols)
+	outline := image.Outline(path, buildID, b.Layout, symbols)
+	flow.Of(outline).SetParents(b.parents)
+	return outline
 }
 
 // assembleCode lays out the texts in a range of a file as one piece, since the

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"sort"
 	"strings"
@@ -42,9 +43,9 @@ func (p *Program) Declared(addr uint64) (Part, bool) {
 	return part, true
 }
 
-// AllDeclared returns every part that Declared can, sorted.
-func (p *Program) AllDeclared() []Part {
-	parts := slices.Clone(p.declared())
+// DeclaredIn returns the declared parts that overlap a range, sorted.
+func (p *Program) DeclaredIn(start, end uint64) []Part {
+	parts := slices.Clone(Overlapping(p.declared(), start, end))
 	for i := range parts {
 		if _, named := p.file.Symbols().At(parts[i].Start); !named {
 			parts[i].Parent = p.parentByTable(parts[i].Start)
@@ -55,14 +56,37 @@ func (p *Program) AllDeclared() []Part {
 
 // listDeclared gives only those parents that the names tell.
 func (p *Program) listDeclared() []Part {
-	var named, tabled []Part
-	for _, s := range p.file.Symbols().All() {
-		named = append(named, Part{s.Start, s.End, p.coldByName()[s.Start]})
+	named := p.named([]Part{{End: math.MaxUint64}})
+	tabled := Subtract(p.tabled(), named)
+	all := make([]Part, 0, len(named)+len(tabled))
+	for _, part := range tabled {
+		for len(named) > 0 && named[0].Start < part.Start {
+			all, named = append(all, named[0]), named[1:]
+		}
+		all = append(all, part)
 	}
-	for _, e := range p.tables.Entries() {
-		tabled = append(tabled, partOf(e))
+	return append(all, named...)
+}
+
+// named returns the parts of the symbols that overlap some sorted ranges.
+func (p *Program) named(ranges []Part) (parts []Part) {
+	symbols, parents := p.file.Symbols().All(), p.coldByName()
+	for _, r := range ranges {
+		symbols = symbols[sort.Search(len(symbols), func(i int) bool { return symbols[i].End > r.Start }):]
+		for ; len(symbols) > 0 && symbols[0].Start < r.End; symbols = symbols[1:] {
+			parts = append(parts, Part{symbols[0].Start, symbols[0].End, parents[symbols[0].Start]})
+		}
 	}
-	return disjoint(append(Subtract(disjoint(tabled), named), named...))
+	return parts
+}
+
+func (p *Program) tabled() []Part {
+	entries := p.tables.Entries()
+	parts := make([]Part, len(entries))
+	for i := range entries {
+		parts[i] = partOf(entries[i])
+	}
+	return disjoint(parts)
 }
 
 // family returns a declared part with its function and that function's cold parts.
@@ -100,13 +124,15 @@ func (p *Program) branches(part Part) (list []branch) {
 	return list
 }
 
+// SetParents ties the cold parts of a file that has no code to their functions,
+// by their starts. It must come before any other use of the Program.
+func (p *Program) SetParents(parents map[uint64]uint64) {
+	p.coldByName = func() map[uint64]uint64 { return parents }
+}
+
 // coldStem returns f for gcc's f.cold and f.cold.1.
 func coldStem(name string) (string, bool) {
-	at := strings.LastIndex(name, ".cold")
-	if at <= 0 || strings.Trim(name[at+len(".cold"):], ".0123456789") != "" {
-		return "", false
-	}
-	return name[:at], true
+	return strings.CutSuffix(strings.TrimRight(name, ".0123456789"), ".cold")
 }
 
 // pairNames maps the start of each symbol of a cold part to that of its function.
@@ -221,7 +247,7 @@ func (p *Program) Undeclared() []Part {
 	if err != nil {
 		return nil
 	}
-	return Subtract(analysis.parts, p.declared())
+	return Subtract(analysis.parts, p.named(analysis.parts))
 }
 
 // IsStub reports whether the function at addr is a part of the PLT.

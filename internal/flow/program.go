@@ -62,7 +62,7 @@ func Of(file *image.File) *Program {
 			if len(p.tables.Entries()) == 0 {
 				return p.whole()
 			}
-			return p.analyse(p.uncovered(), p.declared(), true)
+			return p.analyse(p.uncovered(), p.named(p.uncovered()), true)
 		})
 		return p
 	}).(*Program)
@@ -115,9 +115,18 @@ func Find(parts []Part, addr uint64) (int, bool) {
 	return i, i < len(parts) && parts[i].Start <= addr
 }
 
+// Overlapping returns the parts of a sorted list that overlap a range.
+func Overlapping(parts []Part, start, end uint64) []Part {
+	first, _ := Find(parts, start)
+	parts = parts[first:]
+	return parts[:sort.Search(len(parts), func(i int) bool { return parts[i].Start >= end })]
+}
+
 // disjoint sorts parts, and cuts the beginning off any that starts inside another.
 func disjoint(parts []Part) []Part {
-	slices.SortStableFunc(parts, func(a, b Part) int { return cmp.Compare(a.Start, b.Start) })
+	if byStart := func(a, b Part) int { return cmp.Compare(a.Start, b.Start) }; !slices.IsSortedFunc(parts, byStart) {
+		slices.SortStableFunc(parts, byStart)
+	}
 	kept, done := parts[:0], uint64(0)
 	for _, part := range parts {
 		if part.Start = max(part.Start, done); part.Start < part.End {
@@ -130,8 +139,10 @@ func disjoint(parts []Part) []Part {
 // Subtract returns what is left of parts without cover. Both are sorted.
 func Subtract(parts, cover []Part) (left []Part) {
 	for _, part := range parts {
-		i, _ := Find(cover, part.Start)
-		for ; i < len(cover) && cover[i].Start < part.End; i++ {
+		for len(cover) > 0 && cover[0].End <= part.Start {
+			cover = cover[1:]
+		}
+		for i := 0; i < len(cover) && cover[i].Start < part.End; i++ {
 			if cover[i].Start > part.Start {
 				left = append(left, Part{part.Start, cover[i].Start, part.Parent})
 			}
@@ -183,12 +194,22 @@ func (p *Program) withoutData(s image.Segment) image.Segment {
 	return image.Segment{Addr: links.Init, Size: end - links.Init, Exec: true}
 }
 
+// findUncovered returns the code that has no tables, without the gaps that only
+// align the next function.
 func (p *Program) findUncovered() []Part {
-	var cover []Part
-	for _, e := range p.tables.Entries() {
-		cover = append(cover, partOf(e))
-	}
-	return Subtract(p.code(), disjoint(cover))
+	const maxPadding = 64
+	return slices.DeleteFunc(Subtract(p.code(), p.tabled()), func(gap Part) bool {
+		if gap.End-gap.Start >= maxPadding {
+			return false
+		}
+		for addr, inst := range p.instructions(gap.Start, gap.End) {
+			if !isNop(inst) && inst.Opcode != 0xcc {
+				break
+			}
+			gap.Start = addr + uint64(inst.Len)
+		}
+		return gap.Start == gap.End
+	})
 }
 
 // findTaken lists the addresses in code that the file's data holds.

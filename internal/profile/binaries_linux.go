@@ -14,6 +14,7 @@ import (
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/carry"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/process"
 	"github.com/backtrail/backtrail/trace"
@@ -35,8 +36,7 @@ var errGone = errors.New("it was replaced or deleted before it could be read")
 type mappedFile struct {
 	id      uint32 // 0 if the file could not be read
 	module  *image.Module
-	named   map[uint64]bool // the written functions, by address
-	pending []image.Symbol
+	names   carry.Functions
 	sampled bool
 }
 
@@ -112,7 +112,7 @@ func (b *binaries) fileOf(m *perfdata.Mmap) *mappedFile {
 	if err != nil && known != nil {
 		return known
 	}
-	f, buildID := &mappedFile{named: map[uint64]bool{}}, m.BuildID
+	f, buildID := &mappedFile{}, m.BuildID
 	if err == nil {
 		b.count++
 		f.id, buildID = b.count, file.BuildID
@@ -184,20 +184,16 @@ func (b *binaries) name(m *image.Mapping, addr uint64) bool {
 	if err != nil {
 		return true
 	}
-	if function, ok := funcs.Of(file).At(addr - m.Bias()); ok && !f.named[function.Start] {
-		f.named[function.Start] = true
-		f.pending = append(f.pending, image.Symbol{Start: function.Start, End: function.End, Name: function.Name})
-		if len(f.pending) == 1 {
-			b.pending = append(b.pending, f)
-		}
+	table := funcs.Of(file)
+	if function, ok := table.At(addr - m.Bias()); ok && f.names.Add(table, function) {
+		b.pending = append(b.pending, f)
 	}
 	return true
 }
 
 func (b *binaries) writeNames() {
 	for _, f := range b.pending {
-		b.recorder.write(&perfdata.Symbols{Binary: f.id, List: f.pending})
-		f.pending = f.pending[:0]
+		b.recorder.write(f.names.Take(f.id))
 	}
 	b.pending = b.pending[:0]
 }
