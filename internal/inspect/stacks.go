@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/cfi"
 	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/internal/source"
 	"github.com/backtrail/backtrail/unwind"
@@ -150,13 +151,30 @@ func findFunctions(module *image.Module, sites []*site) {
 		symbols = file.SymbolsAt(addrs...)
 	}
 	for i, at := range sites {
-		if s := symbols[i]; s.Name != "" {
+		s := symbols[i]
+		if s.Name == "" && file != nil {
+			s = declaredAt(file, addrs[i])
+		}
+		if s != (image.Symbol{}) {
 			at.function = unwind.Function{Module: module, Symbol: s.Name, Offset: s.Start - file.Base(), Start: s.Start + at.mapping.Bias()}
 		} else {
 			at.function = unwind.FunctionAt(at.mapping, at.addr)
 		}
 		at.name = at.function.Name()
 	}
+}
+
+// declaredAt returns the function that a symbol or an unwind table puts at addr, if
+// any. funcs would read all of the table, to tie cold parts to their functions.
+func declaredAt(file *image.File, addr uint64) image.Symbol {
+	if s, ok := file.Symbols().At(addr); ok {
+		return s
+	}
+	entry, ok := cfi.Open(file).Find(addr)
+	if _, named := file.Symbols().At(entry.Start); !ok || named || entry.Signal() {
+		return image.Symbol{}
+	}
+	return image.Symbol{Start: entry.Start, End: entry.End}
 }
 
 func findPlaces(module *image.Module, sites []*site) error {
