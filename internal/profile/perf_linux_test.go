@@ -2,6 +2,7 @@ package profile_test
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -142,6 +143,11 @@ func TestReportsPerfsOtherProfiles(t *testing.T) {
 		if out, errs := backtrail(t, "report", path); !strings.Contains(out+errs, c.message) {
 			t.Errorf("perf record %s gives\n%s%s", c.flags, out, errs)
 		}
+	}
+
+	stripped := compile(t, "stripped", "-s")
+	if all := stacksOf(t, perfRecord(t, "--call-graph dwarf", stripped, "chain")); slices.Max(slices.Collect(maps.Values(all))) < all.count("")*8/10 {
+		t.Errorf("a stripped function's samples are spread: %v", all)
 	}
 
 	path := perfRecord(t, "--call-graph dwarf", work, "chain")
