@@ -25,10 +25,16 @@ func TestEachTarget(t *testing.T) {
 	for _, arch := range guest.Targets() {
 		t.Run(fmt.Sprint(arch), func(t *testing.T) {
 			work := guestWork.Path(t, arch)
-			all := stacksOf(t, profileOf(t, work, "family", work))
+			// An emulated counter's interrupts are so slow that the kernel throttles them.
+			profile := func(args ...string) string {
+				path := newPath(t)
+				backtrail(t, append([]string{"profile", "-o", path, "--event", "cpu-clock", "-F", "250", work}, args...)...)
+				return path
+			}
+			all := stacksOf(t, profile("family", work))
 			all.expect(t, `in_thread;leaf$`, fromClone+`in_thread;leaf$`)
 			all.expect(t, `middle;leaf$`, fromStart+`outer;middle;leaf$`)
-			guest.Keep(t, arch.String(), profileOf(t, work, "signal"))
+			guest.Keep(t, arch.String(), profile("signal"))
 		})
 	}
 }

@@ -123,7 +123,7 @@ func (s stacks) count(pattern string) (total int) {
 // expect requires samples that match part, and that all of them match whole.
 func (s stacks) expect(t *testing.T, part, whole string) {
 	t.Helper()
-	if s.count(part) < 10 || s.count(whole) != s.count(part) {
+	if s.count(part) < 3 || s.count(whole) != s.count(part) {
 		t.Errorf("%d samples match %s, and %d match %s, in %.3000s", s.count(part), part, s.count(whole), whole, fmt.Sprint(s))
 	}
 }
