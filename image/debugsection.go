@@ -113,11 +113,13 @@ func (s *DebugSection) Bytes(offset, size uint64) ([]byte, error) {
 func (s *DebugSection) advance(end uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ready.Load() >= end {
+	switch {
+	case s.ready.Load() >= end:
 		return nil
-	} else if s.err == nil && s.size == 0 {
+	case s.err != nil:
+	case s.size == 0:
 		s.err = errors.New("is empty")
-	} else if s.err == nil {
+	default:
 		var ready int
 		ready, s.err = s.unpack()
 		s.ready.Store(uint64(ready))

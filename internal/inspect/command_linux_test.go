@@ -205,7 +205,7 @@ func agreesWithEuStack(t *testing.T, c command, exe string) {
 		for _, core := range []string{coretest.Crash(t, exe, how), coretest.GDB(t, exe, how)} {
 			want := map[int][]string{}
 			for _, part := range strings.Split(string(testenv.Output(t, "eu-stack", "-q", "--core", core)), "TID ")[1:] {
-				tid, _ := strconv.Atoi(part[:strings.Index(part, ":")])
+				tid, _ := strconv.Atoi(strings.Split(part, ":")[0])
 				for _, match := range regexp.MustCompile(`0x0*(\w+)`).FindAllStringSubmatch(part, -1) {
 					want[tid] = append(want[tid], "0x"+match[1])
 				}
