@@ -284,7 +284,7 @@ func (s *state) push(reg uint8) {
 
 func (s *state) pop(reg uint8) {
 	from := s.SP
-	if reg == fp && s.framed && !from.below(s.FP) || reg == fp && s.framed && from == 0 {
+	if reg == fp && s.framed && from == 0 {
 		from = s.FP // what lies between was of a size that can't be known
 	}
 	holdsReturn := s.Return == InMemory && from == fromCFA.plus(-s.word)

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"slices"
 
 	"github.com/backtrail/backtrail/x86"
@@ -203,4 +204,41 @@ func (s *sweeper) link() {
 			s.blocks[b.target].farZone = b.zone
 		}
 	}
+}
+
+// split makes the blocks.
+func (s *sweeper) split() {
+	s.ranks = make([]int32, len(s.leaders))
+	count := 0
+	for i := range s.leaders {
+		s.leaders[i] &= s.starts[i]
+		s.ranks[i] = int32(count)
+		count += bits.OnesCount64(s.leaders[i])
+	}
+	s.blocks = make([]block, 0, count)
+	p, st := 0, 0
+	for i, word := range s.leaders {
+		for ; word != 0; word &= word - 1 {
+			at := uint32(64*i + bits.TrailingZeros64(word))
+			for ; s.stretches[st].end <= at; st++ {
+				s.finish(&s.stretches[st])
+			}
+			for p+1 < len(s.pieces) && s.pieces[p+1].position <= at {
+				p++
+			}
+			s.blocks = append(s.blocks, block{
+				start: at - s.pieces[p].position + s.pieces[p].start, target: none, owner: none,
+				flags: s.stretches[st].flags &^ (imports | probes),
+			})
+		}
+	}
+	s.finish(&s.stretches[st])
+}
+
+// finish gives the last block its stretch's ending. From here on, the stretch's
+// end is that block.
+func (s *sweeper) finish(st *stretch) {
+	b := &s.blocks[len(s.blocks)-1]
+	b.exit, b.flags, b.pops = st.exit, st.flags, st.pops
+	st.end = uint32(len(s.blocks) - 1)
 }

@@ -17,7 +17,7 @@ func (a *Analysis) findParts() (parts []Part) {
 			continue
 		}
 		end, entry := a.widen(a.blocks[i+1].start), a.functions[b.owner].entry
-		if b.is(resolver) && a.blocks[i+1].is(padding) { // it has a whole slot of the PLT
+		if (b.is(resolver) || b.target != none && a.blocks[b.target].is(resolver)) && a.blocks[i+1].is(padding) { // it has a whole slot of the PLT
 			end = a.widen(a.blocks[i+2].start)
 		}
 		frameless := a.frames[b.frame].agrees(&atEntry)

@@ -2,7 +2,6 @@ package flow
 
 import (
 	"bytes"
-	"math/bits"
 	"slices"
 
 	"github.com/backtrail/backtrail/x86"
@@ -23,7 +22,6 @@ type sweeper struct {
 	*graph
 	stretches []stretch
 	named     []uint32 // addresses in code that instructions take
-	offsets   []uint32 // on i386, what instructions may add to the GOT's address
 	fixed     bool
 	low, size uint32 // of the program's code
 }
@@ -127,79 +125,20 @@ var kinds = func() (table [otherOpcode + 1]uint8) {
 	return table
 }()
 
-// paddingAt returns the length of the filler at an offset, or 0.
-func (s *sweeper) paddingAt(p *piece, at, limit int, inst *x86.Inst) int {
-	code := p.code[at:limit]
-	switch code[0] {
-	case 0x90, 0xcc:
-		return 1
-	case 0x00:
-		if n := len(code) - len(bytes.TrimLeft(code, "\x00")); n > 1 || (p.start+uint32(at)+1)%4 == 0 && s.atRest() {
-			return n
-		}
-	case 0x0f, 0x66, 0x2e, 0x8d, 0x89:
-		if x86.Decode(p.code[at:], s.mode, inst) == nil && int(inst.Len) <= len(code) && isNop(inst) {
-			return int(inst.Len)
-		}
-	case 0xeb: // the assembler jumps over a long run of nops
-		if len(code) > 2 && s.mode == x86.Mode32 && s.atRest() {
-			end := at + 2 + int(code[1])
-			if code[1] < 0x80 && code[1] > 0 && end <= limit && (p.start+uint32(end))%functionAlign == 0 && s.allPadding(p, at+2, end, inst) {
-				return end - at
-			}
-		}
-	}
-	return 0
-}
-
-func (s *sweeper) allPadding(p *piece, at, end int, inst *x86.Inst) bool {
-	for n := 1; n > 0 && at < end && p.code[at] != 0xeb; at += n {
-		n = s.paddingAt(p, at, end, inst)
-	}
-	return at == end
-}
-
-// atRest reports whether the last stretch can't fall through.
-func (s *sweeper) atRest() bool {
-	n := len(s.stretches)
-	return n == 0 || s.stretches[n-1].exit != falls && s.stretches[n-1].exit != branches
-}
-
-func isNop(inst *x86.Inst) bool {
-	switch opcodeOf(inst) {
-	case 0x90:
-		return inst.RM() == 0
-	case 0x11f:
-		return true
-	case 0x89: // mov esi, esi
-		return inst.Mode == x86.Mode32 && inst.ModRM == 0xf6
-	case 0x8d: // lea esi, [esi+0]
-		if inst.Mode == x86.Mode32 && inst.Disp == 0 {
-			m, _ := inst.Memory()
-			return m.Base == inst.Reg() && m.Index == x86.NoRegister
-		}
-	}
-	return false
-}
-
-// operands notes the addresses that an instruction names.
+// operands notes the addresses that an instruction names. Only lea and a constant
+// can take that of a function.
 func (s *sweeper) operands(inst *x86.Inst, addr uint32) {
-	isLea := opcodeOf(inst) == 0x8d
-	if target, ok := inst.RIPTarget(uint64(addr)); ok {
-		if isLea {
-			s.name(uint32(target))
-		} else {
-			s.datum(uint32(target))
-		}
-	} else if disp := uint32(inst.Disp); inst.DispSize >= 4 && s.fixed {
-		s.datum(disp)
+	note := s.datum
+	if opcodeOf(inst) == 0x8d {
+		note = s.name
 	}
-	if inst.DispSize == 4 && s.mode == x86.Mode32 && inst.ModRM >= 0x80 && inst.ModRM&0xc7 != 0x85 || inst.DispSize == 4 && s.mode == x86.Mode32 && isLea {
-		if isLea {
-			s.name(s.got + uint32(inst.Disp))
-		} else {
-			s.datum(s.got + uint32(inst.Disp))
-		}
+	if target, ok := inst.RIPTarget(uint64(addr)); ok {
+		note(uint32(target))
+	} else if inst.DispSize >= 4 && s.fixed {
+		s.datum(uint32(inst.Disp))
+	}
+	if s.mode == x86.Mode32 && inst.ModRM>>6 == 2 { // the base may be the GOT's address
+		note(s.got + uint32(inst.Disp))
 	}
 	if inst.ImmSize >= 4 && s.fixed {
 		s.name(uint32(inst.Imm))
@@ -316,41 +255,4 @@ func probeLimit(loop []byte, mode x86.Mode) (reg uint8, ok bool) {
 	}
 	reg = inst.Reg() ^ inst.RM() ^ sp
 	return reg, (inst.Reg() == sp) != (inst.RM() == sp) && reg < numRegs
-}
-
-// split makes the blocks, and returns the stretch that each block with a target ends.
-func (s *sweeper) split() {
-	s.ranks = make([]int32, len(s.leaders))
-	count := 0
-	for i := range s.leaders {
-		s.leaders[i] &= s.starts[i]
-		s.ranks[i] = int32(count)
-		count += bits.OnesCount64(s.leaders[i])
-	}
-	s.blocks = make([]block, 0, count)
-	p, st := 0, 0
-	for i, word := range s.leaders {
-		for ; word != 0; word &= word - 1 {
-			at := uint32(64*i + bits.TrailingZeros64(word))
-			for ; s.stretches[st].end <= at; st++ {
-				s.finish(&s.stretches[st])
-			}
-			for p+1 < len(s.pieces) && s.pieces[p+1].position <= at {
-				p++
-			}
-			s.blocks = append(s.blocks, block{
-				start: at - s.pieces[p].position + s.pieces[p].start, target: none, owner: none,
-				flags: s.stretches[st].flags &^ (imports | probes),
-			})
-		}
-	}
-	s.finish(&s.stretches[st])
-}
-
-// finish gives the last block its stretch's ending. From here on, the stretch's
-// end is that block.
-func (s *sweeper) finish(st *stretch) {
-	b := &s.blocks[len(s.blocks)-1]
-	b.exit, b.flags, b.pops = st.exit, st.flags, st.pops
-	st.end = uint32(len(s.blocks) - 1)
 }

@@ -66,3 +66,70 @@ func (g *graph) areFunctions(list []int32, b int32, table value) bool {
 	}
 	return !near || table.kind == element && (anyCalled || !unaligned && len(list) > 2)
 }
+
+// elementAt returns what an instruction loads from an address.
+func elementAt(where value, inst *x86.Inst) value {
+	if where.kind != indexed {
+		return value{}
+	}
+	if inst.Opcode == 0x63 {
+		return value{n: where.n, kind: element, size: 4}
+	}
+	return value{n: where.n, kind: element, size: inst.OpSize}
+}
+
+// effective returns the address of an instruction's memory operand.
+func (g *graph) effective(s *state, inst *x86.Inst, next uint32) value {
+	m, _ := inst.Memory()
+	disp := uint32(m.Disp)
+	if inst.Segment >= 0x64 || int32(inst.AddrSize) != s.word {
+		return value{}
+	}
+	if m.Base == x86.RIP {
+		return value{n: next + disp, kind: address}
+	}
+	base := s.get(m.Base)
+	if m.Index == x86.NoRegister {
+		switch {
+		case base.kind == onStack:
+			return at(base.place().plus(int32(disp)))
+		case base.kind == address || base.kind == indexed:
+			base.n += disp
+			return base
+		case m.Base != x86.NoRegister && inst.DispSize == 4:
+			return value{n: disp, kind: indexed}
+		}
+		return value{}
+	}
+	var index value // what one path knows of a scaled index says nothing of the others
+	if m.Scale == 1 {
+		index = s.get(m.Index)
+	}
+	switch sum := g.add(base, index); {
+	case sum.kind == relative && disp == 0:
+		return sum
+	case sum.kind == indexed:
+		return value{n: sum.n + disp, kind: indexed}
+	case base.kind != onStack && inst.DispSize == 4:
+		return value{n: disp, kind: indexed}
+	}
+	return value{}
+}
+
+func (g *graph) add(a, b value) value {
+	if a.kind > b.kind {
+		a, b = b, a
+	}
+	switch {
+	case b.kind == element && a.kind == address:
+		return value{n: b.n, base: a.n, kind: relative, size: b.size}
+	case b.kind == element && b.size == 4 && a.kind == unknown && g.got != 0 && g.mode == x86.Mode32:
+		// The GOT's address was kept in memory, and the table counts from it too.
+		return value{n: g.got + b.n, base: g.got, kind: relative, size: 4}
+	case b.kind == address && a.kind != address, b.kind == indexed && a.kind != address:
+		return value{n: b.n, kind: indexed}
+	case b.kind == indexed:
+		return value{n: a.n + b.n, kind: indexed}
+	}
+	return value{}
+}
