@@ -142,7 +142,7 @@ func (s *source) followProcess(pid int) error {
 				continue
 			}
 			tried[thread] = true
-			if err := s.add(s.attr, int(thread)); err != nil && !errors.Is(err, unix.ESRCH) && !hasEnded(thread) {
+			if err := s.add(s.attr, int(thread)); err != nil && !errors.Is(err, unix.ESRCH) && !thread.HasEnded() {
 				return err
 			}
 		}
@@ -151,11 +151,6 @@ func (s *source) followProcess(pid int) error {
 		return os.ErrProcessDone
 	}
 	return nil
-}
-
-func hasEnded(thread ptrace.Thread) bool {
-	status, err := thread.Status()
-	return err != nil || status.State == 'Z' || status.State == 'X'
 }
 
 // stop ends the sampling. It returns how many records were lost, if the kernel says.

@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -111,15 +110,7 @@ func (s *session) attach() (Result, error) {
 	if s.options.Attached != nil {
 		s.options.Attached()
 	}
-	return s.sample(func() bool { return len(signals) > 0 || processHasEnded(ptrace.Thread(pid)) })
-}
-
-func processHasEnded(leader ptrace.Thread) bool {
-	if !hasEnded(leader) {
-		return false
-	}
-	threads, _ := leader.Siblings()
-	return !slices.ContainsFunc(threads, func(t ptrace.Thread) bool { return !hasEnded(t) })
+	return s.sample(func() bool { return len(signals) > 0 || ptrace.Thread(pid).ProcessHasEnded() })
 }
 
 // stop ends sample, from another goroutine.
