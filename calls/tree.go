@@ -52,7 +52,7 @@ func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
 	tree := tracker.Tree()
 	for _, record := range t.Crashes {
 		crash := Crash{Crash: record, Ending: &Ending{}}
-		if s := tree.last[record.TID]; s != nil {
+		if s := tree.last[cmp.Or(record.TID, record.PID)]; s != nil {
 			crash.Name, crash.Ending = s.thread.Name, s.ending()
 		}
 		tree.Crashes = append(tree.Crashes, crash)

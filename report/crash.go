@@ -42,7 +42,12 @@ func (c crashWriter) printf(format string, args ...any) { fmt.Fprintf(c, format,
 
 func (c crashWriter) write() {
 	signal := core.Signal{Number: int(c.Signal), Code: int(c.Code)}
-	c.printf("Process %d (%s) was killed by %s in thread %d", c.PID, text.Printable(c.Name), signal, c.TID)
+	c.printf("Process %d (%s) was killed by %s", c.PID, text.Printable(c.Name), signal)
+	if c.TID == 0 { // the pt engine can't tell which of several it was
+		c.printf("\n\n")
+		return
+	}
+	c.printf(" in thread %d", c.TID)
 	if c.HasAddr {
 		c.printf(", fault address %#x", c.Addr)
 	}

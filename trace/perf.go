@@ -56,7 +56,7 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt, size int64) 
 	if err != nil {
 		return err
 	}
-	t.Buffers = assemble(data, c.pieces, c.losses, info.Snapshot, history.own)
+	t.Buffers = assemble(data, c.pieces, c.losses, info.Snapshot && !history.own, history.own)
 	for _, buffer := range t.Buffers {
 		context := t.contextOf(buffer, history)
 		for i := range buffer.streams {
@@ -200,7 +200,7 @@ func (t *Trace) warnOfLimits(c *contents, h *history) {
 		"the recording has no context switch records; threads that shared a CPU can't be told apart")
 	warn(perCPU && len(h.threads) > 1 && !t.clock.Valid,
 		"the recording has no time conversion; threads that shared a CPU can't be told apart")
-	warn(c.info.IntelPT.Snapshot && len(c.pieces) > len(t.Buffers),
+	warn(c.info.IntelPT.Snapshot && !h.own && len(c.pieces) > len(t.Buffers),
 		"the recording has several snapshots; where they overlap, instructions are counted twice")
 }
 
