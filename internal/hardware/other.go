@@ -1,0 +1,6 @@
+//go:build !linux || !amd64
+
+package hardware
+
+// SelfCheck returns [ErrAbsent].
+func SelfCheck() error { return ErrAbsent }

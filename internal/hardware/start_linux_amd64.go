@@ -1,0 +1,237 @@
+package hardware
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/internal/perfevent"
+	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/standin"
+)
+
+func (s *session) attach() (Result, error) {
+	status, err := ptrace.Thread(s.options.PID).Status()
+	if err != nil {
+		return Result{}, fmt.Errorf("there is no process %d", s.options.PID)
+	}
+	pid := status.PID
+	if s.plan.filter, err = s.resolveFilters(filesOf(pid)); err == nil {
+		err = s.followRunning(pid)
+	}
+	if err != nil {
+		s.out.discard()
+		return Result{}, fmt.Errorf("process %d: %w", pid, err)
+	}
+	const never = -1
+	s.record(never, ptrace.Thread(pid).ProcessHasEnded)
+	return s.finish(Result{PID: pid})
+}
+
+// followRunning starts to trace a process that has loaded its program.
+func (s *session) followRunning(pid int) (err error) {
+	if err := s.follow(func(visit func(int, bool) error) error { return eachThread(pid, visit) }); err != nil {
+		return err
+	}
+	if s.out, err = s.createOutput(); err != nil {
+		return err
+	}
+	// The sideband is on, so that nothing happens between this and its records.
+	s.out.describe(pid)
+	if err := s.enable(); err != nil {
+		return err
+	}
+	if s.trigger != nil {
+		s.trigger.armAll(pid)
+	}
+	return nil
+}
+
+func (s *session) finish(result Result) (Result, error) {
+	if s.trigger != nil {
+		result.Snapshots = s.trigger.fired
+	}
+	s.warnOfLimits()
+	err := s.out.finish()
+	result.Warnings = s.out.warnings
+	return result, err
+}
+
+func (s *session) warnOfLimits() {
+	shared := !s.plan.perThread && s.out.severalThreads
+	switch {
+	case s.out.traceBytes == 0 && s.trigger == nil:
+		s.out.warn("the processor wrote no trace; the kernel does not trace a program that gains privileges")
+	case !s.out.clock.Valid:
+		s.out.warn("the kernel's clock is not the time stamp counter, so threads and mappings can't be placed in the trace; use --engine soft")
+	case shared && (s.options.Timing == TimingCoarse || !s.plan.pmu.hasMTC() && s.options.Timing != TimingCycles):
+		s.out.warn("time is coarse in this trace, so threads that shared a CPU may be mixed up; use --per-thread")
+	}
+}
+
+func (s *session) launch() (Result, error) {
+	path, err := standin.FindProgram(s.options.Command[0])
+	if err != nil {
+		return Result{}, err
+	}
+	if s.plan.filter, err = s.resolveFilters([]string{path}); err != nil {
+		return Result{}, err
+	}
+	ended, ending, err := os.Pipe()
+	if err != nil {
+		return Result{}, err
+	}
+	defer ended.Close()
+	defer ending.Close()
+	relay := standin.NewRelay(s.options.RelaySignals)
+	defer relay.Close()
+	start, release := s.startInheriting, make(chan struct{})
+	if !s.plan.onExec {
+		start = s.startHeld
+	}
+	defer close(release)
+	pid, err := relay.StandInFor(func() (int, error) { return fromIdleThread(func() (int, error) { return start(path) }, release) })
+	if err != nil {
+		s.close()
+		s.out.discard()
+		return Result{}, err
+	}
+
+	var status unix.WaitStatus
+	var waitErr error
+	waited := make(chan struct{})
+	go func() {
+		status, waitErr = relay.Wait(pid)
+		close(waited)
+		_ = ending.Close()
+	}()
+	s.record(int(ended.Fd()), func() bool { return false })
+	select {
+	case <-waited:
+		if waitErr == nil && status.Signaled() {
+			s.out.noteDeath(pid, status.Signal())
+		}
+	default: // the file is finished at once, however long the program runs on
+	}
+	result, err := s.finish(Result{PID: pid})
+	<-waited
+	result.Status = uint32(status)
+	return result, cmp.Or(err, waitErr)
+}
+
+// fromIdleThread calls start on a thread that then runs no code until release is
+// closed. It holds events for its child to inherit, and enabling the child's
+// enables those too. Nor may it end, since a child can ask to die with its parent.
+func fromIdleThread(start func() (int, error), release <-chan struct{}) (pid int, err error) {
+	started := make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		pid, err = start()
+		const standardSignals = 1<<31 - 1
+		var blocked, before unix.Sigset_t
+		blocked.Val[0] = standardSignals
+		_ = unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, &before)
+		close(started)
+		<-release
+		_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
+	}()
+	<-started
+	return pid, err
+}
+
+// startInheriting starts a program that is traced from its exec on.
+func (s *session) startInheriting(path string) (pid int, err error) {
+	if err := s.follow(func(visit func(int, bool) error) error { return visit(perfevent.ThisThread, false) }); err != nil {
+		return 0, err
+	}
+	if s.out, err = s.createOutput(); err != nil {
+		return 0, err
+	}
+	stdio := s.options.Stdio
+	defer runtime.KeepAlive(stdio)
+	return standin.Spawn(path, s.options.Command, stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd())
+}
+
+// startHeld starts a program under ptrace, and lets go once it has its events.
+// Those of one thread and breakpoints can't be made before it is there.
+func (s *session) startHeld(path string) (int, error) {
+	tracer, err := ptrace.Start(path, s.options.Command, s.options.Stdio)
+	if err != nil {
+		return 0, standin.StartError(path, err)
+	}
+	pid, signal := tracer.PID(), unix.Signal(0)
+	if err = s.followRunning(pid); err != nil {
+		_ = unix.Kill(pid, unix.SIGKILL) // it has not run at all
+		for stop, err := tracer.Wait(false); err == nil; stop, err = tracer.Wait(false) {
+			_ = stop.Thread.Continue()
+		}
+		_, _ = tracer.ExitStatus()
+		return 0, err
+	}
+	if s.trigger != nil {
+		signal, err = s.armWhileLoading(tracer)
+	}
+	if err == nil {
+		err = ptrace.Thread(pid).Detach(signal)
+	}
+	if err != nil {
+		_ = unix.Kill(pid, unix.SIGKILL)
+		return 0, fmt.Errorf("starting %s: %w", path, err)
+	}
+	return pid, nil
+}
+
+// armWhileLoading looks for the trigger's function in each library that the dynamic
+// loader maps, up to the first system call from elsewhere. It returns the signal, if
+// any, at which the program has stopped.
+func (s *session) armWhileLoading(tracer *ptrace.Tracer) (unix.Signal, error) {
+	thread := ptrace.Thread(tracer.PID())
+	loader := loaderOf(thread)
+	for loader != nil && !s.trigger.isSpent() {
+		if err := thread.UntilSyscall(); err != nil {
+			return 0, err
+		}
+		stop, err := tracer.Wait(false)
+		switch {
+		case err != nil:
+			return 0, err
+		case stop.Kind == ptrace.Gone:
+			return 0, errors.New("it was killed")
+		case stop.Kind == ptrace.Signal:
+			return stop.Signal, nil
+		case stop.Kind != ptrace.Syscall:
+			return 0, nil
+		}
+		s.pass() // which arms at each new mapping
+		if pc := pcOf(thread); pc < loader.Start || pc >= loader.End {
+			break
+		}
+	}
+	return 0, nil
+}
+
+// loaderOf returns the code of the dynamic loader of a program that has not yet
+// run, or nil.
+func loaderOf(thread ptrace.Thread) *ptrace.Mapping {
+	pc := pcOf(thread)
+	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", thread))
+	maps, _ := thread.CodeMappings()
+	for _, m := range maps {
+		if m.Start <= pc && pc < m.End && m.Name != program {
+			return &m
+		}
+	}
+	return nil
+}
+
+// pcOf returns where a stopped thread is, or 0.
+func pcOf(thread ptrace.Thread) uint64 {
+	var regs ptrace.Regs
+	_ = thread.ReadRegs(&regs)
+	return regs.Rip
+}
