@@ -21,7 +21,8 @@ const DefaultOutput = "backtrail.data"
 // An Engine is a way of recording.
 type Engine string
 
-// The engines. This build lacks EnginePT, and EngineAuto picks EngineSoft.
+// The engines. EngineAuto picks EnginePT if that can do what the options ask and
+// passes a short check, and otherwise EngineSoft.
 const (
 	EngineAuto Engine = "auto" // the best one available
 	EnginePT   Engine = "pt"   // Intel PT hardware
@@ -63,6 +64,8 @@ type Options struct {
 	Last uint64
 	// Engine defaults to EngineAuto.
 	Engine Engine
+	// Hardware, unless it is zero, needs EnginePT.
+	Hardware Hardware
 	// Stdin, Stdout and Stderr default to this process's own.
 	Stdin, Stdout, Stderr *os.File
 	// RelaySignals makes this process stand in for the program. It passes on
@@ -170,12 +173,7 @@ func Run(options Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if engine == EnginePT {
-		return Result{}, errors.New("this build has no pt engine: use --engine soft")
-	}
-	if options.Engine = engine; engine == EngineAuto {
-		options.Engine = EngineSoft
-	}
+	options.Engine = engine
 	if engine == EngineStep && (options.PID != 0 || options.Trigger != nil || len(options.Probes) > 0) {
 		return Result{}, errors.New("the step engine can't attach, trigger or probe: use --engine soft")
 	}
@@ -186,5 +184,5 @@ func Run(options Options) (Result, error) {
 	options.Stdin = cmp.Or(options.Stdin, os.Stdin)
 	options.Stdout = cmp.Or(options.Stdout, os.Stdout)
 	options.Stderr = cmp.Or(options.Stderr, os.Stderr)
-	return run(options)
+	return thisMachine.run(options)
 }

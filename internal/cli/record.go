@@ -53,10 +53,11 @@ Otherwise the exit status is the program's, or 128+N if signal N killed it. It i
 
 // recordFlags holds the flags of the commands that record a program.
 type recordFlags struct {
-	engine  string
-	last    lastSize
-	flight  flightFlags
-	options record.Options
+	engine   string
+	last     lastSize
+	flight   flightFlags
+	hardware hardwareFlags
+	options  record.Options
 }
 
 func (f *recordFlags) register(cmd *cobra.Command) {
@@ -64,6 +65,7 @@ func (f *recordFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.engine, "engine", string(record.EngineAuto), "how to record: auto, pt, soft or step")
 	cmd.Flags().Var(&f.last, "last", "keep only the newest `SIZE` of each thread's trace, such as 512K, 16M or 1G")
 	f.flight.register(cmd, &f.options)
+	f.hardware.register(cmd)
 }
 
 // lastSize is the value of --last, in bytes.
@@ -106,7 +108,7 @@ func (f *recordFlags) record(cmd *cobra.Command, command []string, output string
 	options := f.options
 	options.Command, options.Output, options.Sink = command, output, sink
 	options.Last, options.Engine, options.RelaySignals = uint64(f.last), engine, true
-	if err := f.flight.apply(cmd, &options); err != nil {
+	if err := cmp.Or(f.flight.apply(cmd, &options), f.hardware.apply(&options)); err != nil {
 		return record.Result{}, err
 	}
 	progress := newProgress(cmd.ErrOrStderr(), "backtrail: recorded")

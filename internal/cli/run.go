@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -42,7 +43,8 @@ backtrail itself failed.`,
 			stderr := cmd.ErrOrStderr()
 			write := func(result record.Result, tree *calls.Tree) error {
 				options := reporting.options(cmd, stderr, true)
-				if result.Death != nil && result.Death.TID == 0 && !options.JSON {
+				told := slices.ContainsFunc(tree.Crashes, func(c calls.Crash) bool { return int(c.PID) == result.PID })
+				if result.Death != nil && !told && !options.JSON {
 					fmt.Fprintf(stderr, "The program %s\n\n", result.Death)
 				}
 				if len(tree.Crashes) > 0 && options.Limit != 0 && !cmd.Flags().Changed("limit") {
@@ -52,7 +54,7 @@ backtrail itself failed.`,
 			}
 			var result record.Result
 			var err error
-			if output == "" && recording.last == 0 && recording.flight.trigger.Function == "" {
+			if output == "" && recording.last == 0 && recording.flight.trigger.Function == "" && !recording.needsHardware() {
 				result, err = runLive(cmd, args, &recording, write)
 			} else {
 				result, err = runThroughFile(cmd, args, &recording, output, write)

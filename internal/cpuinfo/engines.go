@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/backtrail/backtrail/internal/hardware"
 	"github.com/backtrail/backtrail/internal/trial"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/record"
@@ -36,23 +37,26 @@ func checkEngines(r *Report) []Check {
 	return checks
 }
 
-// explainPT adds the machine's side to the engine's failure.
+// explainPT gives the machine's side of the engine's failure, if that is the cause.
 func (r *Report) explainPT(failed Check) Check {
 	problem, fix := r.ptObstacle()
 	if problem == "" {
 		event := tryPTEvent()
 		if problem, fix = event.Reason, event.Fix; event.Works {
-			fix = "record with 'perf record -e intel_pt//u', whose files backtrail reads"
+			problem = "the kernel opened an intel_pt event, but then: " + failed.Reason
+			fix = "use the soft engine, or record with 'perf record -e intel_pt//u', whose files backtrail reads"
 		}
 	}
-	reason, _, _ := strings.Cut(failed.Reason, ": use ")
-	failed.Reason, failed.Fix = reason+"; "+problem, fix
+	failed.Reason, failed.Fix = problem, fix
 	return failed
 }
 
 var errWrongTrace = errors.New("the trial program was recorded wrongly")
 
 func tryEngine(engine record.Engine) error {
+	if engine == record.EnginePT {
+		return hardware.SelfCheck()
+	}
 	path, remove, err := trial.Install()
 	if err != nil {
 		return err
