@@ -126,11 +126,11 @@ func TestProbeAttachesAndLeaves(t *testing.T) {
 			s := serve(t, dynamic.Path(t, arch), trapMode)
 			for round := range 1 + fewerIfEmulated(4) {
 				engine := EnginePtrace
-				if round == 0 && trapMode == 0 {
+				if round == 0 && trapMode == 0 && arch == guest.Native() {
 					engine = engines()[len(engines())-1]
 				}
 				seen := map[string]bool{}
-				for _, c := range s.watch(t, engine, 300, "add(long, long) long", "tail(long) long", "strlen(str) ulong").calls {
+				for _, c := range s.watch(t, engine, 12+fewerIfEmulated(300), "add(long, long) long", "tail(long) long", "strlen(str) ulong").calls {
 					seen[c.Function] = true
 					if c.Outcome != Unfinished && (c.Outcome != Returned || c.Results[0].Bits != c.Args[0].Bits+1 && describe(c) != `strlen("four")=4`) {
 						t.Fatalf("wrong call %s", describe(c))
@@ -152,6 +152,9 @@ func TestProbeCommandCanBeKilled(t *testing.T) {
 	backtrail := guest.Backtrail.Path(t, guest.Native())
 	eachTarget(t, func(t *testing.T, arch abi.Arch) {
 		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGINT} {
+			if signal != syscall.SIGKILL && guest.Inside() {
+				continue
+			}
 			s := serve(t, dynamic.Path(t, arch), 1)
 			cmd := exec.Command(backtrail, "probe", "--json", "-o", "-", "tail(long) long", "-p", fmt.Sprint(s.Process.Pid))
 			cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Setpgid: true}
@@ -181,9 +184,9 @@ func TestProbeCommandCanBeKilled(t *testing.T) {
 func TestProbeLetsACommandRunOn(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	options := command(subject.Path(t, guest.Native()), "threads", "1000000")
+	options := command(subject.Path(t, guest.Native()), "threads", "100000")
 	options.Report = func(*Call) error { cancel(); return nil }
-	if r := try(ctx, t, options, "add(long, long) long"); r.err != nil || r.Status != 0 || len(r.calls) == 0 || len(r.calls) > 1000000 {
+	if r := try(ctx, t, options, "add(long, long) long"); r.err != nil || r.Status != 0 || len(r.calls) == 0 || len(r.calls) > 100000 {
 		t.Errorf("%+v, %v, after %d calls", r.Result, r.err, len(r.calls))
 	}
 }

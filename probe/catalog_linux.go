@@ -6,6 +6,7 @@ import (
 	"go/version"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -177,12 +178,7 @@ func (b *binary) isPart(addr uint64) bool {
 }
 
 func (b *binary) matchOffset(p *Probe, path string) ([]image.Symbol, error) {
-	given, givenErr := os.Stat(p.Module)
-	mapped, mappedErr := os.Stat(path)
-	name := strings.TrimSuffix(path[strings.LastIndexByte(path, '/')+1:], " (deleted)")
-	// The name by which a library is loaded lacks the end of its version.
-	if p.Module != path && p.Module != name && (!strings.Contains(p.Module, ".so") || !strings.HasPrefix(name, p.Module+".")) &&
-		(givenErr != nil || mappedErr != nil || !os.SameFile(given, mapped)) {
+	if !namesModule(p.Module, path) {
 		return nil, nil
 	}
 	for _, addr := range []uint64{b.file.Base() + p.Offset, p.Offset} {
@@ -191,6 +187,17 @@ func (b *binary) matchOffset(p *Probe, path string) ([]image.Symbol, error) {
 		}
 	}
 	return nil, fmt.Errorf("the offset is outside the code of %s", path)
+}
+
+func namesModule(given, path string) bool {
+	name := strings.TrimSuffix(filepath.Base(path), " (deleted)")
+	// The name by which a library is loaded lacks the end of its version.
+	if given == path || given == name || strings.Contains(given, ".so") && strings.HasPrefix(name, given+".") {
+		return true
+	}
+	named, err := os.Stat(given)
+	mapped, mappedErr := os.Stat(path)
+	return err == nil && mappedErr == nil && os.SameFile(named, mapped)
 }
 
 // code returns the file's bytes between two addresses, as far as they are executable.

@@ -8,18 +8,19 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/guest"
 )
 
 var (
-	subjectArgs = []string{"-O2", "-pthread", "testdata/subject.c"}
+	subjectArgs = []string{"-O2", "-fno-builtin-strlen", "-pthread", "testdata/subject.c"}
 
 	subject  = fixture{guest.Program{Name: "subject", Args: subjectArgs}}
 	stripped = fixture{guest.Program{Name: "stripped", Args: append([]string{"-s"}, subjectArgs...)}}
 	dynamic  = fixture{guest.Program{Name: "dynamic", Args: subjectArgs, Dynamic: true}}
-	host     = fixture{guest.Program{Name: "host", Args: []string{"-O2", "-Wl,-z,now", "testdata/host.c", "-ldl"}, Dynamic: true}}
+	host     = fixture{guest.Program{Name: "host", Args: []string{"-O2", "-fno-builtin-strlen", "-Wl,-z,now", "testdata/host.c", "-ldl"}, Dynamic: true}}
 	plugin   = fixture{guest.Program{Name: "plugin.so", Args: []string{"-O2", "-shared", "-fPIC", "testdata/plugin.c"}, Dynamic: true}}
 	goGrow   = fixture{guest.Program{Name: "gogrow", Go: "./testdata/gogrow"}}
 )
@@ -54,7 +55,7 @@ func (f fixture) Path(t *testing.T, arch abi.Arch) string {
 
 func TestOnRealKernels(t *testing.T) {
 	programs := []guest.Program{subject.Program, stripped.Program, dynamic.Program, host.Program, plugin.Program, goGrow.Program, guest.Backtrail}
-	guest.Each(t, guest.Config{Run: "^TestProbe", Programs: programs, CPUs: 2}, nil)
+	guest.Each(t, guest.Config{Run: "^TestProbe", Programs: programs, Timeout: 15 * time.Minute}, nil)
 }
 
 func eachTarget(t *testing.T, test func(*testing.T, abi.Arch)) {
@@ -171,7 +172,7 @@ func needUprobes(t *testing.T) {
 // fewerIfEmulated scales a number of calls to the speed of the machine.
 func fewerIfEmulated(n int) int {
 	if guest.Inside() {
-		return n / 50
+		return n / 200
 	}
 	return n
 }

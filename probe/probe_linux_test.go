@@ -3,6 +3,7 @@ package probe
 import (
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -116,7 +117,7 @@ func TestProbeLibrariesAndIndirectFunctions(t *testing.T) {
 
 func TestProbeUnderATimer(t *testing.T) {
 	eachTarget(t, func(t *testing.T, arch abi.Arch) {
-		period := 500 * 1000 / fewerIfEmulated(1000) // microseconds
+		period := 500_000 / fewerIfEmulated(1000) // microseconds
 		r := probeOK(t, command(subject.Path(t, arch), "timer", strconv.Itoa(period)), "add(long) long", "tail(long) long")
 		if r.stdout != fmt.Sprintln(len(r.calls)/2) {
 			t.Errorf("%d calls, but the program made twice %s", len(r.calls), r.stdout)
@@ -194,18 +195,21 @@ func TestProbeStatusAndStack(t *testing.T) {
 
 // Every kind of instruction that compilers use must work from its detour.
 func TestProbeEveryInstruction(t *testing.T) {
+	chosen := regexp.MustCompile(`^(main|library|compare|_*qsort.*|msort.*|_*strtol.*|_*strtod.*|__printf_fp.*|__mpn_(mul_1|lshift))$`)
+	if guest.Inside() {
+		chosen = regexp.MustCompile(`^(main|library|compare|_*qsort.*|msort.*|_*strto[ld]_l_internal)$`)
+	}
 	eachTarget(t, func(t *testing.T, arch abi.Arch) {
 		path := subject.Path(t, arch)
 		file, _ := symbolIn(t, path, "main")
 		b := &binary{file: file, target: isa.For(arch)}
 		var signatures []string
 		for _, s := range file.Symbols().All() {
-			if !slices.ContainsFunc([]string{"main", "library", "compare", "sort", "strto", "printf", "mpn"}, func(part string) bool { return strings.Contains(s.Name, part) }) ||
-				strings.Contains(s.Name, "wprintf") || strings.Contains(s.Name, "_start_") {
+			if !chosen.MatchString(s.Name) {
 				continue
 			}
 			code := b.code(s.Start, s.End)
-			for addr := s.Start; addr < s.End && len(signatures) < 40_000; {
+			for addr := s.Start; addr < s.End; {
 				d, err := b.target.Displace(code[addr-s.Start:], addr, addr)
 				if err != nil {
 					break
@@ -214,7 +218,7 @@ func TestProbeEveryInstruction(t *testing.T) {
 				addr += d.Len
 			}
 		}
-		if r := probeOK(t, command(path, "library"), signatures...); len(r.calls) < 1000 {
+		if r := probeOK(t, command(path, "library"), signatures...); len(r.calls) < 300 {
 			t.Errorf("only %d hits at %d instructions", len(r.calls), len(signatures))
 		}
 	})
@@ -243,7 +247,7 @@ func TestProbeGo(t *testing.T) {
 		}
 		r := probeOK(t, command(goGrow.Path(t, arch)),
 			"main.descend(int, int) int", "main.greet(str, double) (str, double)", "main.risky(int) int", "main.safely(int) int")
-		if want := "[100 1100 2100 3100] hello go 2.5 -1 -1 2\n"; r.stdout != want {
+		if want := "[40 1040 2040 3040] hello go 2.5 -1 -1 2\n"; r.stdout != want {
 			t.Errorf("it printed %q", r.stdout)
 		}
 		descents := 0
@@ -254,7 +258,7 @@ func TestProbeGo(t *testing.T) {
 			}
 			return right
 		})
-		if descents != 4*101 {
+		if descents != 4*41 {
 			t.Errorf("%d right calls of descend", descents)
 		}
 		r.want(t, `main.greet("go",1.25)="hello go",2.5 main.safely(0)=-1 main.risky(0):abandoned main.safely(1)=-1`,

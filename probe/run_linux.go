@@ -105,6 +105,7 @@ func (s *session) trace(ctx context.Context) error {
 	if err := begin(); err != nil {
 		return err
 	}
+	s.tracer.Hurry()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer s.tick(ctx)()

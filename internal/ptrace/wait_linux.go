@@ -40,6 +40,7 @@ type Tracer struct {
 	queue  []Stop
 
 	wakeable bool
+	polling  polling
 }
 
 // PID returns the ID of the program's first process.
@@ -54,10 +55,12 @@ const waitTracees = unix.WCLONE | unix.WNOTHREAD
 // same order, and would starve the last.
 func (t *Tracer) Wait(fair bool) (Stop, error) {
 	if len(t.queue) == 0 {
-		if _, err := t.collect(0); errors.Is(err, unix.ECHILD) {
-			return Stop{}, io.EOF
-		} else if err != nil {
-			return Stop{}, err
+		if !t.poll() {
+			if _, err := t.collect(0); errors.Is(err, unix.ECHILD) {
+				return Stop{}, io.EOF
+			} else if err != nil {
+				return Stop{}, err
+			}
 		}
 		for fair {
 			fair, _ = t.collect(unix.WNOHANG) // the next blocking call reports an error

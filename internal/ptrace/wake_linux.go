@@ -3,7 +3,8 @@ package ptrace
 import (
 	"errors"
 	"os"
-	"sync"
+	"runtime"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -15,24 +16,63 @@ var ErrWoken = errors.New("the wait was interrupted")
 // wakeSignal is a real-time signal that Go catches and ignores.
 const wakeSignal = 61
 
-// Go has the kernel restart every system call that a signal interrupts.
-var stopRestarting = sync.OnceFunc(func() {
-	const restart = 0x10000000
+// changeFlags changes the flags with which Go has installed a signal's handler.
+func changeFlags(signal unix.Signal, set, unset uint64) {
 	var action struct{ handler, flags, restorer, mask uint64 }
 	const maskSize = unsafe.Sizeof(action.mask)
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, wakeSignal, 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
-	action.flags &^= restart
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, wakeSignal, uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
-})
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
+	action.flags = action.flags&^unset | set
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
+}
+
+// Flags of sigaction.
+const (
+	notForStops  = 1
+	restartCalls = 0x10000000
+)
 
 // Waker returns a function by which any goroutine can end the current
 // [Tracer.Wait]. It has no effect on a later one, so call it until it works.
 func (t *Tracer) Waker() func() {
-	stopRestarting()
+	changeFlags(wakeSignal, 0, restartCalls)
 	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, &unix.Sigset_t{Val: [16]uint64{uint64(SetOf(wakeSignal))}}, nil)
 	t.wakeable = true
 	pid, tid := os.Getpid(), unix.Gettid()
 	return func() { _ = unix.Tgkill(pid, tid, wakeSignal) }
+}
+
+// Hurry prepares for very many stops. They no longer send us SIGCHLD, which Go
+// would handle each time, and [Tracer.Wait] polls before it sleeps.
+func (t *Tracer) Hurry() {
+	changeFlags(unix.SIGCHLD, notForStops, 0)
+	t.polling.on = runtime.NumCPU() > 1
+}
+
+// polling saves waking a processor, which is half of what a stop costs. When it
+// doesn't pay, as on a busy machine, it is tried ever more rarely.
+type polling struct {
+	on            bool
+	skip, penalty int
+}
+
+// poll reports whether it has found a stop.
+func (t *Tracer) poll() bool {
+	const limit, maxPenalty = 40 * time.Microsecond, 256
+	p := &t.polling
+	if p.skip--; !p.on || p.skip > 0 {
+		return false
+	}
+	for began := time.Now(); time.Since(began) < limit; {
+		if found, err := t.collect(unix.WNOHANG); found {
+			p.penalty /= 2
+			return true
+		} else if err != nil {
+			break
+		}
+	}
+	p.penalty = min(2*p.penalty+1, maxPenalty)
+	p.skip = p.penalty
+	return false
 }
 
 // WaitFor returns the next stop of one thread, which has just been resumed. If that

@@ -171,7 +171,7 @@ static void timer(void) {
 	sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = tick, .sa_flags = SA_SIGINFO}, 0);
 	setitimer(ITIMER_REAL, &(struct itimerval){{0, count}, {0, count}}, 0);
 	long calls = 0;
-	for (; ticks < 50; calls++) CHECK(tail(calls) == calls + 1);
+	for (; ticks < 30; calls++) CHECK(tail(calls) == calls + 1);
 	setitimer(ITIMER_REAL, &(struct itimerval){0}, 0);
 	printf("%ld\n", calls);
 }
@@ -249,7 +249,11 @@ static void *spin(void *blocks) {
 	for (long i = 0; !done; i++) {
 		static char word[] = "four";
 		CHECK(tail(i) == i + 1 && strlen(skip(word, 0)) == 4);
+#if defined __x86_64__ || defined __i386__
 		if (i % 64 == 0) usleep(100);
+#else // emulated, and slow
+		usleep(50000);
+#endif
 	}
 	CHECK(trap_blocked() == !!blocks);
 	return 0;

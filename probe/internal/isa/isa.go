@@ -169,9 +169,6 @@ type Detour struct {
 	stages []stage
 }
 
-// MaxDetour bounds the length of [Detour.Code].
-const MaxDetour = 40
-
 // A stage says what the program should see of a thread from an offset in Code on.
 type stage struct {
 	offset     int

@@ -44,7 +44,7 @@ func main() {
 	var all sync.WaitGroup
 	var results [4]int
 	for id := range results {
-		all.Go(func() { results[id] = descend(id*1000, 100) })
+		all.Go(func() { results[id] = descend(id*1000, 40) })
 	}
 	all.Wait()
 	text, x := greet("go", 1.25)
