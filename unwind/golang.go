@@ -1,10 +1,7 @@
 package unwind
 
 import (
-	"strings"
-
 	"github.com/backtrail/backtrail/abi"
-	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/cfi"
 )
 
@@ -26,8 +23,6 @@ var goRoles = map[string]goRole{
 	"runtime.asyncPreempt": goInjected, "runtime.debugCallV2": goInjected,
 }
 
-func roleOf(f image.GoFunc) goRole { return goRoles[strings.TrimSuffix(f.Name, ".abi0")] }
-
 func (u *Unwinder) isGoExit(s *site) bool {
 	f, ok := s.file.GoFunc(s.pc - s.bias)
 	return ok && f.Name == "runtime.goexit" && s.pc-s.bias > f.Start
@@ -48,7 +43,7 @@ func (u *Unwinder) addGoTable(s *site) bool {
 		return false
 	}
 	s.start = f.Start + s.bias
-	role := roleOf(f)
+	role := goRoles[f.Name]
 	if role == goFirst || role == goRestarts && !s.interrupted {
 		s.finish(Outermost)
 		return true

@@ -1,9 +1,11 @@
 package unwind_test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/backtrail/backtrail/internal/guest"
+	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/process"
 	"github.com/backtrail/backtrail/unwind"
 )
@@ -11,7 +13,7 @@ import (
 var goScenes = guest.Program{Name: "goscenes", Go: "testdata/goscenes/main.go", Args: []string{"-ldflags=-s -w"}}
 
 func playGoScenes(t *testing.T, program string) {
-	for scene, want := range map[string]string{"main": "Rest Depth", "goroutine": "Rest Depth", "panic": "Rest Panic Leaf Panic"} {
+	for scene, want := range map[string]string{"main": "Rest Depth", "goroutine": "Rest Depth", "panic": "Rest Leaf Panic"} {
 		t.Run("Go "+scene, func(t *testing.T) {
 			_, snapshot := still(t, program, scene)
 			var unwinder unwind.Unwinder
@@ -22,7 +24,7 @@ func playGoScenes(t *testing.T, program string) {
 				if names := named(&stack, "main.at"); names != "" {
 					found = true
 					last := stack.Frames[len(stack.Frames)-1].Function().Name()
-					if names != want && names != "Rest Leaf Panic" || !stack.Complete() || last != "runtime.goexit" {
+					if names != want || !stack.Complete() || last != "runtime.goexit" {
 						t.Errorf("got %s\nwant %s", describe(&stack), want)
 					}
 				}
@@ -40,7 +42,22 @@ func TestStrippedGoPrograms(t *testing.T) {
 	}
 }
 
+func TestGoCallsCCallsGo(t *testing.T) {
+	testenv.LinuxAMD64(t)
+	testenv.Tool(t, "gcc")
+	t.Setenv("CGO_ENABLED", "1")
+	program := filepath.Join(t.TempDir(), "program")
+	testenv.Output(t, "go", "build", "-ldflags=-w", "-o", program, "./testdata/cgoscene")
+	_, snapshot := still(t, program, "")
+	var stack unwind.Stack
+	new(unwind.Unwinder).Walk(&stack, snapshot.Space, &snapshot.Threads[0].State, snapshot)
+	if named(&stack, "at_") != "rest outer" || named(&stack, "main.at") != "Callback Start" || !stack.Complete() {
+		t.Error(describe(&stack))
+	}
+}
+
 func TestBusyGoProgram(t *testing.T) {
+	testenv.LinuxAMD64(t)
 	pid, _ := still(t, goScenes.Path(t, guest.Native()), "busy")
 	p := open(t, pid, process.Options{})
 	var unwinder unwind.Unwinder

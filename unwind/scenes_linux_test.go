@@ -110,8 +110,9 @@ func TestInGuest(t *testing.T) {
 	}
 	for _, arch := range guest.Targets() {
 		t.Run(arch.String(), func(t *testing.T) {
-			playScenes(t, staticScenes.Path(t, arch), process.Options{}, "generated")
-			playScenes(t, dynamicScenes.Path(t, arch), process.Options{}, "generated", "overflow")
+			for _, program := range []guest.Program{staticScenes, dynamicScenes} {
+				playScenes(t, program.Path(t, arch), process.Options{}, "generated", "overflow")
+			}
 			if arch != abi.S390 {
 				playGoScenes(t, goScenes.Path(t, arch))
 			}

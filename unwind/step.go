@@ -56,8 +56,8 @@ func (u *Unwinder) step(s *site, first int) (*site, Method, End) {
 	switch {
 	case best.next == nil:
 		return nil, 0, u.deadEnd(s, end)
-	case best.method == ByTable || best.method == ByGoTable:
-		s.confirmed = !u.disputed(s)
+	case !best.guess && (best.method == ByTable || best.method == ByGoTable):
+		s.confirmed = best.rule == s.ways[0].rule && !u.disputed(s)
 	case best.evidence == unlikely || !s.generated() && u.hasCode(s):
 		u.unproven = true
 	}

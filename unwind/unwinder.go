@@ -9,6 +9,7 @@ package unwind
 
 import (
 	"cmp"
+	"encoding/binary"
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
@@ -104,15 +105,22 @@ func (u *Unwinder) quickStep(s *site) *site {
 	if low < oldSP || sp <= oldSP || sp&(u.target.word-1) != 0 || !m.holds(low, r.span) {
 		return nil
 	}
-	at := cfa - m.base
-	pc := m.word(at+uint64(r.ret.Offset)) & u.returnMask
+	// A call for each word would double the cost of a step on the usual machines.
+	at, stack, usual := cfa-m.base, m.bytes, m.wordSize == 8 && !m.bigEndian
+	word := func(offset int32) uint64 {
+		if usual {
+			return binary.LittleEndian.Uint64(stack[at+uint64(offset):])
+		}
+		return m.number(at+uint64(offset), m.wordSize)
+	}
+	pc := word(r.ret.Offset) & u.returnMask
 	next := u.sites.front[slot(pc)]
 	if next.pc != pc || next.stamp != u.sites.stamp || next.interrupted ||
 		next.callee != s.start && !next.anyCallee && !s.confirmed || !next.returnable {
 		return nil
 	}
 	for _, save := range r.saves {
-		regs[save.reg%abi.NumRegs] = m.word(at + uint64(save.Offset))
+		regs[save.reg%abi.NumRegs] = word(save.Offset)
 	}
 	regs[u.target.sp%abi.NumRegs] = sp
 	u.state.PC, u.state.Known = pc, u.state.Known&^r.lost|r.saved

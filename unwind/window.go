@@ -42,16 +42,11 @@ func (w *window) holds(addr, size uint64) bool {
 	return at < length && size <= length-at
 }
 
-// word returns the word at an offset in the window.
-func (w *window) word(at uint64) uint64 {
-	if w.wordSize == 8 && !w.bigEndian {
-		return binary.LittleEndian.Uint64(w.bytes[at:])
-	}
-	return w.number(at, w.wordSize)
-}
-
+// number returns the number at an offset in the window.
 func (w *window) number(at uint64, size int) (value uint64) {
 	switch field := w.bytes[at:][:size]; {
+	case size == 8 && !w.bigEndian:
+		return binary.LittleEndian.Uint64(field)
 	case size == 4 && !w.bigEndian:
 		return uint64(binary.LittleEndian.Uint32(field))
 	case w.bigEndian:
@@ -70,9 +65,6 @@ func (w *window) number(at uint64, size int) (value uint64) {
 func (w *window) Load(addr uint64, size int) (uint64, bool) {
 	if !w.holds(addr, uint64(size)) && !w.move(addr, uint64(size)) {
 		return 0, false
-	}
-	if size == w.wordSize {
-		return w.word(addr - w.base), true
 	}
 	return w.number(addr-w.base, size), true
 }

@@ -128,11 +128,7 @@ static void start_thread_and_wait(void) {
 	pthread_t thread;
 	pthread_attr_t attributes;
 	pthread_attr_init(&attributes);
-#ifdef __s390__
-	pthread_attr_setstacksize(&attributes, 17 << 20);
-#else
 	pthread_attr_setstacksize(&attributes, 4 << 20);
-#endif
 	pthread_create(&thread, &attributes, at_thread, 0);
 	pthread_join(thread, 0);
 }
