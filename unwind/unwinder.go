@@ -76,7 +76,10 @@ func (u *Unwinder) walk(into *Stack, state *abi.State, overruled int) {
 			end = TooDeep
 			break
 		}
-		frames = append(frames, Frame{s.pc, u.state.Regs[u.target.sp%abi.NumRegs], s.mapping, method, s.at != s.pc})
+		// Filled in place: copying a frame just after setting its bytes stalls the processor.
+		frames = append(frames, Frame{})
+		f := &frames[len(frames)-1]
+		f.PC, f.SP, f.Mapping, f.Method, f.AfterCall = s.pc, u.state.Regs[u.target.sp%abi.NumRegs], s.mapping, method, s.at != s.pc
 		if len(frames)-1 == overruled {
 			s, method, end = u.step(s, 1)
 		} else if next := u.quickStep(s); next != nil {
