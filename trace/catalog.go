@@ -1,10 +1,12 @@
 package trace
 
 import (
+	"bytes"
 	"errors"
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -106,9 +108,20 @@ func (c *catalog) mapped(r *perfdata.Mmap, names *image.Names) *image.Mapping {
 		// Such code is known by its address.
 		key.module, key.offset = c.generated(path, names), r.Addr
 	default:
-		key.module = c.module(moduleKey{path, string(buildID), nil}, buildID, func() (*image.File, error) { return c.finder.Find(path, buildID) })
+		key.module = c.module(moduleKey{path, string(buildID), nil}, buildID, func() (*image.File, error) { return c.find(path, buildID) })
 	}
 	return c.mapping(key, nil)
+}
+
+// find also knows this machine's vDSO, which perf does not always put in its cache.
+func (c *catalog) find(path string, buildID []byte) (*image.File, error) {
+	file, err := c.finder.Find(path, buildID)
+	if err != nil && path == vdsoName && len(buildID) > 0 {
+		if own, ownErr := loaded.OwnVDSO(); ownErr == nil && bytes.Equal(own.BuildID, buildID) {
+			return own, nil
+		}
+	}
+	return file, err
 }
 
 // ErrKernel is why the kernel and its modules have no file: they patch their

@@ -15,6 +15,7 @@ import (
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/carry"
+	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/process"
 	"github.com/backtrail/backtrail/trace"
@@ -134,11 +135,12 @@ func openMapped(m *perfdata.Mmap, isThere bool) (*image.File, error) {
 			return file, nil
 		}
 	}
-	pid, addr := int(m.PID), m.Addr
-	if own := ownVDSO(); m.Filename == vdso && (addr > math.MaxUint32) == (own > math.MaxUint32) {
-		pid, addr = os.Getpid(), own
+	if m.Filename == vdso && m.Addr > math.MaxUint32 {
+		if file, err := loaded.OwnVDSO(); err == nil {
+			return file, nil
+		}
 	}
-	p, err := process.Open(pid, process.Options{})
+	p, err := process.Open(int(m.PID), process.Options{})
 	if err != nil {
 		if errors.Is(err, os.ErrPermission) {
 			return nil, err
@@ -147,7 +149,7 @@ func openMapped(m *perfdata.Mmap, isThere bool) (*image.File, error) {
 	}
 	defer p.Close()
 	space, _ := p.Space()
-	live := space.Find(addr)
+	live := space.Find(m.Addr)
 	if live == nil || strings.TrimSuffix(live.Module.Path, deleted) != strings.TrimSuffix(m.Filename, deleted) {
 		return nil, errGone
 	}
@@ -156,17 +158,6 @@ func openMapped(m *perfdata.Mmap, isThere bool) (*image.File, error) {
 		return nil, errGone
 	}
 	return file, err
-}
-
-func ownVDSO() uint64 {
-	const atSysinfoEHDR = 33
-	vector, _ := unix.Auxv()
-	for _, entry := range vector {
-		if entry[0] == atSysinfoEHDR {
-			return uint64(entry[1])
-		}
-	}
-	return 0
 }
 
 // name has the function around addr written. It reports false for generated code.

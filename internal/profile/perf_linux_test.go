@@ -107,6 +107,7 @@ func TestPerfReadsOurProfiles(t *testing.T) {
 func TestUnwindsAsPerfDoes(t *testing.T) {
 	work := compile(t, "work")
 	compareWithPerf(t, perfRecord(t, "--call-graph dwarf", work, "family", work), true)
+	compareWithPerf(t, perfRecord(t, "--call-graph dwarf", work, "time"), true)
 	compareWithPerf(t, perfRecord(t, "--call-graph dwarf -z", work, "signal"), true)
 	compareWithPerf(t, perfRecord(t, "--call-graph dwarf", work, "plugins", plugin(t, "first"), plugin(t, "second")), true)
 }

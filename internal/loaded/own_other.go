@@ -1,0 +1,12 @@
+//go:build !linux
+
+package loaded
+
+import (
+	"errors"
+
+	"github.com/backtrail/backtrail/image"
+)
+
+// OwnVDSO fails on this system.
+func OwnVDSO() (*image.File, error) { return nil, errors.ErrUnsupported }
