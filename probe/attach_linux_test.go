@@ -149,7 +149,7 @@ func TestProbeAttachesAndLeaves(t *testing.T) {
 }
 
 func TestProbeCommandCanBeKilled(t *testing.T) {
-	backtrail := guest.Backtrail.Path(t, guest.Native())
+	backtrail := fixture{guest.Backtrail}.Path(t, guest.Native())
 	eachTarget(t, func(t *testing.T, arch abi.Arch) {
 		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGINT} {
 			if signal != syscall.SIGKILL && guest.Inside() {
@@ -188,5 +188,19 @@ func TestProbeLetsACommandRunOn(t *testing.T) {
 	options.Report = func(*Call) error { cancel(); return nil }
 	if r := try(ctx, t, options, "add(long, long) long"); r.err != nil || r.Status != 0 || len(r.calls) == 0 || len(r.calls) > 100000 {
 		t.Errorf("%+v, %v, after %d calls", r.Result, r.err, len(r.calls))
+	}
+}
+
+func TestUnprivilegedWithASealedChild(t *testing.T) {
+	backtrail, err := fixture{guest.Backtrail}.Path(t, guest.Native()), os.Chmod(fixtureDir, 0o755)
+	for _, duration := range []string{"0", "500ms"} {
+		cmd := exec.Command(backtrail, "probe", "--duration", duration, "add(long) long", "fork() int", "--", subject.Path(t, guest.Native()), "sealed", "1000000")
+		if cmd.Dir = "/"; os.Geteuid() == 0 {
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+		}
+		out, runErr := cmd.CombinedOutput()
+		if err = errors.Join(err, runErr); err != nil || duration == "0" && !bytes.Contains(out, []byte("add(2) = 2")) {
+			t.Errorf("with --duration %s: %v\n%s", duration, err, out)
+		}
 	}
 }

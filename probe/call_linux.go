@@ -66,8 +66,10 @@ func (s *session) hit(t *thread, p *point) error {
 	now := s.now()
 	t.regs.SetPC(p.addr)
 	t.signal, t.changed, t.retried = 0, true, false
-	if err := s.mendTrap(t); err != nil || s.ending {
+	if err := s.mendTrap(t); err != nil || s.ending && !p.armed {
 		return err
+	} else if s.ending {
+		return s.stepOver(t, p)
 	}
 	if p.hook != noHook {
 		if err := s.runHook(t, p); err != nil {
@@ -134,7 +136,7 @@ func (s *session) enter(at *sighting, f *function) {
 		earlier = nil
 	}
 	if !f.shape.Closed {
-		if c.site = s.awaitAt(k.space, back, f); c.site == nil {
+		if c.site = s.awaitAt(at.thread, back, f); c.site == nil {
 			s.report(c, Unknown)
 			return
 		}
@@ -190,7 +192,8 @@ func (at *sighting) returnAddress() uint64 {
 // awaitAt sets a breakpoint at a return address, or returns nil. Generated code may
 // be moved, and unwinders know the return from a signal handler by its bytes, so it
 // must follow a call in a binary.
-func (s *session) awaitAt(sp *space, addr uint64, f *function) *point {
+func (s *session) awaitAt(t *thread, addr uint64, f *function) *point {
+	sp := t.task.space
 	p := sp.points[addr]
 	if p == nil || p.site == nil {
 		m := sp.moduleAt(addr)
@@ -201,7 +204,7 @@ func (s *session) awaitAt(sp *space, addr uint64, f *function) *point {
 			return nil
 		}
 	}
-	if p.site = f; sp.update(p) != nil {
+	if p.site = f; s.prepare(t, p) != nil || sp.update(p) != nil {
 		p.site = nil
 		return nil
 	}
@@ -232,14 +235,14 @@ func (s *session) atReturnAddress(at *sighting, p *point) {
 		}
 		// A catch block or a setjmp may lead here too, but leaves other traces.
 		const addressBits = 1<<48 - 1 // arm64 may sign the rest
-		if !p.site.isGo && target.Arch != abi.I386 && at.cameFrom(fr)&addressBits != p.addr&addressBits {
+		if !p.site.isGo && target.Arch != abi.I386 && !at.task.space.sealed && at.cameFrom(fr)&addressBits != p.addr&addressBits {
 			s.giveUp(at.task, fr, Abandoned)
 		} else {
 			s.finish(at, fr, abi.AfterReturn)
 		}
 		return
 	}
-	if p.idle++; p.idle > maxIdle && p.waiting == 0 && at.task.space.file != nil {
+	if p.idle++; p.idle > maxIdle && p.waiting == 0 {
 		p.site = nil
 		s.fail(at.task.space.update(p))
 	}

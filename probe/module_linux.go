@@ -97,7 +97,9 @@ func (s *session) placeModule(t *thread, m *module) (err error) {
 	sp := t.task.space
 	for _, site := range m.hooks {
 		if addr := site.addr + m.bias; m.Start <= addr && addr < m.End {
-			err = cmp.Or(err, sp.setHook(addr, site.hook))
+			if err = cmp.Or(err, sp.setHook(addr, site.hook)); err == nil {
+				err = s.prepare(t, sp.points[addr])
+			}
 		}
 	}
 	for _, f := range m.functions {
@@ -155,7 +157,7 @@ func (s *session) place(t *thread, f *function, bias uint64) (err error) {
 		}
 	}
 	for _, addr := range placed.points {
-		err = cmp.Or(err, sp.update(sp.points[addr]))
+		err = cmp.Or(err, s.prepare(t, sp.points[addr]), sp.update(sp.points[addr]))
 	}
 	return err
 }

@@ -23,13 +23,14 @@ type point struct {
 	entry, exit, loop, loopEnd, site *function
 	hook                             hook
 
-	waiting  int // calls that will return to it
-	idle     int // hits since one did
-	hits     int
-	armed    bool
-	inKernel bool
-	original []byte
-	detour   *isa.Detour
+	waiting      int // calls that will return to it
+	idle         int // hits since one did
+	hits         int
+	armed        bool
+	inKernel     bool
+	original     []byte
+	holdsAddress bool // its instruction is long enough to
+	detour       *isa.Detour
 }
 
 func (p *point) wanted() bool {
@@ -56,10 +57,11 @@ func (sp *space) pointAt(addr uint64) (*point, error) {
 	if bytes.HasPrefix(code, trap) {
 		return nil, fmt.Errorf("at %#x there is a breakpoint already", addr)
 	}
-	if _, err := sp.target.Displace(code, addr, addr); err != nil {
+	d, err := sp.target.Displace(code, addr, addr)
+	if err != nil {
 		return nil, err
 	}
-	p := &point{addr: addr, original: code[:len(trap)]}
+	p := &point{addr: addr, original: code[:len(trap)], holdsAddress: int(d.Len) > sp.target.Arch.WordSize()}
 	sp.points[addr] = p
 	return p, nil
 }
@@ -77,11 +79,8 @@ func (sp *space) update(p *point) error {
 }
 
 func (sp *space) disarm(p *point) error {
-	if !p.armed {
+	if !p.armed || sp.sealed {
 		return nil
-	}
-	if sp.file == nil {
-		return errors.New("a process has closed its memory to us, and keeps its breakpoints")
 	}
 	if p.armed = false; !sp.holds(sp.target.Trap, p.addr) { // other code has been put there
 		return nil
@@ -114,8 +113,17 @@ func (s *session) stepOver(t *thread, p *point) error {
 	return nil
 }
 
-// makeDetour waits for the first hit or the program's start, because the dynamic
-// linker may still change the instruction.
+// prepare makes a detour ahead of need, if that needs no system call: later the
+// program may be sandboxed or sealed. An instruction with room for an address must
+// wait, since the dynamic linker may still change it.
+func (s *session) prepare(t *thread, p *point) error {
+	const longest = 48
+	if sp := t.task.space; p.detour != nil || p.holdsAddress && p.site == nil || sp.arenaNear(p.addr, longest) == nil {
+		return nil
+	}
+	return s.makeDetour(t, p)
+}
+
 func (s *session) makeDetour(t *thread, p *point) error {
 	sp := t.task.space
 	code := sp.code(p.addr, isa.MaxLen)

@@ -194,7 +194,7 @@ func (s *session) next() bool {
 	case errors.Is(err, ptrace.ErrWoken):
 		for _, t := range s.threads {
 			s.drain(t)
-			if s.ending && t.awaited {
+			if s.ending && t.awaited && !t.isSealed() {
 				_ = t.id.Interrupt() // the signal that it was let run into may have gone to another
 			}
 		}
@@ -249,7 +249,7 @@ func (s *session) handle(stop ptrace.Stop) {
 }
 
 func (s *session) resume(t *thread) error {
-	if s.ending {
+	if s.ending && !t.isSealed() {
 		return s.release(t)
 	}
 	if err := t.store(); err != nil {

@@ -57,13 +57,13 @@ func (s *session) signalled(t *thread, signal unix.Signal) error {
 		return nil
 	}
 	// The program must see only its own addresses.
-	at := t.regs.PC()
 	d := t.leaveDetour()
-	from := at
-	if d != nil {
-		from = d.From
+	next := t.regs.PC()
+	if d != nil && d.Blocks && t.regs.MayRestart() {
+		next = d.From
 	}
-	if p := sp.points[from]; p != nil && p.entry != nil && (d != nil && (t.regs.PC() == from || d.Blocks) || p.inKernel && s.info.HasAddr()) {
+	// A first instruction that has been seen but not done will be seen again.
+	if p := sp.points[next]; p != nil && p.entry != nil && (d != nil && next == d.From || p.inKernel && s.info.HasAddr()) {
 		t.interrupted = t.frame(p.entry, &t.regs, 0)
 		t.task.resuming[t.interrupted] = p.entry
 	}
@@ -123,7 +123,7 @@ func (s *session) mendTrap(t *thread) error {
 		return err
 	}
 	k, blocked := t.task, t.hadTrapBlocked(now)
-	if k.trapHandler > ignoreSignal && (blocked || now != t.mask || k.gotTrap) {
+	if k.trapHandler > ignoreSignal && !t.isSealed() && (blocked || now != t.mask || k.gotTrap) {
 		status, err := t.id.Status()
 		if err != nil {
 			return err
@@ -175,7 +175,7 @@ func (s *session) restoreAction(t *thread) error {
 
 // changesAction notes a call of sigaction. Every layout begins with the handler.
 func (s *session) changesAction(t *thread, signal int32, action, former uint64) (err error) {
-	if unix.Signal(signal) != unix.SIGTRAP {
+	if unix.Signal(signal) != unix.SIGTRAP || t.isSealed() {
 		return nil
 	}
 	if t.task.trapHandler == ignoreSignal && former != 0 {

@@ -2,7 +2,9 @@ package probe
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"slices"
@@ -34,7 +36,10 @@ type space struct {
 	loading bool
 	// blind says that no function has been found through which the program sets
 	// its signal handlers.
-	blind       bool
+	blind bool
+	// sealed says that we can't read or change its memory: it is the child of a
+	// process that has forbidden core dumps.
+	sealed      bool
 	syscallSite uint64
 }
 
@@ -77,7 +82,7 @@ func (sp *space) read(buf []byte, addr uint64) []byte {
 
 func (sp *space) write(data []byte, addr uint64) error {
 	if _, err := sp.file.WriteAt(data, int64(addr)); err != nil {
-		if _, readErr := sp.file.ReadAt(make([]byte, 1), int64(addr)); readErr != nil && sp.file != nil {
+		if _, readErr := sp.file.ReadAt(make([]byte, 1), int64(addr)); readErr != nil && !sp.sealed {
 			return unix.ESRCH // the memory has gone, with the process or with a library
 		}
 		return fmt.Errorf("changing the program's memory at %#x: %w", addr, err)
@@ -143,7 +148,8 @@ func (s *session) copySpace(parent *space, id ptrace.Thread) *space {
 		points: make(map[uint64]*point, len(parent.points)), detours: maps.Clone(parent.detours),
 		sampled: slices.Clone(parent.sampled), loading: parent.loading, blind: parent.blind, syscallSite: parent.syscallSite,
 	}
-	readable := sp.open(id) == nil // not if the program has forbidden core dumps
+	sp.sealed = errors.Is(sp.open(id), fs.ErrPermission)
+	readable := sp.file != nil
 	for addr, original := range parent.points {
 		p := new(*original)
 		if sp.points[addr], p.waiting = p, 0; !readable || p.inKernel {

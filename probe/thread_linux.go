@@ -71,6 +71,9 @@ func (s *session) addThread(id ptrace.Thread, owner *task) *thread {
 	return t
 }
 
+// isSealed says that the thread's breakpoints can't be removed, so it needs us until it ends.
+func (t *thread) isSealed() bool { return t.task.space != nil && t.task.space.sealed }
+
 // load reads the registers, once for each stop.
 func (t *thread) load() error {
 	if t.loaded {

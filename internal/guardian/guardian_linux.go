@@ -13,7 +13,13 @@ import (
 
 const marker = "BACKTRAIL_GUARDIAN"
 
-var endings = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
+func endings() []os.Signal {
+	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT}
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	return signals
+}
 
 // Enter reports whether this process is a guardian. If so, ctx is done once the
 // command has ended or been told to, and the guardian must then clean up and exit.
@@ -26,7 +32,7 @@ func Enter() (ctx context.Context, isGuardian bool) {
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, cancel := context.WithCancel(context.Background())
 	told := make(chan os.Signal, 1)
-	signal.Notify(told, endings...)
+	signal.Notify(told, endings()...)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		cancel()
@@ -49,7 +55,7 @@ func Spawn() (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	told, stop := signal.NotifyContext(context.Background(), endings...)
+	told, stop := signal.NotifyContext(context.Background(), endings()...)
 	defer stop()
 	if err := cmd.Start(); err != nil {
 		return 0, fmt.Errorf("starting the guardian process: %w", err)

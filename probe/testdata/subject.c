@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -280,6 +281,17 @@ static void serve(void) {
 	CHECK(traps == (count == 1));
 }
 
+// The child's memory is closed to an unprivileged tracer.
+static void sealed(void) {
+	prctl(PR_SET_DUMPABLE, 0);
+	if (fork() == 0) {
+		add(1, 0);
+		usleep(count);
+		_exit(add(2, 0) - 2);
+	}
+	reap();
+}
+
 static void one_add(void) { add(count, 0); }
 static void loop(void) { work(0); }
 static void crash(void) { load(0); }
@@ -290,6 +302,7 @@ int main(int argc, char **argv) {
 		{"values", values}, {"jumps", jumps}, {"coroutines", coroutines}, {"threads", threads}, {"family", family},
 		{"add", one_add}, {"timer", timer}, {"sigtrap", sigtrap}, {"jobs", jobs}, {"library", library}, {"loop", loop},
 		{"unreadable", unreadable}, {"serve", serve}, {"crash", crash}, {"exit", finish}, {"phases", phases},
+		{"sealed", sealed},
 	};
 	self = argv[0];
 	count = argc > 2 ? atol(argv[2]) : 0;

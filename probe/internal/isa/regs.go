@@ -36,6 +36,13 @@ func (r *Regs) RetryWait() bool {
 	return true
 }
 
+// MayRestart says whether the result of a system call asks the kernel to restart it.
+func (r *Regs) MayRestart() bool {
+	const first, last = 512, 516
+	errno := -r.Signed(r.Target.Result)
+	return first <= errno && errno <= last
+}
+
 // Get returns a register.
 func (r *Regs) Get(reg Reg) uint64 { return r.Target.Word(r.Raw[int(reg)*r.Target.word:]) }
 
