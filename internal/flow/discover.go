@@ -62,7 +62,7 @@ func (p *Program) analyse(ranges, known []Part, global bool) (*Analysis, error) 
 	if err != nil {
 		return nil, err
 	}
-	a := &Analysis{graph: g, frameIDs: map[Frame]int32{}, budget: triesPerBlock*len(g.blocks) + spare}
+	a := &Analysis{graph: g, frameIDs: map[Frame]int32{}, budget: triesPerBlock*(len(g.blocks)+64*len(g.starts)/bytesPerEffort) + spare}
 	f := finder{walker: walker{Analysis: a, tables: map[value]bool{}}, entry: p.entryFrame(), bodies: map[int32]*body{}}
 	f.thread = f.entry
 	f.thread.Outermost = true
@@ -77,16 +77,12 @@ func (p *Program) analyse(ranges, known []Part, global bool) (*Analysis, error) 
 			f.tryNamed(b)
 		}
 	})
-	// What a jump leads to comes last, since the jump may tell its frame, and so
-	// does what fits nowhere yet.
-	for _, skipped := range []flags{jumpedTo | cold, jumpedTo, 0} {
-		for _, eager := range []bool{false, false, true} {
-			f.each(func(b int32, block *block) {
-				if !block.is(skipped) {
-					f.place(b, eager && skipped != jumpedTo|cold)
-				}
-			})
-		}
+	for _, pass := range passes {
+		f.each(func(b int32, block *block) {
+			if !block.is(pass.skipped) {
+				f.place(b, pass.boldness)
+			}
+		})
 	}
 	a.parts, a.frameIDs = a.findParts(), nil
 	return a, nil
@@ -148,11 +144,15 @@ func (f *finder) entryWith(pushed int32) *Frame {
 func (f *finder) extend(id, b int32, frame *Frame, d demand) bool {
 	const maxWalks = 12
 	before := f.functions[id]
+	f.cuts = f.cuts[:0]
 	for walks := 1; ; walks++ {
 		f.walk(id, b, frame)
 		repeats := walks < maxWalks && f.budget > 0
 		if !f.again || !repeats {
 			if d != always && (f.faults > 0 || f.again || d == ifApart && f.joined != none) {
+				for _, call := range f.cuts {
+					f.blocks[call].flags &^= deadEnd
+				}
 				f.release(id, before)
 				return false
 			}

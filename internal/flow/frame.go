@@ -152,6 +152,9 @@ func (s *state) surplus() int32 {
 
 // agrees reports whether two frames find the CFA in the same way.
 func (f *Frame) agrees(g *Frame) bool {
+	if f.Base == InMemory && (f.Home != g.Home || f.FP != g.FP && f.FP&origin == fromAligned || f.FP&origin != fromAligned && f.SP != g.SP) {
+		return false
+	}
 	return f.Base == g.Base && f.BaseOffset == g.BaseOffset && f.Outermost == g.Outermost
 }
 

@@ -22,8 +22,12 @@ func (g *graph) glance(b int32, strict bool) (odd, saves bool) {
 		entry.Intact |= 1 << ax
 	}
 	s := g.resume(&entry)
+	anyCall := strict && g.word == 8 && !g.aligned(b) // gcc may skip the alignment for a callee that it knows
 	for range enough {
 		block := &g.blocks[b]
+		if g.effort(b) > maxGlance {
+			break
+		}
 		if block.is(probes) { // one turn of the loop would leave the stack pointer wrong
 			break
 		}
@@ -35,7 +39,7 @@ func (g *graph) glance(b int32, strict bool) (odd, saves bool) {
 		case s.odd || block.is(junk):
 			return true, saves
 		case block.exit == calls:
-			if s.misaligned() && block.is(imports|deadEnd) {
+			if s.misaligned() && (block.is(imports|deadEnd) || anyCall) {
 				return true, saves
 			}
 			g.finishCall(&s, b, &inst)
@@ -90,7 +94,7 @@ func (w *walker) guessPops(before *state, b int32, call *x86.Inst) uint16 {
 	b = w.after(b)
 	for range enough {
 		block := &w.blocks[b]
-		if block.is(called | void | probes) {
+		if block.is(called|void|probes) || w.effort(b) > maxGlance {
 			break
 		}
 		if block.owner == w.id {

@@ -171,6 +171,20 @@ func (g *graph) padded(b int32) bool {
 
 func (g *graph) aligned(b int32) bool { return g.blocks[b].start%functionAlign == 0 }
 
+// effort is the work of running a block, in typical blocks.
+func (g *graph) effort(b int32) int {
+	if g.blocks[b].is(void) {
+		return 1
+	}
+	return 1 + int(g.blocks[b+1].start-g.blocks[b].start)/bytesPerEffort
+}
+
+const (
+	bytesPerEffort = 64
+	// maxGlance keeps a long block from being run for each of many jumps to it.
+	maxGlance = 32
+)
+
 // goesOn reports whether control can pass from the end of b to the next block.
 func (b *block) goesOn() bool {
 	return b.exit == falls || b.exit == branches || b.exit == calls && !b.is(deadEnd)

@@ -150,7 +150,7 @@ func (g *graph) declare(known []Part) {
 // isResolver reports whether b pushes one slot of the GOT and jumps through the next.
 func (g *graph) isResolver(b int32) bool {
 	const pushSize, maxSize = 6, 13
-	if block := &g.blocks[b]; block.exit != forwards && block.exit != switches {
+	if block := &g.blocks[b]; block.exit != forwards && block.exit != switches || !g.aligned(b) {
 		return false
 	}
 	code, size := g.codeOf(b)
@@ -176,8 +176,6 @@ func (s *sweeper) link() {
 			continue
 		}
 		switch target := &s.blocks[b.target]; {
-		case b.exit == jumps && s.isResolver(b.target):
-			target.flags |= called | resolver
 		case b.exit != calls && b.exit != forwards:
 			target.flags = target.flags&^padding | jumpedTo
 		case !b.is(junk):
@@ -186,6 +184,9 @@ func (s *sweeper) link() {
 	}
 	zone := int32(1)
 	for i := range s.blocks {
+		if s.isResolver(int32(i)) {
+			s.blocks[i].flags |= called | resolver
+		}
 		if s.blocks[i].is(called | declared | void) {
 			zone++
 		}

@@ -50,28 +50,86 @@ func (f *finder) sharesCode(b int32) bool {
 	return f.padded(b) && !f.blocks[b].is(covered) && (id == none || !f.functions[id].unsolved)
 }
 
+// boldness says how little evidence will do to place a block.
+type boldness uint8
+
+const (
+	careful  boldness = iota
+	reaching          // it may belong to a function that ends a few blocks earlier
+	willing           // it may start a function though it is not aligned and saves nothing
+	eager             // it may start one though it starts oddly
+)
+
+// passes orders the search of unreached code. What a jump leads to comes last,
+// since the jump may tell its frame. One placement can give another its neighbour.
+var passes = []struct {
+	skipped flags
+	boldness
+}{
+	{jumpedTo | cold, careful}, {jumpedTo | cold, reaching}, {jumpedTo, reaching},
+	{jumpedTo, willing}, {jumpedTo, willing}, {jumpedTo, eager},
+	{0, willing}, {0, willing}, {0, eager},
+}
+
 // place finds a use for a block that nothing known leads to. It starts a
 // function, or else it is a landing pad, a case or dead code of one.
-func (f *finder) place(b int32, eager bool) {
+func (f *finder) place(b int32, how boldness) {
 	block, inside := &f.blocks[b], f.inside(b)
+	if how < eager && b > 0 && f.blocks[b-1].owner == none && !f.blocks[b-1].is(padding) && f.blocks[b-1].goesOn() {
+		return // it waits for the block that runs into it
+	}
 	odd, saves := f.glance(b, true)
+	if !block.is(covered) && (!saves || !f.aligned(b)) && f.amidData(b) {
+		return
+	}
 	likely := saves || !f.mayBeCase(b) && (f.aligned(b) && (b == 0 || f.blocks[b-1].exit != calls) || block.is(declared|taken))
 	if !inside && !odd && likely && !block.is(cold) && f.found(b, ifApart) {
 		return
 	}
-	joined := f.leadsInto(b)
-	for _, id := range []int32{joined, f.neighbour(b)} {
+	joined, neighbour := f.leadsInto(b), f.neighbour(b)
+	if neighbour == none && odd && how >= reaching {
+		neighbour = f.lastBody(b)
+	}
+	for _, id := range []int32{joined, neighbour} {
 		if id != none && f.adopt(id, b, odd, inside || id == joined || !likely && f.trails(id, b)) {
 			return
 		}
 	}
 	switch {
-	case inside || block.is(cold) || odd && !eager:
-	case !eager:
+	case inside || block.is(cold) || how < willing || odd && how < eager:
+	case how < eager:
 		f.found(b, ifApart)
 	case !f.found(b, ifSound) && block.is(declared):
 		f.found(b, always)
 	}
+}
+
+// amidData reports whether the unclaimed bytes around b hold what is no code.
+func (f *finder) amidData(b int32) bool {
+	const reach = 6
+	for _, step := range []int32{-1, 1} {
+		for i := b; i >= max(b-reach, 0) && i <= b+reach && f.blocks[i].owner == none && !f.blocks[i].is(void); i += step {
+			if f.blocks[i].is(junk) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// lastBody returns the function whose main part ends a little before b, with no
+// padding between, or none.
+func (f *finder) lastBody(b int32) int32 {
+	const reach = 32
+	for i := b; i > max(b-reach, 0) && !f.blocks[i].is(declared|void) && !f.padded(i); i-- {
+		if id := f.blocks[i-1].owner; id != none {
+			if f.functions[id].home.has(i - 1) {
+				return id
+			}
+			break
+		}
+	}
+	return none
 }
 
 // trails reports whether b, which is not aligned, lies between a function and

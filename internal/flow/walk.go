@@ -31,6 +31,7 @@ type walker struct {
 	jumps   []arrival // that may be tail calls
 	tables  map[value]bool
 	list    []int32
+	cuts    []int32 // calls that were taken not to return, since the first walk from this block
 
 	findings
 }
@@ -87,7 +88,7 @@ func (w *walker) claim(a *arrival) {
 	}
 	w.spanOf(a.to).add(a.to)
 	w.work = append(w.work, *a)
-	w.budget--
+	w.budget -= w.effort(a.to)
 }
 
 // spanOf returns the extent of the function's blocks in its own zone, or elsewhere.
@@ -215,8 +216,15 @@ func (w *walker) leave(a *arrival) {
 
 // withdraw decides that the call which led to block b does not return.
 func (w *walker) withdraw(b int32) {
-	w.blocks[w.blocks[b].via].flags |= deadEnd
+	w.cut(w.blocks[b].via)
 	w.again = true
+}
+
+func (w *walker) cut(call int32) {
+	if !w.blocks[call].is(deadEnd) {
+		w.blocks[call].flags |= deadEnd
+		w.cuts = append(w.cuts, call)
+	}
 }
 
 func (w *walker) follow(a *arrival, to int32, e edge) {
@@ -254,7 +262,7 @@ func (w *walker) meet(a *arrival) {
 		switch {
 		case agrees:
 		case a.edge == byReturn:
-			w.blocks[a.from].flags |= deadEnd
+			w.cut(a.from)
 		case t.is(afterCall):
 			w.withdraw(a.to)
 		case a.edge == byTable: // the table was taken to be longer than it is
