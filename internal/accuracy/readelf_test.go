@@ -44,7 +44,7 @@ func readelfSpans(t *testing.T, path, atEntry string) (spans []span) {
 		}
 		spans = append(spans, span{hex(bounds[1]), hex(bounds[2]), map[string]string{"CFA": atEntry}})
 		var columns []string
-		for line := range strings.Lines(entry[strings.Index(entry, bounds[0]):]) {
+		for line := range strings.Lines(strings.TrimSpace(entry)) {
 			switch fields := strings.Fields(line); {
 			case fields[0] == "LOC":
 				columns = fields

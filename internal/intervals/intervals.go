@@ -101,8 +101,6 @@ func Same(a, b *cfi.Rule) bool {
 
 var unknownRule = cfi.Rule{CFA: cfi.Location{Kind: cfi.Undefined}}
 
-const sp, fp = 4, 5 // as the instructions number them
-
 // dwarfNumber translates an instruction's register number.
 func dwarfNumber(arch abi.Arch, reg uint8) abi.Reg {
 	if arch == abi.AMD64 && reg < 8 {
