@@ -152,7 +152,8 @@ func markerScript(t *testing.T, program string) string {
 func TestThreadsAndProcesses(t *testing.T) {
 	program := compileScenes(t)
 	for name, mode := range map[string]Options{
-		"per CPU": {}, "per CPU, last": {Last: minArea},
+		"filtered": {Settings: Settings{Filters: []string{"marker"}, Timing: TimingCycles}},
+		"per CPU":  {}, "per CPU, last": {Last: minArea},
 		"per thread": {Settings: Settings{PerThread: true}}, "per thread, last": {Last: minArea, Settings: Settings{PerThread: true}},
 	} {
 		t.Run(name, func(t *testing.T) {

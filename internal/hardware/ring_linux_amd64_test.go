@@ -169,6 +169,19 @@ func TestUnreportedLosses(t *testing.T) {
 	}
 }
 
+func TestPerfSeesLoss(t *testing.T) {
+	k := simulate(t, nil)
+	r := newRig(t, k, 8<<10, Options{})
+	for range 2 {
+		r.ring.write(append(timed(k.counter(), ""), make([]byte, 9000)...))
+		r.pass()
+	}
+	r.end(t)
+	if out := testenv.Output(t, "perf", "script", "-i", r.options.Output, "--itrace=e"); bytes.Count(out, []byte("Lost trace data")) != 2 {
+		t.Errorf("perf says:\n%s", out)
+	}
+}
+
 func TestRealTracesAreOverwritten(t *testing.T) {
 	forTracesAndModes(t, "mruby libxml2 unzip cycles", func(t *testing.T, hw realTrace, options Options, random *rand.Rand) {
 		options.Last = []uint64{16 << 10, 20000, 64 << 10, 1 << 20}[random.IntN(4)]
@@ -262,10 +275,13 @@ func writeKcore(t *testing.T, path string, images []trace.Image) {
 
 func TestKernelCodeIsCarried(t *testing.T) {
 	hw, k := loadTrace(t, "icelake-kernel"), simulate(t, nil)
+	var path string
 	record := func() (Result, *trace.Trace) {
 		k.rings = nil
 		r := newRig(t, k, minArea, Options{Settings: Settings{Kernel: true}})
+		r.ring.write(timed(k.counter(), "")) // perf crashes on a trace that lacks the promised time
 		r.ring.write(hw.packets)
+		path = r.options.Output
 		return r.end(t), openRecording(t, r.options.Output, trace.Options{})
 	}
 	writeFile(t, k.procDir+"/kallsyms", "0000000000000000 T _text\n0000000000000000 T _etext\n")
@@ -301,5 +317,8 @@ ffffffffc0500000 t bpf_prog_1	[bpf]
 	must(t, err)
 	if got, err := s.resolveFilters(nil); got != "filter 0xffffffff8111d000/0x2000,filter 0xffffffff81000000/0x100" {
 		t.Errorf("the filter is %q, %v", got, err)
+	}
+	if out := testenv.Output(t, "perf", "script", "-i", path, "--show-mmap-events"); !bytes.Contains(out, []byte(kernelName)) {
+		t.Errorf("perf lists no mapping of the kernel:\n%s", out)
 	}
 }

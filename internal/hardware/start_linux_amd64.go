@@ -65,7 +65,7 @@ func (s *session) warnOfLimits() {
 	shared := !s.plan.perThread && s.out.severalThreads
 	switch {
 	case s.out.traceBytes == 0 && s.trigger == nil:
-		s.out.warn("the processor wrote no trace; the kernel does not trace a program that gains privileges")
+		s.out.warn("the processor wrote no trace: the program slept throughout, or gained privileges, which ends tracing")
 	case !s.out.clock.Valid:
 		s.out.warn("the kernel's clock is not the time stamp counter, so threads and mappings can't be placed in the trace; use --engine soft")
 	case shared && (s.options.Timing == TimingCoarse || !s.plan.pmu.hasMTC() && s.options.Timing != TimingCycles):
@@ -165,25 +165,28 @@ func (s *session) startHeld(path string) (int, error) {
 		return 0, standin.StartError(path, err)
 	}
 	pid, signal := tracer.PID(), unix.Signal(0)
-	if err = s.followRunning(pid); err != nil {
-		_ = unix.Kill(pid, unix.SIGKILL) // it has not run at all
-		for stop, err := tracer.Wait(false); err == nil; stop, err = tracer.Wait(false) {
-			_ = stop.Thread.Continue()
-		}
-		_, _ = tracer.ExitStatus()
-		return 0, err
-	}
-	if s.trigger != nil {
+	if err = s.followRunning(pid); err == nil && s.trigger != nil {
 		signal, err = s.armWhileLoading(tracer)
 	}
 	if err == nil {
 		err = ptrace.Thread(pid).Detach(signal)
 	}
 	if err != nil {
-		_ = unix.Kill(pid, unix.SIGKILL)
-		return 0, fmt.Errorf("starting %s: %w", path, err)
+		abandon(tracer)
+		return 0, err
 	}
 	return pid, nil
+}
+
+// abandon ends a program that has run none of its own code.
+func abandon(tracer *ptrace.Tracer) {
+	if status, err := ptrace.Thread(tracer.PID()).Status(); err == nil && status.ParentPID == os.Getpid() {
+		_ = unix.Kill(tracer.PID(), unix.SIGKILL)
+	}
+	for stop, err := tracer.Wait(false); err == nil; stop, err = tracer.Wait(false) {
+		_ = stop.Thread.Continue()
+	}
+	_, _ = tracer.ExitStatus()
 }
 
 // armWhileLoading looks for the trigger's function in each library that the dynamic
@@ -201,7 +204,7 @@ func (s *session) armWhileLoading(tracer *ptrace.Tracer) (unix.Signal, error) {
 		case err != nil:
 			return 0, err
 		case stop.Kind == ptrace.Gone:
-			return 0, errors.New("it was killed")
+			return 0, errors.New("the program was killed while it was being loaded")
 		case stop.Kind == ptrace.Signal:
 			return stop.Signal, nil
 		case stop.Kind != ptrace.Syscall:

@@ -27,6 +27,7 @@ func triggered(t *testing.T, trigger Trigger, command ...string) (*simulator, Op
 }
 
 func TestTriggerCountsExactly(t *testing.T) {
+	testenv.Header(t, "stdio.h", "libc6-dev-i386", "-m32")
 	fixed, movable, static := compileScenes(t), compileScenes(t, "-pie", "-fPIE"), compileScenes(t, "-static")
 	target, _ := symbolOf(t, fixed, "target")
 	for _, c := range []struct {
@@ -35,6 +36,7 @@ func TestTriggerCountsExactly(t *testing.T) {
 	}{
 		{fixed, "calls", "target", 1},
 		{movable, "calls", "target", 300},
+		{compileScenes(t, "-m32"), "calls", "target", 2},
 		{static, "calls", "tar?et", 3},
 		{fixed, "calls", fmt.Sprintf("scenes+%#x", target-0x400000), 3},
 		{movable, "thread", "target", 5},
@@ -58,6 +60,19 @@ func TestTriggerSaysWhyNot(t *testing.T) {
 		if result, err := k.run(options); err != nil || !hasWarning(result, want) {
 			t.Errorf("%s: %+v, %v", function, result, err)
 		}
+	}
+}
+
+func TestTriggerWhenLoadingFails(t *testing.T) {
+	library := testenv.Compile(t, "gcc", "library.so", "-shared", "-fPIC", "testdata/library.c")
+	k, options := triggered(t, Trigger{Function: "library_function"}, compileScenes(t, "-Wl,--no-as-needed", library), "calls")
+	must(t, os.Remove(library))
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	must(t, err)
+	defer null.Close()
+	options.Stdio[2] = null
+	if result, err := k.run(options); err != nil || result.Status != 127<<8 || !hasWarning(result, "no function called") {
+		t.Errorf("%+v, %v", result, err)
 	}
 }
 
