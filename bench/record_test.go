@@ -33,8 +33,12 @@ func (w workloads) file(name string) string { return filepath.Join(w.dir, name) 
 
 // measure runs a workload under prefix, and keeps the cost if it is the lowest CPU time yet.
 func (w workloads) measure(b *testing.B, best *cost, name string, prefix ...string) {
-	if c := measure(b, 0, append([]string{w.script, w.dir, name}, prefix...)...); best.cpu == 0 || c.cpu < best.cpu {
-		*best = c
+	best.keepCheaper(measure(b, 0, append([]string{w.script, w.dir, name}, prefix...)...))
+}
+
+func (c *cost) keepCheaper(other cost) {
+	if c.cpu == 0 || other.cpu < c.cpu {
+		*c = other
 	}
 }
 

@@ -9,6 +9,8 @@ type strand struct {
 
 	// ownsRoot says that its outer callers are unknown, and may yet be found.
 	ownsRoot bool
+	// rebuilt says that its frames are not those that were last reported.
+	rebuilt bool
 	// A strand that began when a function set the stack pointer shows as part of
 	// that function's strand, its home, for as long as that stays parked.
 	borrows  bool

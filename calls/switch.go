@@ -180,6 +180,9 @@ func (s *stack) adopt(t *strand, n int, inferred bool) {
 		s.frames[0].path = s.sharedRoot
 		s.depth = s.repath(s.frames, 1)
 		s.announce()
+	case t.rebuilt:
+		t.user, t.rebuilt = s, false
+		s.announce()
 	case !seamless && s.OnChange != nil:
 		t.user = s
 		s.reportSwitch()
@@ -243,7 +246,7 @@ func (s *stack) correct(to *site) bool {
 	shift(ours, distance)
 	shift(theirs[:n], -distance)
 	theirs[n].resume = top.resume
-	t.frames, t.depth = theirs, s.repath(theirs, n)
+	t.frames, t.depth, t.rebuilt = theirs, s.repath(theirs, n), true
 	s.frames, s.depth = ours, s.repath(ours, i)
 	t.identity, s.strand.identity = s.strand.identity, t.identity
 	s.strand.user = s

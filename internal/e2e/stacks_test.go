@@ -84,7 +84,8 @@ func startsCoroutine(name string, callee unwind.Frame) bool {
 }
 
 // tracedStacks returns the stack at each call of the marker, as a consumer of changes sees it.
-func tracedStacks(t *testing.T, path string) (stacks []string) {
+// Without remarks, the trace is what hardware would have written.
+func tracedStacks(t *testing.T, path string, remarks bool) (stacks []string) {
 	recording := must(trace.Open(path, trace.Options{}))(t)
 	defer recording.Close()
 	open := map[int][]string{}
@@ -101,6 +102,9 @@ func tracedStacks(t *testing.T, path string) (stacks []string) {
 		}
 	}
 	must(recording.ReadInterleaved(pt.Flow, func(s *trace.Stretch) error {
+		if !remarks {
+			s.Events = slices.DeleteFunc(slices.Clone(s.Events), func(e pt.Event) bool { return e.Kind == pt.Remark })
+		}
 		tracker.Add(s)
 		return nil
 	}))(t)
@@ -128,7 +132,7 @@ func expectTrueStacks(t *testing.T, program, construct string, ordered bool) {
 		t.Fatalf("only %d markers", len(want))
 	}
 	c.recordedTo(path).succeed(t)
-	got := tracedStacks(t, path)
+	got := tracedStacks(t, path, true)
 	if !ordered {
 		slices.Sort(got)
 		slices.Sort(want)
@@ -141,8 +145,10 @@ func buildConstructs(t *testing.T, compiler string, flags ...string) string {
 	return testenv.Compile(t, compiler, "constructs", append([]string{"testdata/constructs.cc", "-O2", "-pthread"}, flags...)...)
 }
 
+var allConstructs = []string{"tail_calls", "library_calls", "long_jumps", "exceptions", "signals", "contexts_in_turn", "migrating_fiber"}
+
 func TestStacksStayTrue(t *testing.T) {
-	all := []string{"tail_calls", "library_calls", "long_jumps", "exceptions", "signals", "contexts_in_turn", "migrating_fiber"}
+	all := allConstructs
 	for _, build := range []struct {
 		compiler, flags string
 		constructs      []string
@@ -178,6 +184,32 @@ func TestStacksStayTrueInGo(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "goroutines")
 	testenv.Output(t, "go", "build", "-o", program, "./testdata/goroutines")
 	expectTrueStacks(t, program, "goroutines", false)
+}
+
+// Return addresses can't tell the frames of a recursion apart, nor coroutines that
+// have yielded in the same place until they return further.
+func TestStacksWithoutTheStackPointer(t *testing.T) {
+	program, path := buildConstructs(t, "g++"), recordingPath(t)
+	withoutRecursion := func(stacks []string) (plain []string) {
+		for _, stack := range stacks {
+			plain = append(plain, strings.Join(slices.Compact(strings.Split(stack, ";")), ";"))
+		}
+		return plain
+	}
+	deepest := func(stacks []string) (depth int) {
+		for _, stack := range stacks {
+			depth = max(depth, strings.Count(stack, ";"))
+		}
+		return depth
+	}
+	for _, construct := range allConstructs {
+		commandOf(program, construct, strconv.Itoa(rounds)).recordedTo(path).succeed(t)
+		got, want := tracedStacks(t, path, false), tracedStacks(t, path, true)
+		expectSame(t, construct, withoutRecursion(got), withoutRecursion(want))
+		if deepest(got) > 2*deepest(want) {
+			t.Errorf("%s: the depth drifts to %d", construct, deepest(got))
+		}
+	}
 }
 
 func TestLastGetsItsOuterFrames(t *testing.T) {

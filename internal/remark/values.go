@@ -33,7 +33,7 @@ func AppendValues(words []uint64, locations []abi.Location, values []abi.Value) 
 		if hasLength(&locations[i]) {
 			words = append(words, status)
 		}
-		if v.Err != nil {
+		if v.Err != nil || v.Null {
 			status |= 1 << UnreadableBit
 		} else if v.Truncated || len(text) < len(v.Text) {
 			status |= 1 << CutBit

@@ -14,6 +14,9 @@ const (
 	softSteps = 24
 )
 
+// omitStacks is set by the linker, in the benchmark of what logging the stack pointer costs.
+var omitStacks string
+
 // step is an instruction of a block.
 type step struct {
 	x86.Inst
@@ -70,7 +73,9 @@ func (c *Cache) plan(guest Guest, start uint64) plan {
 			break
 		}
 		s.addr = addr
-		s.stack, _ = stackop.Of(&s.Inst)
+		if s.stack, _ = stackop.Of(&s.Inst); omitStacks != "" {
+			s.stack = stackop.Add
+		}
 		s.next = s.after()
 		target, _ := s.Target(addr)
 		last := s.Branch != x86.BranchNone && len(p.steps) >= softSteps
