@@ -39,10 +39,10 @@ func (t *strand) home() *strand {
 	return nil
 }
 
-// owner returns the index of the frame that has sp as its stack pointer, or 0.
-func (t *strand) owner(sp, word uint64) int {
+// owner returns the index of the frame in which sp lies, or 0, and how much of that frame is below sp.
+func (t *strand) owner(sp, word uint64) (index int, room uint64) {
 	if outermost := t.frames[1].entry; outermost != 0 && sp > max(outermost, t.top().entry) {
-		return 0
+		return 0, 0
 	}
 	// A signal's alternate stack breaks the order, so a miss does not end the search at once.
 	low, misses := t.low, 0
@@ -51,11 +51,11 @@ func (t *strand) owner(sp, word uint64) int {
 		if sp < low {
 			misses++
 		} else if !f.kind.isAway() && (sp <= f.entry || f.entry == 0) {
-			return i
+			return i, sp - low
 		}
 		low = f.entry + word
 	}
-	return 0
+	return 0, 0
 }
 
 // shift moves a stack that the program has copied elsewhere.

@@ -1,6 +1,9 @@
 package calls
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // A function that sets the stack pointer beyond its own frame is a switcher. Its
 // strand is parked, and it goes on alone in a new one. If it calls something, that
@@ -77,22 +80,22 @@ func (s *stack) landExactly(to *site) bool {
 		s.returnTo(t, to, false)
 		return true
 	}
-	if to.start {
-		if home == nil || home.top().entry != s.sp {
-			return false
-		}
-		s.adopt(home, len(home.frames), false)
-		s.replace(to)
-		return true
-	}
 	owner := 0
 	owns := func(t *strand) bool {
-		owner = t.owner(s.sp, s.word)
-		return owner > 0 && (t.frames[owner].region == to.region || !to.named && t == home)
+		var room uint64
+		if owner, room = t.owner(s.sp, s.word); owner == 0 {
+			return false
+		}
+		// A frame may hold a coroutine's stack, but not one with so little room.
+		return t == home && room < smallAlloca || !to.start && (t.frames[owner].region == to.region || !to.named && t == home)
 	}
-	if home != nil && owns(home) {
-		s.adopt(home, owner+1, false)
+	if home != nil && (home.top().entry == s.sp || owns(home)) {
+		s.adopt(home, cmp.Or(owner, len(home.frames)-1)+1, false)
+		s.jump(to, false)
 		return true
+	}
+	if to.start {
+		return false
 	}
 	if to.region == switcher && s.last == jumps {
 		return true // within a function that has made a large alloca
@@ -126,9 +129,9 @@ func (s *stack) landByAddress(to *site) bool {
 			s.returnTo(t, to, true)
 			return true
 		}
-		if to.start {
-			return false
-		}
+	}
+	if to.start && (s.loaded || s.last == returns) {
+		return false
 	}
 	if to.region == s.top().region && s.last == jumps && to.named {
 		return true
