@@ -25,7 +25,7 @@ func buildProgram(tb testing.TB, flags string) string {
 		}
 	}
 	if slices.Contains(args, "-m32") {
-		testenv.Header(tb, "errno.h", "gcc-multilib", "-m32")
+		testenv.Header(tb, "errno.h", "libc6-dev-i386", "-m32")
 	}
 	return testenv.Compile(tb, "gcc", "program", append([]string{"-O1", "-Wl,--build-id", "testdata/program.c"}, args...)...)
 }

@@ -32,7 +32,7 @@ func TestDecodersSeeWhatWasStepped(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if slices.Contains(c.flags, "-m32") {
-				testenv.Header(t, "errno.h", "gcc-multilib", "-m32")
+				testenv.Header(t, "errno.h", "libc6-dev-i386", "-m32")
 			}
 			program := compile(t, c.fixture, c.flags...)
 			native := testenv.Output(t, program)

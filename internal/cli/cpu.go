@@ -7,8 +7,6 @@ import (
 	"github.com/backtrail/backtrail/internal/regs"
 )
 
-func init() { commands = append(commands, newCPU) }
-
 func newCPU() *cobra.Command {
 	var (
 		asJSON, ptState bool

@@ -10,8 +10,6 @@ import (
 	"github.com/backtrail/backtrail/internal/codelist"
 )
 
-func init() { commands = append(commands, newFuncs) }
-
 func newFuncs() *cobra.Command {
 	var opts codelist.Options
 	cmd := &cobra.Command{

@@ -9,8 +9,6 @@ import (
 	"github.com/backtrail/backtrail/internal/codelist"
 )
 
-func init() { commands = append(commands, newIntervals) }
-
 func newIntervals() *cobra.Command {
 	var opts codelist.Options
 	cmd := &cobra.Command{

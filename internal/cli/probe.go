@@ -20,8 +20,6 @@ import (
 	"github.com/backtrail/backtrail/probe"
 )
 
-func init() { commands = append(commands, newProbe) }
-
 type probeFlags struct {
 	probe.Options
 	log                calllog.Options

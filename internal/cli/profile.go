@@ -10,8 +10,6 @@ import (
 	"github.com/backtrail/backtrail/record"
 )
 
-func init() { commands = append(commands, newProfile) }
-
 func newProfile() *cobra.Command {
 	var options profile.Options
 	cmd := &cobra.Command{

@@ -12,8 +12,6 @@ import (
 	"github.com/backtrail/backtrail/internal/regs"
 )
 
-func init() { commands = append(commands, newRegs) }
-
 type regsFlags struct {
 	target                           inspect.Options
 	options                          regs.Options

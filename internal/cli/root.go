@@ -50,8 +50,6 @@ func action(body func(cmd *cobra.Command, args []string) error) func(*cobra.Comm
 	}
 }
 
-var commands = []func() *cobra.Command{newRun, newRecord, newReport, newDecode, newDisasm}
-
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "backtrail",
@@ -59,9 +57,10 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	for _, newCommand := range commands {
-		root.AddCommand(newCommand())
-	}
+	root.AddCommand(
+		newRun(), newRecord(), newReport(), newDecode(), newStack(), newProfile(), newProbe(), newRegs(),
+		newDisasm(), newFuncs(), newIntervals(), newCPU(),
+	)
 	return root
 }
 

@@ -10,8 +10,6 @@ import (
 	"github.com/backtrail/backtrail/internal/inspect"
 )
 
-func init() { commands = append(commands, newStack) }
-
 func newStack() *cobra.Command {
 	var (
 		opts       inspect.Options

@@ -33,7 +33,7 @@ func expectUntranslatable(t *testing.T, cause string, args ...string) {
 }
 
 func Test32BitProgram(t *testing.T) {
-	testenv.Header(t, "errno.h", "gcc-multilib", "-m32")
+	testenv.Header(t, "errno.h", "libc6-dev-i386", "-m32")
 	expectUntranslatable(t, "32-bit", compile(t, sharedFixtures+"flow.c", "-m32", "-static"))
 }
 
