@@ -26,6 +26,7 @@ type flags uint32
 
 const (
 	padding    flags = 1 << iota
+	filler           // it was taken for padding, if only until something led to it
 	void             // stands for the addresses between two pieces of code
 	junk             // holds what no compiler emits
 	called           // surely starts a function
@@ -166,7 +167,7 @@ func (g *graph) before(b int32) int32 {
 // padded reports whether alignment parts b from the code before it. A lone nop
 // doesn't count: unoptimised code has them anywhere.
 func (g *graph) padded(b int32) bool {
-	return b > 0 && g.blocks[b-1].is(padding) && g.blocks[b].start-g.blocks[b-1].start > 1 && g.aligned(b)
+	return b > 0 && g.blocks[b-1].is(filler) && g.blocks[b].start-g.blocks[b-1].start > 1 && g.aligned(b)
 }
 
 func (g *graph) aligned(b int32) bool { return g.blocks[b].start%functionAlign == 0 }

@@ -63,7 +63,7 @@ func (s *sweeper) stretch(p *piece, start, limit int) int {
 			break
 		}
 		s.starts.set(p.position + uint32(at))
-		at, st.flags = at+n, padding
+		at, st.flags = at+n, padding|filler
 	}
 	for st.flags&padding == 0 && at < limit && st.exit == falls {
 		s.starts.set(p.position + uint32(at))

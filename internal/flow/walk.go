@@ -246,7 +246,10 @@ func (w *walker) follow(a *arrival, to int32, e edge) {
 		w.tails = append(w.tails, to)
 	case e == byFall && t.is(taken) && w.padded(to) && !t.is(nearJump):
 		w.returns = append(w.returns, *a)
-	case e == byTable && w.padded(to) && !t.is(nearJump) && !a.atEntry() && w.hasPrologue(to):
+	case (e == byTable || e == byFall && w.blocks[a.from].is(filler)) && w.aligned(to) && !t.is(nearJump) && !a.atEntry() && w.hasPrologue(to):
+		// clang points what can't happen at the end of the function.
+	case e == byFall && w.blocks[a.from].is(filler) && w.aligned(to) && t.is(taken) && !t.is(listed|nearJump):
+		w.returns = append(w.returns, *a)
 	case a.atEntry() && (e == byJump || e == byBranch && t.is(taken|declared)):
 		w.jumps = append(w.jumps, *a)
 	default:

@@ -25,6 +25,8 @@ _start:	is "outermost"
 	call	runs_into_next
 	call	probes_by_call
 	call	with_enter
+	call	moves_under_its_cfa
+	call	has_impossible_case
 	hlt
 
 new_thread:
@@ -133,6 +135,35 @@ with_enter:
 	leave
 	is "cfa=rsp+8"
 	ret
+
+moves_under_its_cfa:
+	mov	rax, rsp
+	and	rsp, -64
+	push	rax
+1:	is "unknown"
+	push	[rsp]
+	dec	edi
+	jnz	1b
+	pop	rsp
+	ret
+
+	.p2align 4
+has_impossible_case:
+	push	rbx
+	jmp	[3f + 8*rdi]
+1:	pop	rbx
+	ret
+2:	.p2align 4
+	is "cfa=rsp+8"
+	push	rbp
+	mov	ebp, edi
+	call	red_zone
+	pop	rbp
+	ret
+	.pushsection .rodata
+	.p2align 3
+3:	.quad	1b, 2b, 1b
+	.popsection
 
 	.p2align 4
 signal_return:
