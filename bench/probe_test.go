@@ -19,7 +19,10 @@ import (
 const callLoop = `#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
-__attribute__((noipa)) long add(long a, long b) { return a + b; }
+// Debian's bpftrace takes only symbols, so the return instruction has one.
+__asm__(".text; .type add, @function; .type add_ret, @function;"
+	"add: lea (%rdi,%rsi), %rax; add_ret: ret; .size add, .-add; .size add_ret, 1");
+long add(long a, long b);
 static long now(void) { struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t); return t.tv_sec * 1000000000 + t.tv_nsec; }
 int main(int argc, char **argv) {
 	long sum = 0, calls = atol(argv[1]), start = now();
@@ -37,7 +40,7 @@ func newProbeBench(b *testing.B) probeBench {
 	if err := os.WriteFile(source, []byte(callLoop), 0o600); err != nil {
 		b.Fatal(err)
 	}
-	return probeBench{buildBacktrail(b), testenv.Compile(b, "gcc", "loop", "-O2", "-fcf-protection=none", source)}
+	return probeBench{buildBacktrail(b), testenv.Compile(b, "gcc", "loop", "-O2", source)}
 }
 
 func (p probeBench) ours(engine, signature string) prober {
@@ -97,8 +100,7 @@ func BenchmarkProbe(b *testing.B) {
 	const atEntry = "uprobe:%[1]s:add { @a = sum(arg0 + arg1); }"
 	for _, c := range []struct{ name, signature, script string }{
 		{"entry", entry, atEntry},
-		// add is a four-byte lea and a ret.
-		{"entry-and-ret", both, atEntry + ` uprobe:%[1]s:add+4 { @r = sum(reg("ax")); }`},
+		{"entry-and-ret", both, atEntry + ` uprobe:%[1]s:add_ret { @r = sum(reg("ax")); }`},
 		// A uretprobe changes the return address, which is cheaper and which we refuse to do.
 		{"entry-and-uretprobe", both, atEntry + " uretprobe:%[1]s:add { @r = sum(retval); }"},
 	} {

@@ -49,7 +49,7 @@ func (s *session) borrow(t *thread, use func(*borrowed) error) error {
 	b.scratch = (t.regs.SP() - redZone - scratchSize) &^ 15
 	below := sp.read(make([]byte, scratchSize), b.scratch)
 	saved := abi.Regsets{}
-	for _, set := range []abi.Regset{abi.Float, abi.S390SystemCall} {
+	for _, set := range []abi.Regset{abi.Float, abi.S390HighGPRs, abi.S390SystemCall} {
 		if data, err := t.id.Regset(uint32(set)); err == nil {
 			saved[set] = data
 		}

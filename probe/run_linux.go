@@ -224,7 +224,11 @@ func (s *session) handle(stop ptrace.Stop) {
 		s.early[stop.Thread] = stop
 		return
 	}
-	s.drain(t)
+	if stop.Signal == unix.SIGSTOP { // most likely a brake, which need not wait
+		defer s.drain(t)
+	} else {
+		s.drain(t)
+	}
 	t.stop, t.signal, t.loaded, t.changed = stop.Kind, 0, false, false
 	if t.fresh {
 		s.fail(s.greet(t))

@@ -3,6 +3,7 @@ package probe
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 	"os"
 	"slices"
 	"time"
@@ -71,11 +72,15 @@ func (s *session) sample(t *thread, f placement) error {
 		Sample_regs_user: sp.target.PerfMask(), Sample_stack_user: uint32(f.stackBytes()),
 		Bits: unix.PerfBitDisabled,
 	}
-	const recordSize = 320 // at most, without the stack
-	period := ringSize / maxSampled / uint64(recordSize+f.stackBytes())
-	if len(sp.sampled) == 0 && len(f.points) <= maxSampled/16 { // the first may have more than its share
-		period *= 8
+	// A thread runs on while we read, so two periods of every brake must fit the
+	// ring. Most of it goes to the first function, which is often the only one.
+	const header = 48
+	recordSize := header + 8*bits.OnesCount64(attr.Sample_regs_user) + f.stackBytes()
+	room := ringSize / 4 / maxSampled
+	if len(t.sampler.events) == 0 {
+		room = ringSize * 3 / 4 / len(f.points)
 	}
+	period := uint64(max(room/2/recordSize, 1))
 	for _, addr := range f.points {
 		offset := addr - m.Start + m.Offset
 		event, err := s.kernel.open(attr, path, offset, t.id)
@@ -84,7 +89,7 @@ func (s *session) sample(t *thread, f placement) error {
 		}
 		t.sampler.events = append(t.sampler.events, event)
 		if useBrakes {
-			brake, err := s.kernel.open(unix.PerfEventAttr{Sample: period / 2}, path, offset, t.id)
+			brake, err := s.kernel.open(unix.PerfEventAttr{Sample: period}, path, offset, t.id)
 			if err != nil {
 				return err
 			}
