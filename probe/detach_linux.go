@@ -85,7 +85,7 @@ func (s *session) release(t *thread) error {
 		}
 		mends := t.task.trapHandler == ignoreSignal && s.awaiting(t.task) == 1
 		inCall := t.stop == ptrace.Syscall || t.stop == ptrace.Clone || t.stop == ptrace.Exec
-		if t.awaited = true; status.Pending&^status.Blocked&signalSet(unix.SIGTRAP, unix.SIGSTOP) != 0 {
+		if t.awaited = true; status.Pending&^status.Blocked&signalSet(unix.SIGTRAP, unix.SIGILL, unix.SIGSTOP) != 0 {
 			return cmp.Or(t.store(), t.id.Resume(t.signal))
 		} else if mends && (inCall || t.signal != 0) {
 			return cmp.Or(t.store(), t.id.Interrupt(), t.id.Resume(t.signal))

@@ -162,9 +162,7 @@ func engines() []Engine {
 }
 
 func needUprobes(t *testing.T) {
-	if err := new(kernelEngine).choose(EngineUprobe); err != nil && guest.Inside() {
-		t.Fatal(err)
-	} else if err != nil {
+	if err := new(kernelEngine).choose(EngineUprobe); err != nil {
 		t.Skip(err)
 	}
 }

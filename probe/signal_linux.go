@@ -2,6 +2,7 @@ package probe
 
 import (
 	"cmp"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 
@@ -39,8 +40,10 @@ func (s *session) signalled(t *thread, signal unix.Signal) error {
 	if err := cmp.Or(t.load(), t.id.ReadSiginfo(&s.info)); err != nil {
 		return err
 	}
-	if signal == unix.SIGTRAP {
-		if p := sp.points[t.regs.PC()-sp.target.Overshoot]; p != nil && !p.inKernel && s.isHit(t, p) {
+	if p := sp.points[t.regs.PC()-sp.target.Overshoot]; p != nil && !p.inKernel {
+		// An s390 kernel reads the instruction again, and may find our breakpoint gone.
+		late := signal == unix.SIGILL && runtime.GOARCH == "s390x" && !p.armed && !s.info.Sent()
+		if late || signal == unix.SIGTRAP && s.isHit(t, p) {
 			return s.hit(t, p)
 		}
 	}

@@ -41,8 +41,11 @@ type kernelEngine struct {
 var useBrakes = true
 
 func (k *kernelEngine) choose(engine Engine) error {
-	if engine == EnginePtrace {
+	// On s390x, in the one place where they were tried, they changed what the program computed.
+	if untrusted := runtime.GOARCH == "s390x"; engine == EnginePtrace || untrusted && engine == EngineAuto {
 		return nil
+	} else if untrusted {
+		return errors.New("uprobes are not supported on s390x; use the ptrace engine")
 	}
 	var err error
 	if k.pmu, err = perfevent.FindPMU("uprobe"); err == nil {
