@@ -19,6 +19,7 @@ import (
 
 func buildBacktrail(b *testing.B) string {
 	path := filepath.Join(b.TempDir(), "backtrail")
+	b.Setenv("CGO_ENABLED", "0")
 	testenv.Output(b, "go", "build", "-o", path, "../cmd/backtrail")
 	return path
 }

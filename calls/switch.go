@@ -55,7 +55,8 @@ func (s *stack) nest(low uint64) {
 	s.strand = s.parked.newStrand()
 	s.parked.add(home, keys)
 	*s.strand = strand{frames: s.strand.frames, identity: home.identity, borrows: true, from: home, fromStay: home.stay}
-	s.frames = append(s.strand.frames, root, frame{entry: top.entry, path: top.path, region: top.region, kind: switcherFrame})
+	s.frames = s.strand.frames
+	s.frames = append(s.frames, root, frame{entry: top.entry, path: top.path, region: top.region, kind: switcherFrame})
 }
 
 // land handles a switcher's return or jump.
@@ -202,7 +203,8 @@ func (s *stack) startStrand(atStart bool) {
 	if !atStart {
 		root = s.paths.newRoot()
 	}
-	s.frames, s.depth = append(s.strand.frames, frame{path: root}), 0
+	s.frames, s.depth = s.strand.frames, 0
+	s.frames = append(s.frames, frame{path: root})
 }
 
 func (s *stack) newIdentity() *identity {

@@ -125,13 +125,12 @@ func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 		case id >= fixedExits:
 			t.wish = t.cache.exits[id]
 			p.pc, p.outcomes = t.wish.pc, t.wish.outcomes
+		case id == exitLookup:
+			p.pc, p.flags = t.slot(slotPC).Load(), p.flags|jumped
+		case id == exitSyscall:
+			p.pc, place = t.slot(slotPC).Load(), BeforeSyscall
 		default:
 			p.pc = t.slot(slotPC).Load()
-			if id == exitLookup {
-				p.flags |= jumped
-			} else if id == exitSyscall {
-				place = BeforeSyscall
-			}
 		}
 	}
 	for r := range register(len(regs.General)) {
