@@ -38,7 +38,9 @@ func (c Code) Judge(step *Step, table *cfi.Rule) Verdict {
 	}
 	m := model{c.arch, step, table}
 	if ours.CFA != table.CFA || ours.CFA.Kind == cfi.IsExpr {
-		if cfa, ok := m.value(table.CFA); !ok && f.SP == 0 {
+		// A frame doesn't record the copies of the stack pointer in other registers.
+		usual := table.CFA.Kind == cfi.IsReg && (table.CFA.Reg == c.arch.FP() || table.CFA.Reg == c.arch.SP())
+		if cfa, ok := m.value(table.CFA); !ok && (f.SP == 0 || !usual) {
 			return Unproved
 		} else if cfa != modelCFA {
 			return CFADiffers
