@@ -9,6 +9,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/guest"
@@ -104,10 +107,26 @@ func try(ctx context.Context, t *testing.T, options Options, signatures ...strin
 		}
 		return nil
 	}
+	scrubFreePages()
 	r.Result, r.err = Run(ctx, options)
 	printed, _ := os.ReadFile(stdout.Name())
 	r.stdout = string(printed)
 	return r
+}
+
+// scrubFreePages overwrites the pages that were freed last, word by word. qemu 7.2
+// for s390x keeps translated code when a page is filled by MVC, so a program could
+// meet the breakpoints of the one that had its addresses and its pages before.
+func scrubFreePages() {
+	if !guest.Inside() || guest.Native() != abi.S390X {
+		return
+	}
+	if pages, err := unix.Mmap(-1, 0, 16<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err == nil {
+		for i := 0; i < len(pages); i += 8 {
+			*(*uint64)(unsafe.Pointer(&pages[i])) = 1
+		}
+		_ = unix.Munmap(pages)
+	}
 }
 
 // probeOK runs a command that must succeed, with every probe matched and no event lost.
