@@ -150,7 +150,7 @@ func (p *path) execute(inst *x86.Inst, word int32) {
 	whole := int32(inst.OpSize) == word && reg < 16 && rm < 16
 	direct, stacked := whole && inst.ModRM >= 0xc0, inst.OpSize != 2 && rm < 16
 	address := undefined
-	if op == 0x89 || op == 0x8b || op == 0x8d { // a vector operand would load the whole instruction table
+	if op == 0x89 || op == 0x8b || op == 0x8d {
 		if m, ok := inst.Memory(); ok && m.Base < 16 && m.Index == x86.NoRegister && inst.Segment == 0 {
 			address = offsetBy(p.regs[m.Base], m.Disp)
 		}

@@ -7,6 +7,7 @@ import (
 	"go/format"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -56,8 +57,60 @@ var plainForms = [2][512]uint16{
 	writeList(&out, "%d", 32, first)
 	out.WriteString("}\n\n// allowedTraits holds what each row allows, in lists that end in 0.\nvar allowedTraits = [...]traits{")
 	writeList(&out, "%#x", 8, allowed)
+	out.WriteString("}\n\n// writers holds, by slot, the rows up to the last that writes a general register.\nvar writers = [...]writer{")
+	writeList(&out, "%s", 4, writersOf(rows))
 	out.WriteString("}\n")
 	return out.Bytes()
+}
+
+// writersOf leaves out the legacy maps 0 and 1, which effects covers.
+func writersOf(rows *table) (list []string) {
+	for slot := slotOf(Legacy, 2, 0); slot < slotCount; slot++ {
+		needed := len(list)
+		for _, r := range rows[slot] {
+			e := effectOf(r)
+			if list = append(list, fmt.Sprintf("{%#x, %#x, %#x}", slot, e, r.allows)); e != 0 {
+				needed = len(list)
+			}
+		}
+		list = list[:needed]
+	}
+	return list
+}
+
+// onlyRead are the beginnings of the mnemonics, outside the legacy maps 0 and 1,
+// whose first operand is a general register that they leave alone.
+var onlyRead = []string{"ccmp", "ctest", "inv", "enqcmd", "movdir", "uwrmsr", "push", "llwp", "lwp"}
+
+// effectOf relies on the rarer instructions writing their first operand, as a rule.
+func effectOf(r *row) (e effect) {
+	name, written := r.names[0], 1
+	switch {
+	case len(r.operands) == 0:
+		return 0
+	case name == "mulx", name == "cmp*xadd":
+		written = 2
+	case name == "pop2":
+		e, written = toSP, 2
+	case r.operands[0].class != classGeneral:
+		return 0
+	case name == "push2":
+		e = toSP
+	}
+	if slices.ContainsFunc(onlyRead, func(stem string) bool { return strings.HasPrefix(name, stem) }) {
+		return e
+	}
+	for _, o := range r.operands[:written] {
+		switch o.field {
+		case fieldReg:
+			e |= toReg
+		case fieldV:
+			e |= toV
+		default:
+			e |= toRM
+		}
+	}
+	return e
 }
 
 func writeList[T any](out *bytes.Buffer, verb string, perLine int, values []T) {

@@ -1,6 +1,9 @@
 package x86
 
-import "strings"
+import (
+	"cmp"
+	"slices"
+)
 
 // RegSet is a set of general registers: bit N stands for register N, numbered as
 // in a [Memory].
@@ -21,6 +24,7 @@ const (
 	toDI
 	toReg
 	toRM // or the register in the opcode
+	toV
 	toByte
 	byForm // ModRM or a prefix decides: see Inst.effectByForm
 )
@@ -172,50 +176,51 @@ func systemEffect(modrm byte) effect {
 	return toAX | toBX | toCX | toDX // enclaves and hypervisors answer in any of these
 }
 
-// onlyRead are the beginnings of the mnemonics, outside the legacy maps 0 and 1,
-// whose first operand is a general register that they leave alone.
-var onlyRead = []string{"ccmp", "ctest", "inv", "enqcmd", "movdir", "uwrmsr", "push", "llwp", "lwp"}
+// A writer is what Writes needs of a table's row. These are generated, because
+// parsing the table takes longer than unwinding thousands of stacks.
+type writer struct {
+	slot   uint16
+	effect effect
+	allows traits
+}
 
-// writesByRow serves the rarer instructions, which as a rule write their first operand.
-func (i *Inst) writesByRow() (set RegSet) {
-	r := i.row()
-	if r == nil {
-		return 0
-	}
-	name, written := r.names[0], 1
+// writesByRow serves the rarer instructions.
+func (i *Inst) writesByRow() RegSet {
 	switch {
+	case i.Len == 0:
+		return 0
 	case i.Map == 3 && i.Opcode&0xfd == 0x61: // pcmpestri, pcmpistri
 		return RegSet(toCX)
-	case len(r.operands) == 0:
-		return 0
 	case i.Map == 4 && i.Opcode&0xfe == 0xf6 && i.ModRM>>3&7 >= 4: // mul, div
 		return RegSet(toAX | toDX.when(i.Opcode == 0xf7))
-	case name == "mulx", name == "cmp*xadd":
-		written = 2
-	case name == "pop2":
-		set, written = RegSet(toSP), 2
-	case r.operands[0].class != classGeneral:
-		return 0
-	case name == "push2":
-		set = RegSet(toSP)
 	}
-	for _, stem := range onlyRead {
-		if strings.HasPrefix(name, stem) {
-			return set
-		}
+	e := i.effectByRow()
+	set := RegSet(e & 0xff)
+	if e&toReg != 0 {
+		set |= 1 << i.Reg()
 	}
-	for _, o := range r.operands[:written] {
-		switch {
-		case o.field == fieldReg:
-			set |= 1 << i.Reg()
-		case o.field == fieldV:
-			set |= 1 << i.Vector.V
-		case i.ModRM >= 0xc0:
-			set |= 1 << i.RM()
-		}
+	if e&toV != 0 {
+		set |= 1 << i.Vector.V
+	}
+	if e&toRM != 0 && i.ModRM >= 0xc0 {
+		set |= 1 << i.RM()
 	}
 	if i.Mode != Mode64 { // the extension bits are ignored
 		set = (set | set>>8 | set>>16 | set>>24) & 0xff
 	}
 	return set
+}
+
+func (i *Inst) effectByRow() effect {
+	slot := uint16(i.slot())
+	k, found := slices.BinarySearchFunc(writers[:], slot, func(w writer, slot uint16) int { return cmp.Compare(w.slot, slot) })
+	if !found {
+		return 0
+	}
+	for has := i.traits(); k < len(writers) && writers[k].slot == slot; k++ {
+		if has&^writers[k].allows == 0 {
+			return writers[k].effect
+		}
+	}
+	return 0
 }
