@@ -29,7 +29,9 @@ type piece struct {
 	resume uint64 // the address after it
 	count  uint32
 	next   int32 // in script.more, or 0
-	exit   transfer
+	// The last time that it was called, it led from one path to the other.
+	caller, callee pathID
+	exit           transfer
 	// stack is the most drastic thing that it does to the stack pointer. delta is
 	// what it adds to that or, after the frame pointer is used, to the frame's entry.
 	stack stackop.Kind

@@ -164,8 +164,11 @@ func (s *stack) enter(to *site, f frame, called bool) {
 	if function == noFunction {
 		function = s.catalog.entered(to)
 	}
-	f.path, f.region = s.paths.child(s.top().path, function), to.region
-	s.frames = append(s.frames, f)
+	f.path = s.paths.child(s.top().path, function)
+	// Copying f whole would wait for the stores that have just made it.
+	s.frames = append(s.frames, frame{})
+	top := s.top()
+	top.resume, top.entry, top.path, top.region, top.kind, top.probe = f.resume, f.entry, f.path, to.region, f.kind, f.probe
 	if called {
 		s.paths.all[f.path].calls++
 		s.history.called(f.path, s.depth, s.instructions)

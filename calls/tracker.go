@@ -11,7 +11,6 @@
 package calls
 
 import (
-	"github.com/backtrail/backtrail/internal/stackop"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
 )
@@ -78,47 +77,6 @@ func (t *Tracker) stackOf(thread *trace.Thread) *stack {
 		t.stacks[thread], t.order = s, append(t.order, s)
 	}
 	return s
-}
-
-func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
-	s.history.stoppedAt = 0
-	current := s.watched()
-	for _, run := range runs {
-		p := &script.first[run]
-		if p.count == 0 {
-			script.write(&s.catalog, graph, run)
-		}
-		for {
-			if s.last > jumps || p.region != current {
-				s.arrive(&p.site)
-				current = s.watched()
-			}
-			s.instructions += uint64(p.count)
-			s.last, s.resume = p.exit, p.resume
-			if s.sp += uint64(p.delta); p.stack != stackop.Add {
-				s.setSP(p)
-				current = s.watched()
-			}
-			if p.next == 0 {
-				break
-			}
-			p = &script.more[p.next]
-		}
-	}
-}
-
-// setSP follows a piece that does more than add to the stack pointer. In an exact
-// trace, a remark says what the code can't.
-func (s *stack) setSP(p *piece) {
-	switch entry := s.top().entry; {
-	case p.stack == stackop.FromFrame && entry != 0:
-		s.sp = entry + uint64(p.delta)
-	case p.stack == stackop.FromFrame:
-		s.adrift = true
-	case p.stack.MaySwitch() && !s.exact:
-		s.nest(s.sp)
-		s.loaded = p.stack == stackop.Load
-	}
 }
 
 func (s *stack) locate(addr uint64) site { return s.catalog.locate(s.space.Find(addr), addr) }
