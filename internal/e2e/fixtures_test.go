@@ -44,7 +44,7 @@ func TestMusl(t *testing.T) {
 }
 
 func TestFixturesOfTheStepEngine(t *testing.T) {
-	for _, name := range []string{"threads", "signals", "trap", "jit", "family"} {
+	for _, name := range []string{"threads", "signals", "jit", "family"} {
 		t.Run(name, func(t *testing.T) {
 			commandOf(compile(t, sharedFixtures+name+".c", "-O0"), testenv.Tool(t, "true")).expectAsNative(t, *repeat)
 		})

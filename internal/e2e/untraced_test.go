@@ -41,6 +41,10 @@ func TestFarCallInto32BitCode(t *testing.T) {
 	expectUntranslatable(t, "32-bit", compile(t, sharedFixtures+"modes.c", "-static", "-no-pie"))
 }
 
+func TestOwnTrapFlag(t *testing.T) {
+	expectUntranslatable(t, "single-steps itself", compile(t, sharedFixtures+"trap.c", "-O0"))
+}
+
 func TestUseOfGS(t *testing.T) {
 	program := compile(t, "testdata/gs.c")
 	for _, name := range []string{"by_system_call", "by_instruction", "by_prefix"} {
