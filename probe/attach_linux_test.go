@@ -103,12 +103,15 @@ func (s *server) isTraced() bool {
 	return false
 }
 
-// watch attaches until it has seen so many calls.
+// watch attaches until it has seen so many calls of the last function, which is probed last.
 func (s *server) watch(t *testing.T, engine Engine, calls int, signatures ...string) *trial {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	r := try(ctx, t, Options{PID: s.Process.Pid, Engine: engine, Report: func(*Call) error {
+	r := try(ctx, t, Options{PID: s.Process.Pid, Engine: engine, Report: func(c *Call) error {
+		if !strings.HasPrefix(signatures[len(signatures)-1], c.Function) {
+			return nil
+		}
 		if calls--; calls == 0 {
 			cancel()
 		}
@@ -130,7 +133,7 @@ func TestProbeAttachesAndLeaves(t *testing.T) {
 					engine = engines()[len(engines())-1]
 				}
 				seen := map[string]bool{}
-				for _, c := range s.watch(t, engine, 12+fewerIfEmulated(300), "add(long, long) long", "tail(long) long", "strlen(str) ulong").calls {
+				for _, c := range s.watch(t, engine, 4+fewerIfEmulated(100), "add(long, long) long", "tail(long) long", "strlen(str) ulong").calls {
 					seen[c.Function] = true
 					if c.Outcome != Unfinished && (c.Outcome != Returned || c.Results[0].Bits != c.Args[0].Bits+1 && describe(c) != `strlen("four")=4`) {
 						t.Fatalf("wrong call %s", describe(c))
