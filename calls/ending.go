@@ -57,7 +57,8 @@ type history struct {
 	}
 	blocks                [128]*pt.Block
 	callCount, blockCount uint
-	stoppedAt             uint64 // the instruction that an interrupt came before, if nothing has run since
+	stopped               bool   // nothing has run since an interrupt
+	stoppedAt             uint64 // the instruction that it came before
 }
 
 func (h *history) called(path pathID, depth int, instructions uint64) {
@@ -90,8 +91,10 @@ func (s *stack) ending() *Ending {
 		from, to := h.blocks[n%uint(len(h.blocks))], h.stoppedAt
 		if n+1 < h.blockCount {
 			to = h.blocks[(n+1)%uint(len(h.blocks))].Addr
+		} else if !h.stopped {
+			break
 		}
-		if from.Exit != pt.ExitNone && to != 0 && to != from.End() {
+		if from.Exit != pt.ExitNone && (to != from.End() || from.Exit == pt.ExitCall) {
 			e.Branches = append(e.Branches, Branch{from.Op, s.place(from.Last()), s.place(to)})
 		}
 	}
@@ -109,9 +112,9 @@ func (s *stack) place(addr uint64) Place {
 
 // places returns the stack, innermost first, on through the strands that it continues.
 func (s *stack) places() (list []Place) {
-	addr := s.history.stoppedAt
-	if addr == 0 {
-		addr = s.resume
+	addr := s.resume
+	if s.history.stopped {
+		addr = s.history.stoppedAt
 	}
 	for t, frames := s.strand, s.frames; ; frames = t.frames {
 		home := t.home()

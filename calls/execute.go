@@ -7,7 +7,7 @@ import (
 
 // execute is the hot loop. It does plain calls, tail calls and returns itself, exactly as arrive would.
 func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
-	s.history.stoppedAt = 0
+	s.history.stopped = false
 	current, quiet := s.watched(), s.OnChange == nil
 	for _, run := range runs {
 		p := &script.first[run]

@@ -111,7 +111,7 @@ func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
 		} else {
 			add(&s.blocks[id])
 		}
-		last.exit, last.resume = transferOf(b), b.End()
+		last.exit, last.resume = c.transferOf(b), b.End()
 	}
 }
 
@@ -129,10 +129,12 @@ func (c *catalog) describe(b *pt.Block) piece {
 	return p
 }
 
-func transferOf(b *pt.Block) transfer {
+func (c *catalog) transferOf(b *pt.Block) transfer {
 	switch {
 	case b.Calls():
 		return calls
+	case b.Exit == pt.ExitCall && c.locate(b.Mapping, b.Target).start:
+		return calls // of a function that never returns, and happens to come next
 	case b.Exit == pt.ExitReturn:
 		return returns
 	case b.Exit == pt.ExitIndirectJump:

@@ -121,13 +121,15 @@ func (s *stack) apply(event *pt.Event, stretch *trace.Stretch) {
 }
 
 func (s *stack) interrupt(ip uint64) {
-	if ip != 0 && s.space.Find(ip) == nil && (s.last == returns || s.last == jumps) {
-		// A wild branch. The function that made it stays, so that it can be blamed.
-		s.enter(&site{addr: ip}, frame{resume: s.resume, entry: s.sp}, false)
+	if s.space.Find(ip) == nil && (s.last == returns || s.last == jumps || s.last == calls) {
+		// A wild branch, perhaps to 0. The function that made it stays, so that it can be blamed.
+		to := s.locate(ip)
+		s.enter(&to, frame{resume: s.resume, entry: s.sp}, s.last == calls)
 	} else {
 		s.reach(ip)
 	}
-	s.last, s.resume, s.history.stoppedAt = interrupts, ip, ip
+	s.last, s.resume = interrupts, ip
+	s.history.stopped, s.history.stoppedAt = true, ip
 }
 
 func (s *stack) gap(event *pt.Event) {

@@ -9,6 +9,7 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/core"
+	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -79,6 +80,11 @@ func (c crashWriter) writeInstruction(regs *abi.Registers) {
 		what = inst.Text(pc, x86.Intel)
 	}
 	c.printf("  at %#x: %s\n", pc, what)
+	// A buffer that is overrun up to the stack's top faults further above.
+	const below, above = 4096, 256
+	if sp := regs.SP(); c.HasAddr && c.Addr != pc && c.Addr-(sp-below) < below+above {
+		c.printf("  the fault is at the stack pointer, as in a stack overflow\n")
+	}
 }
 
 // describe names a place by its function or else its module, and the distance into that.
@@ -90,14 +96,31 @@ func (c crashWriter) describe(p calls.Place) string {
 		_, offset := p.Mapping.Describe(p.Addr)
 		return fmt.Sprintf("%s+%#x", text.Printable(p.Mapping.Module.Name()), offset)
 	}
-	name := c.name(p.Function)
-	if offset := int64(p.Addr - p.Mapping.Bias() - p.Function.Addr); offset != 0 {
+	name, start := c.name(p.Function), p.Function.Addr
+	if part, ok := coldPart(p); ok {
+		name, start = name+".cold", part.Start
+	}
+	if offset := int64(p.Addr - p.Mapping.Bias() - start); offset != 0 {
 		if p.Function.Symbol == "" {
 			name += " "
 		}
 		name += fmt.Sprintf("%+#x", offset)
 	}
 	return name
+}
+
+// coldPart returns the split-off part of its function that a place is in or, as
+// a return address may be, just past.
+func coldPart(p calls.Place) (funcs.Func, bool) {
+	if file, err := p.Mapping.Module.File(); err == nil {
+		for _, addr := range []uint64{p.Addr, p.Addr - 1} {
+			part, ok := funcs.Of(file).At(addr - p.Mapping.Bias())
+			if ok && (part.Start == p.Function.Addr || part.Parent == p.Function.Addr) {
+				return part, part.Start != p.Function.Addr
+			}
+		}
+	}
+	return funcs.Func{}, false
 }
 
 func (c crashWriter) name(f *calls.Function) string {
@@ -120,8 +143,10 @@ func (c crashWriter) writeStack() {
 			i += skipped
 		}
 		switch p := c.Stack[i]; {
-		case p.Function.Module == nil && p.Addr != 0:
-			c.printf("  #%-2d %#x (no code)\n", i, p.Addr)
+		case p.Function.Symbol == calls.GapName:
+			c.printf("  #%-2d %s\n", i, calls.GapName)
+		case p.Function.Module == nil:
+			c.printf("  #%-2d %#x (no code)\n", i, p.Function.Addr)
 		case p.Mapping == nil:
 			c.printf("  #%-2d %s (%s)\n", i, c.name(p.Function), text.Printable(p.Function.Module.Name()))
 		default:

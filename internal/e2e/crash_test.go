@@ -62,6 +62,20 @@ func TestCrashReportNamesTheFault(t *testing.T) {
 	}
 }
 
+func TestCrashReportDetails(t *testing.T) {
+	program := compile(t, "testdata/crashes.c", "-O2", "-w")
+	for name, pattern := range map[string]string{
+		"null_call":     `the call at calls_null\+\w+ led to it(?s:.*)#0 +0x0 \(no code\)\n +#1 +calls_null\+0x(?s:.*)-> 0x0\n`,
+		"null_jump":     `the jmp at jumps_to_null\S* led to it(?s:.*)#0 +0x0 \(no code\)\n +#1 +jumps_to_null\+0x`,
+		"null_handled":  `on_fault\+.*\n.* 0x0 \(no code\)\n.* calls_null\+0x`,
+		"next_function": `#0 +comes_next .*\n +#1 +calls_next\+0x6 `,
+		"cold_part":     `#\d +aborts_if(\.cold)?\+0x\w\w? `,
+		"overflow":      `as in a stack overflow(?s:.*)#19 +recurse(?s:.*)more frames`,
+	} {
+		t.Run(name, func(t *testing.T) { expectMatch(t, commandOf(program, name).under("run").run(t).stderr, pattern) })
+	}
+}
+
 func TestCrashKeepsVectorState(t *testing.T) {
 	program, path := compile(t, "testdata/crashes.c", "-w"), recordingPath(t)
 	for _, engine := range []string{"soft", "step"} {

@@ -46,6 +46,41 @@ CASE(dangling)
 
 CASE(worker_abort) { join(start_thread(outer_caller, (void *)2)); }
 
+static void (*volatile nothing)(void);
+FUNCTION void calls_null(void) { nothing(), sink++; }
+FUNCTION void jumps_to_null(void) { nothing(); }
+FUNCTION void on_fault(int signal) { abort(); }
+
+CASE(null_call) { calls_null(), sink++; }
+CASE(null_jump) { jumps_to_null(), sink++; }
+CASE(null_handled) { signal(SIGSEGV, on_fault), calls_null(), sink++; }
+
+// The C library's __stack_chk_fail is like this.
+void calls_next(void);
+__asm__(".pushsection .text\n"
+	".type calls_next, @function; calls_next: push %rax; call comes_next; .size calls_next, . - calls_next\n"
+	".type comes_next, @function; comes_next: ud2; .size comes_next, . - comes_next\n"
+	".popsection");
+
+CASE(next_function) { calls_next(), sink++; }
+
+FUNCTION void aborts_if(int condition)
+{
+	if (condition)
+		abort();
+	sink++;
+}
+
+CASE(cold_part) { aborts_if(1), sink++; }
+
+FUNCTION int recurse(int n)
+{
+	volatile char local[1000] = {n};
+	return n < 0 ? 0 : recurse(n + 1) + local[0];
+}
+
+CASE(overflow) { sink = recurse(0); }
+
 CASE(vector_state)
 {
 	__asm__ volatile("movq %0, %%xmm7; ud2" : : "r"(0x1122334455667788));
