@@ -48,7 +48,10 @@ func (s *stack) reportEntry(called bool) {
 		kind = Call
 	}
 	if s.probed.Probe != nil && !s.probed.Results {
-		probed, s.top().probe = s.probed, uint8(s.probed.Number)
+		// After a tail call, the frame may be waiting for another probe's result.
+		if probed = s.probed; len(probed.Probe.Results) > 0 {
+			s.top().probe = uint8(probed.Number)
+		}
 	}
 	s.report(kind, s.top().path, s.depth, probed)
 }

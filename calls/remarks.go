@@ -26,8 +26,11 @@ func (s *stack) heed(event *pt.Event, stretch *trace.Stretch) {
 	case kind == remark.Trigger:
 		s.reach(event.IP)
 	case (kind == remark.Arguments || kind == remark.Result) && s.OnChange != nil:
+		// A return address logs the results of every probed function that has been called from there.
 		s.probed = stretch.Values(event)
-		s.reach(event.IP)
+		if awaited := int(s.top().probe); !s.probed.Results || awaited == 0 || awaited == s.probed.Number {
+			s.reach(event.IP)
+		}
 		s.probed = trace.Values{}
 	}
 }

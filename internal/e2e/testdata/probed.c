@@ -32,6 +32,16 @@ CASE(values)
 	same(pages + 4093), same(pages + 4096), same((char *)1);
 }
 
+FUNCTION int twice(int x) { return 2 * x; }
+FUNCTION int twice_by_tail_call(int x) { return twice(x + 1); }
+FUNCTION void dispatch(int (*function)(int)) { sink = function(1); }
+
+CASE(one_return_address)
+{
+	dispatch(factorial), dispatch(twice), dispatch(twice_by_tail_call), dispatch(factorial);
+	sink = halve_by_tail_call(5);
+}
+
 FUNCTION long next(long x, const char *text) { return x + 1 + !text; }
 
 // The flags live across the probed function, which a compiler would not allow.
