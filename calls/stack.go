@@ -228,6 +228,9 @@ func (s *stack) back(to *site) {
 	case n <= 2 && !to.start && s.strand.ownsRoot:
 		s.discoverCaller(to)
 	case s.correct(to), s.unwindToFunction(to, n-1):
+	case s.exact && top.resume != 0 && top.entry == s.sp-s.word:
+		// Its return address was overwritten. It stays, so that it can be blamed.
+		s.enter(to, frame{resume: s.resume, entry: s.sp}, false)
 	default:
 		s.replace(to)
 	}

@@ -23,6 +23,8 @@ const (
 	maxBranches = 10
 )
 
+const sigsegv = 11
+
 func writeCrashes(w *bufio.Writer, crashes []calls.Crash, options Options) {
 	for i, crash := range crashes {
 		if i == maxCrashes {
@@ -71,7 +73,7 @@ func (c crashWriter) writeInstruction(regs *abi.Registers) {
 	var inst x86.Inst
 	pc, what := regs.PC(), "no valid instruction"
 	switch {
-	case c.Space.Find(pc) == nil:
+	case c.Space.Find(pc) == nil || c.HasAddr && c.Addr == pc && c.Signal == sigsegv: // or it has been unmapped
 		what = "there is no code here"
 		if n := len(c.Branches) - 1; n >= 0 && c.Branches[n].To.Addr == pc {
 			what += fmt.Sprintf("; the %s at %s led to it", c.Branches[n].Op, c.describe(c.Branches[n].From))
@@ -82,7 +84,7 @@ func (c crashWriter) writeInstruction(regs *abi.Registers) {
 	c.printf("  at %#x: %s\n", pc, what)
 	// A buffer that is overrun up to the stack's top faults further above.
 	const below, above = 4096, 256
-	if sp := regs.SP(); c.HasAddr && c.Addr != pc && c.Addr-(sp-below) < below+above {
+	if sp := regs.SP(); c.HasAddr && c.Addr != pc && c.Addr-(sp-below) < below+above && inst.Op != x86.OpRet {
 		c.printf("  the fault is at the stack pointer, as in a stack overflow\n")
 	}
 }

@@ -68,6 +68,8 @@ func TestCrashReportDetails(t *testing.T) {
 		"null_call":     `the call at calls_null\+\w+ led to it(?s:.*)#0 +0x0 \(no code\)\n +#1 +calls_null\+0x(?s:.*)-> 0x0\n`,
 		"null_jump":     `the jmp at jumps_to_null\S* led to it(?s:.*)#0 +0x0 \(no code\)\n +#1 +jumps_to_null\+0x`,
 		"null_handled":  `on_fault\+.*\n.* 0x0 \(no code\)\n.* calls_null\+0x`,
+		"unmapped_code": `no code here; the call at calls_null\+\w+ led to it`,
+		"stray_return":  `#0 +comes_next .*\n +#1 +returns_astray\+0xc `,
 		"next_function": `#0 +comes_next .*\n +#1 +calls_next\+0x6 `,
 		"cold_part":     `#\d +aborts_if(\.cold)?\+0x\w\w? `,
 		"overflow":      `as in a stack overflow(?s:.*)#19 +recurse(?s:.*)more frames`,

@@ -55,6 +55,15 @@ CASE(null_call) { calls_null(), sink++; }
 CASE(null_jump) { jumps_to_null(), sink++; }
 CASE(null_handled) { signal(SIGSEGV, on_fault), calls_null(), sink++; }
 
+CASE(unmapped_code)
+{
+	char *code = map(4096, PROT_READ | PROT_WRITE | PROT_EXEC);
+	*code = 0xc3, nothing = (void *)code;
+	calls_null();
+	munmap(code, 4096);
+	calls_null();
+}
+
 // The C library's __stack_chk_fail is like this.
 void calls_next(void);
 __asm__(".pushsection .text\n"
@@ -62,6 +71,12 @@ __asm__(".pushsection .text\n"
 	".type comes_next, @function; comes_next: ud2; .size comes_next, . - comes_next\n"
 	".popsection");
 
+void returns_astray(void);
+__asm__(".pushsection .text\n"
+	".type returns_astray, @function; returns_astray: lea comes_next(%rip), %rax; mov %rax, (%rsp); ret\n"
+	".size returns_astray, . - returns_astray; .popsection");
+
+CASE(stray_return) { returns_astray(), sink++; }
 CASE(next_function) { calls_next(), sink++; }
 
 FUNCTION void aborts_if(int condition)
