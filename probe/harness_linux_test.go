@@ -121,7 +121,7 @@ func scrubFreePages() {
 	if !guest.Inside() || guest.Native() != abi.S390X {
 		return
 	}
-	if pages, err := unix.Mmap(-1, 0, 16<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err == nil {
+	if pages, err := unix.Mmap(-1, 0, 2<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err == nil {
 		for i := 0; i < len(pages); i += 8 {
 			*(*uint64)(unsafe.Pointer(&pages[i])) = 1
 		}
