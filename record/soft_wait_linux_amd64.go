@@ -24,7 +24,11 @@ func inR8(r *ptrace.Regs) *uint64  { return &r.R8 }
 var waits = map[uint64]timeout{
 	unix.SYS_EPOLL_WAIT: {inR10, true}, unix.SYS_EPOLL_PWAIT: {inR10, true}, unix.SYS_EPOLL_PWAIT2: {inR10, false},
 	unix.SYS_RT_SIGTIMEDWAIT: {inRDX, false}, unix.SYS_SEMTIMEDOP: {inR10, false}, unix.SYS_IO_GETEVENTS: {inR8, false},
-	unix.SYS_SEMOP: {}, unix.SYS_READ: {}, unix.SYS_RECVFROM: {}, unix.SYS_RECVMSG: {}, unix.SYS_ACCEPT: {}, unix.SYS_ACCEPT4: {},
+	unix.SYS_SEMOP: {}, unix.SYS_IO_URING_ENTER: {},
+	// These do on a socket that has a timeout.
+	unix.SYS_ACCEPT: {}, unix.SYS_ACCEPT4: {}, unix.SYS_CONNECT: {}, unix.SYS_SENDFILE: {}, unix.SYS_SPLICE: {},
+	unix.SYS_READ: {}, unix.SYS_READV: {}, unix.SYS_PREADV2: {}, unix.SYS_RECVFROM: {}, unix.SYS_RECVMSG: {}, unix.SYS_RECVMMSG: {},
+	unix.SYS_WRITE: {}, unix.SYS_WRITEV: {}, unix.SYS_PWRITEV2: {}, unix.SYS_SENDTO: {}, unix.SYS_SENDMSG: {}, unix.SYS_SENDMMSG: {},
 }
 
 // retryInterrupted makes the kernel restart such a call unless a handler runs.

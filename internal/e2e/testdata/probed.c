@@ -2,6 +2,8 @@
 #include "cases.h"
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
 
 #define FUNCTION __attribute__((noipa))
 static volatile long sink;
@@ -105,15 +107,31 @@ static void *doze(void *unused)
 	return unused;
 }
 
+static void *time_out(void *unused)
+{
+	static char data[1 << 16];
+	int ends[2];
+	struct timeval limit = {0, 10000};
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	CHECK(setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) == 0);
+	CHECK(setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0);
+	while (!ending) {
+		CHECK(write(ends[0], data, sizeof data) > 0 || errno == EAGAIN);
+		CHECK(send(ends[0], data, sizeof data, 0) > 0 || errno == EAGAIN);
+		CHECK(readv(ends[0], &(struct iovec){data, 1}, 1) < 0 && errno == EAGAIN);
+	}
+	return unused;
+}
+
 CASE(server)
 {
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-	pthread_t threads[] = {start_thread(work, NULL), start_thread(work, NULL), start_thread(doze, NULL)};
+	pthread_t threads[] = {start_thread(work, NULL), start_thread(work, NULL), start_thread(doze, NULL), start_thread(time_out, NULL)};
 	CHECK(write(1, "ready\n", 6) == 6);
 	for (char c; read(0, &c, 1) == 1;)
 		join(start_thread(only_later, NULL));
 	ending = 1;
-	for (int i = 0; i < 3; i++)
+	for (int i = 0; i < 4; i++)
 		join(threads[i]);
 	puts("all was right");
 }
