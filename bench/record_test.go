@@ -101,7 +101,7 @@ func BenchmarkRecord(b *testing.B) {
 
 // BenchmarkRun says how many times less CPU time run takes than callgrind, report
 // included, and by how much their totals differ. Callgrind counts each round of a
-// rep instruction, and hides CPU features, so that other code runs.
+// rep instruction.
 func BenchmarkRun(b *testing.B) {
 	w, backtrail, all := newWorkloads(b), buildBacktrail(b), ratios{}
 	for _, name := range workloadNames {
@@ -139,7 +139,9 @@ func BenchmarkRunStartup(b *testing.B) {
 func (w workloads) count(b *testing.B, backtrail, name string) float64 {
 	path := w.file("whole.data")
 	defer os.Remove(path)
-	w.measure(b, new(cost), name, backtrail, "record", "--engine", "soft", "-o", path, "--")
+	// Valgrind hides AVX-512, so the C library picks other code under it.
+	const sameCode = "GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX512F,-AVX512VL,-AVX512BW"
+	w.measure(b, new(cost), name, "env", sameCode, backtrail, "record", "--engine", "soft", "-o", path, "--")
 	var stats struct{ Instructions, Errors float64 }
 	out := testenv.Output(b, backtrail, "decode", path, "--show", "stats", "--json")
 	if err := json.Unmarshal(out, &stats); err != nil || stats.Errors > 0 {
