@@ -277,22 +277,35 @@ func (s *stack) unwindTo(to *site) bool {
 
 func (s *stack) unwindToAddr(to *site) bool {
 	i := findReturn(s.frames, to.addr)
-	if i > 0 {
-		s.returnFrom(i, to)
+	if i == 0 || s.isLive(i) {
+		return false
 	}
-	return i > 0
+	s.returnFrom(i, to)
+	return true
 }
 
-func (s *stack) unwindsTo(to *site, n int) bool { return findFunction(s.frames[:n], to) > 0 }
+// isLive reports whether the stack pointer shows that frame i can't have been left.
+// A JIT's frames return to addresses that match those of their callers.
+func (s *stack) isLive(i int) bool {
+	return s.exact && !s.adrift && i < len(s.frames) && s.frames[i].entry >= s.sp
+}
+
+func (s *stack) unwindsTo(to *site, n int) bool {
+	i := findFunction(s.frames[:n], to)
+	return i > 0 && !s.isLive(i+1)
+}
 
 // unwindToFunction searches the first n frames.
 func (s *stack) unwindToFunction(to *site, n int) bool {
 	i := findFunction(s.frames[:n], to)
-	if i > 0 && i+1 < len(s.frames) {
+	if i == 0 || s.isLive(i+1) {
+		return false
+	}
+	if i+1 < len(s.frames) {
 		s.settleSP(&s.frames[i+1])
 		s.cut(i + 1)
 	}
-	return i > 0
+	return true
 }
 
 // findReturn returns the index of the innermost frame that returns to addr, or 0.

@@ -153,7 +153,7 @@ func TestStacksStayTrue(t *testing.T) {
 		compiler, flags string
 		constructs      []string
 	}{
-		{"g++", "", all},
+		{"g++", "", append(all[:len(all):len(all)], "deoptimisation")},
 		{"clang++", "", all[2:4]},
 		{"g++", "-fno-plt -fno-omit-frame-pointer", all[1:3]},
 		{"g++", "-mindirect-branch=thunk -mfunction-return=thunk -fno-plt -fcf-protection=none -fjump-tables", all[:3]},

@@ -191,6 +191,20 @@ FUNCTION void migrating_fiber()
 	pthread_join(other, 0);
 }
 
+// As when a JIT abandons optimised code, a return leads into a function that is further out on the stack too.
+extern "C" void interpreted(), optimised();
+asm(".text; .type interpreted, @function; interpreted: .cfi_startproc\n"
+    "push %rax; .cfi_def_cfa_offset 16; call builtin; pop %rax; .cfi_def_cfa_offset 8; ret\n"
+    "1: push %rax; .cfi_def_cfa_offset 16; call marker; pop %rax; .cfi_def_cfa_offset 8; ret\n"
+    ".cfi_endproc; .size interpreted, . - interpreted\n"
+    ".type optimised, @function; optimised: lea 1b(%rip), %rax; push %rax; ret; .size optimised, . - optimised");
+FUNCTION void builtin() { optimised(), sink++; }
+FUNCTION void deoptimisation()
+{
+	for (int i = 0; i < rounds; i++)
+		interpreted();
+}
+
 int main(int, char **argv)
 {
 	rounds = atoi(argv[2]);
@@ -202,5 +216,6 @@ int main(int, char **argv)
 	CONSTRUCT(signals);
 	CONSTRUCT(contexts_in_turn);
 	CONSTRUCT(migrating_fiber);
+	CONSTRUCT(deoptimisation);
 	MARK();
 }
