@@ -126,7 +126,7 @@ func (s *stack) landByAddress(to *site) bool {
 	resumes := func(t *strand) bool { return t != home && t.top().resumesAt(to.addr) }
 	if s.loaded {
 		// Schedulers tend to take turns.
-		if t := s.parked.findOldest(resumes); t != nil {
+		if t := s.preferOwn(s.parked.findOldest, resumes); t != nil {
 			s.returnTo(t, to, true)
 			return true
 		}
@@ -140,7 +140,7 @@ func (s *stack) landByAddress(to *site) bool {
 	holds := func(t *strand) bool { return findReturn(t.frames, to.addr) > 0 || findFunction(t.frames, to) > 0 }
 	t := home
 	if !to.start && (home == nil || !holds(home)) {
-		if other := s.parked.find(holds); other != nil {
+		if other := s.preferOwn(s.parked.find, holds); other != nil {
 			t = other
 		}
 	}
@@ -152,6 +152,14 @@ func (s *stack) landByAddress(to *site) bool {
 		s.arrive(to)
 	}
 	return true
+}
+
+// preferOwn finds a strand that fits, if possible one that this thread has left.
+func (s *stack) preferOwn(find func(func(*strand) bool) *strand, fits func(*strand) bool) *strand {
+	if t := find(func(t *strand) bool { return t.user == s && fits(t) }); t != nil {
+		return t
+	}
+	return find(fits)
 }
 
 // returnTo makes a parked strand's top frame return.
@@ -187,9 +195,10 @@ func (s *stack) adopt(t *strand, n int, inferred bool) {
 	case t.rebuilt:
 		t.user, t.rebuilt = s, false
 		s.announce()
-	case !seamless && s.OnChange != nil:
-		t.user = s
-		s.reportSwitch()
+	case !seamless:
+		if t.user = s; s.OnChange != nil {
+			s.reportSwitch()
+		}
 	}
 	s.cut(n)
 }
