@@ -17,24 +17,61 @@ func (s *translator) adoptAttached(threads []ptrace.Thread) {
 	pid := s.tracer.PID()
 	status, _ := threads[0].Status()
 	for i, id := range threads {
-		name, _ := id.Name()
 		if i == 0 {
+			name, _ := id.Name()
 			s.out.write(pid, pid, &perfdata.Comm{Name: name, Exec: true})
 		}
-		if int(id) != pid {
-			s.out.write(pid, int(id), &perfdata.Fork{ParentPID: int32(pid), ParentTID: int32(pid)})
-			s.out.write(pid, int(id), &perfdata.Comm{Name: name})
-		}
-		t := s.addThread(id, pid, status.ParentPID)
-		t.name, t.attached = name, true
-		_ = id.Interrupt() // it fails only if the thread was killed
+		s.addAttached(id, status.ParentPID)
+	}
+}
+
+func (s *translator) addAttached(id ptrace.Thread, parentPID int) *softThread {
+	pid := s.tracer.PID()
+	name, _ := id.Name()
+	if int(id) != pid {
+		s.out.write(pid, int(id), &perfdata.Fork{ParentPID: int32(pid), ParentTID: int32(pid)})
+		s.out.write(pid, int(id), &perfdata.Comm{Name: name})
+	}
+	t := s.addThread(id, pid, parentPID)
+	t.name, t.attached, t.cloning = name, true, true // it may be in any call
+	_ = id.Interrupt()                               // it fails only if the thread was killed
+	return t
+}
+
+// onEarlyClone serves an attached thread that has made another before it could be
+// stopped. A new process is let go, like those that were made just before.
+func (s *translator) onEarlyClone(parent *softThread, id ptrace.Thread) error {
+	if status, err := id.Status(); err == nil && status.TracerPID != 0 && s.isNewSibling(id, &status) {
+		s.claim(s.addAttached(id, status.ParentPID))
+	}
+	s.releaseOrphans()
+	if err := parent.id.Interrupt(); err != nil {
+		return err
+	}
+	return parent.id.Continue()
+}
+
+func (s *translator) isNewSibling(id ptrace.Thread, status *ptrace.Status) bool {
+	return !s.leaving && status.PID == s.tracer.PID() && s.threads[id] == nil
+}
+
+// seizeNewborn catches the thread made by a call that began before its caller was
+// attached. The kernel doesn't follow that one, and it may have come too late for the list.
+func (s *translator) seizeNewborn(parent *softThread) {
+	if number := parent.regs.Orig_rax; number != unix.SYS_CLONE && number != unix.SYS_CLONE3 || int64(parent.regs.Rax) <= 0 {
+		return
+	}
+	id := ptrace.Thread(parent.regs.Rax)
+	if status, err := id.Status(); err == nil && status.TracerPID == 0 && s.isNewSibling(id, &status) && s.tracer.Add(id) {
+		s.addAttached(id, status.ParentPID)
 	}
 }
 
 // welcome checks and equips an attached thread at its first stop.
 func (s *translator) welcome(t *softThread) error {
 	t.restartWait()
-	if s.leaving {
+	t.cloning = false
+	if s.releaseOrphans(); s.leaving {
 		return nil
 	}
 	status, err := t.id.Status()
@@ -50,6 +87,7 @@ func (s *translator) welcome(t *softThread) error {
 	case status.Seccomp != 0 && status.Seccomp != own.Seccomp:
 		return errors.New("it has a seccomp filter, which may forbid what translated code must do")
 	}
+	s.seizeNewborn(t)
 	for _, other := range s.threads {
 		if other.process == t.process && other.memory != nil && t.memory == nil {
 			t.memory = other.memory

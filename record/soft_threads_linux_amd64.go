@@ -117,7 +117,9 @@ func (s *translator) onClone(parent *softThread) error {
 	if err != nil {
 		return err
 	}
-	parent.cloning = false
+	if parent.cloning = false; parent.attached {
+		return s.onEarlyClone(parent, id)
+	}
 	s.adopt(id, parent)
 	s.releaseOrphans()
 	return s.continueSyscall(parent)
@@ -136,8 +138,13 @@ func (s *translator) adopt(id ptrace.Thread, parent *softThread) {
 		t.memory = parent.memory
 		t.memory.threads++
 	}
-	if stop, stopped := s.unclaimed[id]; stopped {
-		delete(s.unclaimed, id)
+	s.claim(t)
+}
+
+// claim serves a new thread's first stop, if that has come already.
+func (s *translator) claim(t *softThread) {
+	if stop, stopped := s.unclaimed[t.id]; stopped {
+		delete(s.unclaimed, t.id)
 		s.check(t, s.onStop(t, stop))
 	}
 }

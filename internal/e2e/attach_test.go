@@ -25,8 +25,10 @@ type server struct {
 	out *bufio.Reader
 }
 
-func startServer(t *testing.T) server {
-	s := server{Cmd: commandOf(compile(t, "testdata/probed.c"), "server").prepareFor(t, 10**patience)}
+func startServer(t *testing.T) server { return startCase(t, "server") }
+
+func startCase(t *testing.T, name string) server {
+	s := server{Cmd: commandOf(compile(t, "testdata/probed.c"), name).prepareFor(t, 10**patience)}
 	s.in, s.out, s.Stderr = must(s.StdinPipe())(t), bufio.NewReader(must(s.StdoutPipe())(t)), os.Stderr
 	start(t, s.Cmd)
 	must(s.out.ReadString('\n'))(t)
@@ -69,6 +71,15 @@ func TestAttachAgainAndAgain(t *testing.T) {
 		if n := len(triggers(listCalls(t, path))); n != 1 {
 			t.Fatalf("%d snapshots", n)
 		}
+	}
+	s.expectUnharmed(t)
+}
+
+func TestAttachWhileThreadsAreBorn(t *testing.T) {
+	s, path := startCase(t, "breeding_server"), recordingPath(t)
+	for range 40 {
+		s.recorder(path, "--trigger", "only_later", "--snapshots", "2", "--last", "32K").succeed(t)
+		s.await(t, false)
 	}
 	s.expectUnharmed(t)
 }

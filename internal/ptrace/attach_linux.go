@@ -37,6 +37,9 @@ func Attach(pid int) (*Tracer, []Thread, error) {
 	return &Tracer{root: pid}, threads, err
 }
 
+// Add traces one more thread as [Attach] does, and reports whether it could.
+func (t *Tracer) Add(thread Thread) bool { return thread.request(unix.PTRACE_SEIZE, following) == nil }
+
 // seizeAll goes on until a round finds no new thread.
 func seizeAll(pid int, options uintptr) ([]Thread, error) {
 	var seized []Thread

@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 
 #define FUNCTION __attribute__((noipa))
 static volatile long sink;
@@ -121,6 +122,30 @@ static void *time_out(void *unused)
 		CHECK(readv(ends[0], &(struct iovec){data, 1}, 1) < 0 && errno == EAGAIN);
 	}
 	return unused;
+}
+
+static void *breed(void *forks)
+{
+	for (int status; !ending;) {
+		int child = forks ? fork() : (join(start_thread(only_later, NULL)), -1);
+		if (child == 0)
+			_exit(7);
+		CHECK(!forks || (waitpid(child, &status, 0) == child && status == 7 << 8));
+	}
+	return NULL;
+}
+
+CASE(breeding_server)
+{
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+	pthread_t threads[] = {start_thread(breed, NULL), start_thread(breed, NULL), start_thread(breed, "forks")};
+	CHECK(write(1, "ready\n", 6) == 6);
+	for (char c; read(0, &c, 1) == 1;)
+		;
+	ending = 1;
+	for (int i = 0; i < 3; i++)
+		join(threads[i]);
+	puts("all was right");
 }
 
 CASE(server)
