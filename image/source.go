@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -35,8 +36,9 @@ type source struct {
 	disk *diskFile // nil for a file in memory
 
 	mu        sync.Mutex
-	spans     map[uint64]span // by chunk: the span that reaches furthest from it
+	spans     map[uint64]*span // by chunk: the span that reaches furthest from it
 	cacheSize uint64
+	recent    [32]atomic.Pointer[span] // by chunk, in front of the lock and the map
 }
 
 type span struct {
@@ -45,6 +47,8 @@ type span struct {
 }
 
 func (s span) end() uint64 { return s.offset + uint64(len(s.data)) }
+
+func (s span) part(from, to uint64) []byte { return slices.Clip(s.data[from-s.offset : to-s.offset]) }
 
 func memorySource(data []byte) *source {
 	return &source{size: uint64(len(data)), data: data}
@@ -60,7 +64,7 @@ func openSource(path string) (*source, error) {
 	}
 	disk := &diskFile{path: path, info: info, file: file}
 	hold(disk)
-	return &source{size: uint64(info.Size()), disk: disk, spans: map[uint64]span{}}, nil
+	return &source{size: uint64(info.Size()), disk: disk, spans: map[uint64]*span{}}, nil
 }
 
 func (s *source) release() {
@@ -91,11 +95,15 @@ func (s *source) cached(offset, size uint64) ([]byte, error) {
 	if s.disk == nil {
 		return s.read(offset, size)
 	}
+	end := offset + size
+	slot := &s.recent[offset/chunkSize%uint64(len(s.recent))]
+	if hit := slot.Load(); hit != nil && hit.offset <= offset && end <= hit.end() {
+		return hit.part(offset, end), nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	end := offset + size
 	hit := s.spans[offset/chunkSize]
-	if hit.end() < end {
+	if hit == nil || hit.end() < end {
 		from, to := offset&^(chunkSize-1), min((end+chunkSize-1)&^(chunkSize-1), s.size)
 		if s.cacheSize > s.size && s.size <= maxRead {
 			from, to = 0, s.size // overlapping reads must not pile up
@@ -104,15 +112,16 @@ func (s *source) cached(offset, size uint64) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		hit = span{from, data}
+		hit = &span{from, data}
 		s.cacheSize += to - from
 		for chunk := from / chunkSize; chunk*chunkSize < to; chunk++ {
-			if s.spans[chunk].end() < to {
+			if old := s.spans[chunk]; old == nil || old.end() < to {
 				s.spans[chunk] = hit
 			}
 		}
 	}
-	return slices.Clip(hit.data[offset-hit.offset : end-hit.offset]), nil
+	slot.Store(hit)
+	return hit.part(offset, end), nil
 }
 
 // stream reads size bytes at offset without holding them all in memory.

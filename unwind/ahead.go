@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/backtrail/backtrail/abi"
@@ -40,7 +41,8 @@ func (u *Unwinder) lookAhead(s *site, within part, budget int) (r *rule, passedC
 	for n := range p.regs {
 		p.regs[n] = isReg(t.dwarf(uint8(n)), 0)
 	}
-	seen, pending := make([]uint64, 0, 16), make([]path, 0, 8)
+	seen, pending := make([]uint64, 0, 16), u.paths[:0]
+	defer func() { u.paths = pending }()
 	var code []byte
 	var inst x86.Inst
 	for ; budget > 0; budget-- {
@@ -150,7 +152,7 @@ func (p *path) execute(inst *x86.Inst, word int32) {
 	whole := int32(inst.OpSize) == word && reg < 16 && rm < 16
 	direct, stacked := whole && inst.ModRM >= 0xc0, inst.OpSize != 2 && rm < 16
 	address := undefined
-	if op == 0x89 || op == 0x8b || op == 0x8d {
+	if (op == 0x89 || op == 0x8b || op == 0x8d) && whole && !direct {
 		if m, ok := inst.Memory(); ok && m.Base < 16 && m.Index == x86.NoRegister && inst.Segment == 0 {
 			address = offsetBy(p.regs[m.Base], m.Disp)
 		}
@@ -182,11 +184,8 @@ func (p *path) execute(inst *x86.Inst, word int32) {
 	case (op == 0x39 || op == 0x3b) && direct && (reg == x86SP || rm == x86SP):
 		p.regs[x86SP] = undefined // a loop that probes the stack, any number of times
 	default:
-		written := inst.Writes()
-		for n := range p.regs {
-			if written&(1<<n) != 0 {
-				p.regs[n] = undefined
-			}
+		for written := uint16(inst.Writes()); written != 0; written &= written - 1 {
+			p.regs[bits.TrailingZeros16(written)] = undefined
 		}
 	}
 }

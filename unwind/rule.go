@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"encoding/binary"
 	"errors"
 	"sort"
 
@@ -67,16 +68,28 @@ func (t *target) compact(full *cfi.Rule) *rule {
 
 // ruleCache holds the rules of the functions seen so far.
 type ruleCache struct {
-	shared    map[ruleKey]*rule
+	shared    map[string]*rule // by appendKey
 	functions map[functionKey]rows
 	reaches   map[functionKey]*reach
 }
 
-type ruleKey struct {
-	arch     abi.Arch
-	signal   bool
-	cfa, ret cfi.Location
-	regs     [abi.NumRegs]cfi.Location
+// appendKey spells a rule without the registers that stay the same, which would
+// take most of the time to hash.
+func (t *target) appendKey(key []byte, full *cfi.Rule) []byte {
+	add := func(reg int, l cfi.Location) {
+		key = binary.LittleEndian.AppendUint32(append(key, byte(reg), byte(l.Kind), byte(l.Reg)), uint32(l.Offset))
+	}
+	if key = append(key, byte(t.arch)); full.Signal {
+		key = append(key, 1)
+	}
+	add(0, full.CFA)
+	add(0, full.Return)
+	for reg := range full.Regs {
+		if full.Regs[reg].Kind != cfi.Same {
+			add(reg, full.Regs[reg])
+		}
+	}
+	return key
 }
 
 type functionKey struct {
@@ -109,11 +122,11 @@ func (u *Unwinder) intern(full *cfi.Rule) *rule {
 	if len(full.Exprs) > 0 {
 		return u.target.compact(full)
 	}
-	key := ruleKey{u.target.arch, full.Signal, full.CFA, full.Return, full.Regs}
-	r := u.rules.shared[key]
+	key := u.target.appendKey(make([]byte, 0, 128), full)
+	r := u.rules.shared[string(key)]
 	if r == nil {
 		r = u.target.compact(full)
-		u.rules.shared[key] = r
+		u.rules.shared[string(key)] = r
 	}
 	return r
 }

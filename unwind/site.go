@@ -63,7 +63,7 @@ func (u *Unwinder) reset() {
 	for i := range u.sites.front {
 		u.sites.front[i] = &noSite
 	}
-	u.rules = ruleCache{map[ruleKey]*rule{}, map[functionKey]rows{}, map[functionKey]*reach{}}
+	u.rules = ruleCache{map[string]*rule{}, map[functionKey]rows{}, map[functionKey]*reach{}}
 }
 
 func (u *Unwinder) site(pc uint64, interrupted bool) *site {

@@ -36,6 +36,7 @@ type Unwinder struct {
 	returnMask uint64    // the bits of a return address that are address
 	unproven   bool
 	jumps      []place // where the walk went down the stack, or to another
+	paths      []path  // room for lookAhead
 	scratch    [maxCode]byte
 }
 

@@ -210,6 +210,9 @@ func (s *section) scan() {
 			s.entries = append(s.entries, e)
 		}
 	}
+	if s.index != nil {
+		s.entries = make([]Entry, 0, s.index.count())
+	}
 	if s.name == unnamed && s.index != nil { // nothing else says where the section ends
 		for i := range s.index.count() {
 			_, addr := s.index.at(i)

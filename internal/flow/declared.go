@@ -24,7 +24,11 @@ func partOf(e cfi.Entry) Part {
 func (p *Program) Declared(addr uint64) (Part, bool) {
 	symbols := p.file.Symbols()
 	if s, ok := symbols.At(addr); ok {
-		return Part{s.Start, s.End, p.coldByName()[s.Start]}, true
+		part := Part{Start: s.Start, End: s.End}
+		if _, cold := coldStem(s.Name); cold || p.parentsGiven {
+			part.Parent = p.coldByName()[s.Start]
+		}
+		return part, true
 	}
 	e, ok := p.tables.Find(addr)
 	part := partOf(e)
@@ -128,6 +132,7 @@ func (p *Program) branches(part Part) (list []branch) {
 // by their starts. It must come before any other use of the Program.
 func (p *Program) SetParents(parents map[uint64]uint64) {
 	p.coldByName = func() map[uint64]uint64 { return parents }
+	p.parentsGiven = true
 }
 
 // coldStem returns f for gcc's f.cold and f.cold.1.

@@ -29,15 +29,16 @@ type Program struct {
 	word   int32
 	high   uint64 // the upper half of every address
 
-	links       func() *image.Links
-	code        func() []Part
-	taken       func() []uint32
-	declared    func() []Part
-	coldByName  func() map[uint64]uint64
-	coldByOrder func() map[uint64]cfi.Entry
-	parents     sync.Map
-	uncovered   func() []Part
-	whole, rest func() (*Analysis, error)
+	links        func() *image.Links
+	code         func() []Part
+	taken        func() []uint32
+	declared     func() []Part
+	coldByName   func() map[uint64]uint64
+	parentsGiven bool // by SetParents, whatever the names
+	coldByOrder  func() map[uint64]cfi.Entry
+	parents      sync.Map
+	uncovered    func() []Part
+	whole, rest  func() (*Analysis, error)
 }
 
 type programKey struct{}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,7 +27,8 @@ type Rings struct {
 // Now reads the clock that stamps the records in [Rings], CLOCK_MONOTONIC.
 func Now() uint64 {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // that clock always exists
+	// It cannot fail or block. A call that the runtime knows of would wake its monitor.
+	_, _, _ = unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&now)), 0)
 	return uint64(now.Nano())
 }
 
