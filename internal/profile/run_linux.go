@@ -30,19 +30,21 @@ type session struct {
 	stopping atomic.Bool
 }
 
-func run(options Options) (_ Result, err error) {
+func run(options Options) (Result, error) {
 	s := &session{options: options}
-	if options.Frequency == 0 {
-		options.Frequency = min(DefaultFrequency, cmp.Or(perfevent.MaxRate(), DefaultFrequency))
-	}
-	if s.source, err = openSource(options); err != nil {
-		return Result{}, err
-	}
-	defer s.source.rings.Close()
 	if options.PID != 0 {
 		return s.attach()
 	}
 	return s.launch()
+}
+
+func (s *session) open() (err error) {
+	options := s.options
+	if options.Frequency == 0 {
+		options.Frequency = min(DefaultFrequency, cmp.Or(perfevent.MaxRate(), DefaultFrequency))
+	}
+	s.source, err = openSource(options)
+	return err
 }
 
 func (s *session) launch() (Result, error) {
@@ -50,11 +52,19 @@ func (s *session) launch() (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	// The kernel sleeps for some ticks when it opens a machine's first event.
+	opened := make(chan error)
+	go func() { opened <- s.open() }()
+	relay := standin.NewRelay(true)
+	defer relay.Close()
+	relay.Prepare()
+	if err := <-opened; err != nil {
+		return Result{}, err
+	}
+	defer s.source.rings.Close()
 	if s.recorder, err = newRecorder(s.options.Output, s.source); err != nil {
 		return Result{}, err
 	}
-	relay := standin.NewRelay(true)
-	defer relay.Close()
 	var status unix.WaitStatus
 	started, ended := make(chan error), make(chan error, 1)
 	go func() {
@@ -76,7 +86,6 @@ func (s *session) launch() (Result, error) {
 		return Result{}, err
 	}
 	result, failure := s.sample(func() bool { return false })
-	s.source.rings.Close() // a program that runs on pays nothing more
 	failure = cmp.Or(<-ended, failure)
 	if result.Status = status.ExitStatus(); status.Signaled() {
 		result.Status = 128 + int(status.Signal())
@@ -92,6 +101,10 @@ func (s *session) attach() (Result, error) {
 	if err != nil {
 		return Result{}, fmt.Errorf("there is no process %d", s.options.PID)
 	}
+	if err := s.open(); err != nil {
+		return Result{}, err
+	}
+	defer s.source.rings.Close()
 	pid := status.PID
 	signals := make(chan os.Signal, 1)
 	for _, sig := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP} {
@@ -147,6 +160,7 @@ func (s *session) sample(isOver func() bool) (Result, error) {
 	lost := s.source.stop()
 	drain.run()
 	close(drain.full)
+	s.source.rings.Close() // while the recorder catches up; a program that runs on pays nothing more
 	<-recorded
 	result, err := s.recorder.finish(lost)
 	if rate := s.source.attr.Sample; s.options.Frequency == 0 && rate < DefaultFrequency {

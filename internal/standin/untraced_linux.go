@@ -28,10 +28,16 @@ func Spawn(path string, argv []string, stdio ...uintptr) (pid int, err error) {
 	return pid, nil
 }
 
+// Prepare begins in the background what StandInFor would otherwise wait for.
+func (r *Relay) Prepare() {
+	if r.incoming != nil && r.witness == nil {
+		r.witness = newWitness()
+	}
+}
+
 // StandInFor stands in for the child that start leaves running untraced.
 func (r *Relay) StandInFor(start func() (pid int, err error)) (pid int, err error) {
-	if r.incoming != nil {
-		r.witness = newWitness()
+	if r.Prepare(); r.witness != nil {
 		r.witness.take() // waits for it, and forgets what the program cannot have got
 	}
 	if pid, err = start(); err != nil {
