@@ -3,6 +3,7 @@ package trace
 import (
 	"bytes"
 	"errors"
+	"math"
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
@@ -26,6 +27,8 @@ type catalog struct {
 	byName   map[moduleKey]*image.Module
 	mappings map[mappingKey]*image.Mapping
 	modules  []*image.Module
+	// sameKernel means that the recording was made on this host, under the running release.
+	sameKernel bool
 
 	binaries   map[uint32]*carriedBinary
 	budget     uint64 // bytes left for their code
@@ -100,6 +103,12 @@ func (c *catalog) mapped(r *perfdata.Mmap, names *image.Names) *image.Mapping {
 	buildID := r.BuildID
 	if buildID == nil {
 		buildID = c.buildIDs[path]
+	}
+	// perf leaves build IDs out of a compressed file. A 32-bit program has another vDSO.
+	if buildID == nil && path == vdsoName && c.sameKernel && r.Addr > math.MaxUint32 {
+		if own, err := loaded.OwnVDSO(); err == nil {
+			buildID = own.BuildID
+		}
 	}
 	switch {
 	case r.Kernel():

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
 )
@@ -68,7 +69,9 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt, size int64) 
 }
 
 func (t *Trace) loadHistory(c *contents, features perfdata.Features) (*history, error) {
-	history := newHistory(newCatalog(features.BuildIDs, t.options.Binaries))
+	catalog := newCatalog(features.BuildIDs, t.options.Binaries)
+	catalog.sameKernel = loaded.IsOwnKernel(features.Hostname, features.OSRelease)
+	history := newHistory(catalog)
 	history.own = t.Engine != ""
 	c.replay(history)
 	t.modules = history.catalog.modules

@@ -27,3 +27,9 @@ func OwnVDSO() (*image.File, error) {
 	}
 	return nil, errors.New("this process has no vDSO")
 }
+
+// IsOwnKernel reports whether these are our host's name and its kernel's release.
+func IsOwnKernel(hostname, release string) bool {
+	var own unix.Utsname
+	return unix.Uname(&own) == nil && unix.ByteSliceToString(own.Nodename[:]) == hostname && unix.ByteSliceToString(own.Release[:]) == release
+}

@@ -10,3 +10,6 @@ import (
 
 // OwnVDSO fails on this system.
 func OwnVDSO() (*image.File, error) { return nil, errors.ErrUnsupported }
+
+// IsOwnKernel reports false on this system.
+func IsOwnKernel(_, _ string) bool { return false }

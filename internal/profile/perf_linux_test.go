@@ -108,6 +108,7 @@ func TestUnwindsAsPerfDoes(t *testing.T) {
 	work := compile(t, "work")
 	compareWithPerf(t, perfRecord(t, "--call-graph dwarf", work, "family", work), true)
 	compareWithPerf(t, perfRecord(t, "--call-graph dwarf", work, "time"), true)
+	compareWithPerf(t, perfRecord(t, "--call-graph dwarf -z", work, "time"), true) // the vDSO, with no build ID
 	compareWithPerf(t, perfRecord(t, "--call-graph dwarf -z", work, "signal"), true)
 	compareWithPerf(t, perfRecord(t, "--call-graph dwarf", work, "plugins", plugin(t, "first"), plugin(t, "second")), true)
 }
