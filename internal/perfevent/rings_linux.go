@@ -21,7 +21,10 @@ type Rings struct {
 	// poller is an epoll set of the rings. Waiting for it through Go's own poller
 	// costs a fraction of a blocking call, which keeps the runtime's monitor busy.
 	poller *os.File
-	woken  atomic.Bool
+	// timer is in that set too. One of Go's would wake the monitor each time.
+	timer   *os.File
+	timerFD uintptr
+	woken   atomic.Bool
 }
 
 // Now reads the clock that stamps the records in [Rings], CLOCK_MONOTONIC.
@@ -85,6 +88,14 @@ func (r *Rings) mapAll(size int) error {
 	if r.poller = os.NewFile(uintptr(epoll), "epoll"); err != nil {
 		return err
 	}
+	timer, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("timerfd_create: %w", err)
+	}
+	r.timer, r.timerFD = os.NewFile(uintptr(timer), "timer"), uintptr(timer)
+	if err := watch(epoll, timer); err != nil {
+		return err
+	}
 	for _, cpu := range r.CPUs {
 		event, err := Open(&attr, os.Getpid(), cpu)
 		if err != nil {
@@ -95,11 +106,15 @@ func (r *Rings) mapAll(size int) error {
 			return errors.Join(err, event.Close())
 		}
 		r.Rings = append(r.Rings, ring)
-		if err := unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, event.fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
-			return fmt.Errorf("epoll_ctl: %w", err)
+		if err := watch(epoll, event.fd); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func watch(epoll, fd int) error {
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}))
 }
 
 // Add opens an event on a thread, once for each CPU, and sends its records to
@@ -125,20 +140,23 @@ func (r *Rings) Add(attr unix.PerfEventAttr, tid int) (events []*Event, err erro
 func (r *Rings) Wait(timeout time.Duration) error {
 	conn, err := r.poller.SyscallConn()
 	if err == nil {
-		err = r.poller.SetReadDeadline(time.Now().Add(timeout))
-	}
-	if err == nil {
 		waited := false
 		err = conn.Read(func(uintptr) bool {
 			done := waited || r.woken.Load() || slices.ContainsFunc(r.Rings, func(ring *Ring) bool { return ring.filled() >= uint64(watermark(ring.Size())) })
 			waited = true
-			return done
+			return done || !r.setTimer(timeout) // here, because Read forgets what happened before it
 		})
 	}
 	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		return fmt.Errorf("waiting for perf events: %w", err)
 	}
 	return nil
+}
+
+func (r *Rings) setTimer(timeout time.Duration) bool {
+	once := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(max(timeout, 1)))} // 0 would turn it off
+	_, _, errno := unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, r.timerFD, 0, uintptr(unsafe.Pointer(&once)), 0, 0, 0)
+	return errno == 0
 }
 
 // Wake ends the current Wait and all later ones. Any goroutine may call it.
@@ -149,7 +167,7 @@ func (r *Rings) Wake() {
 
 // Close ends the events and unmaps the rings.
 func (r *Rings) Close() {
-	_ = r.poller.Close()
+	_, _ = r.poller.Close(), r.timer.Close()
 	closeAll(r.events)
 	for _, ring := range r.Rings {
 		_ = ring.Close()

@@ -56,7 +56,10 @@ func (s *session) launch() (Result, error) {
 	opened := make(chan error)
 	go func() { opened <- s.open() }()
 	relay := standin.NewRelay(true)
-	defer relay.Close()
+	defer func() {
+		relay.Retire()
+		go relay.Close() // two thread switches for each signal, which an exit need not wait for
+	}()
 	relay.Prepare()
 	if err := <-opened; err != nil {
 		return Result{}, err
@@ -78,6 +81,7 @@ func (s *session) launch() (Result, error) {
 		if started <- err; err == nil {
 			status, err = relay.Wait(pid)
 			s.stop()
+			relay.Retire()
 			ended <- err
 		}
 	}()

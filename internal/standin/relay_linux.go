@@ -85,8 +85,8 @@ func (r *Relay) Start(pid int) {
 	}()
 }
 
-// Close stops catching signals.
-func (r *Relay) Close() {
+// Retire stops passing signals on, and leaves no process behind. They are still caught.
+func (r *Relay) Retire() {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	r.pid = 0
@@ -94,6 +94,11 @@ func (r *Relay) Close() {
 		r.witness.close()
 		r.witness = nil
 	}
+}
+
+// Close stops catching signals.
+func (r *Relay) Close() {
+	r.Retire()
 	if r.incoming != nil {
 		signal.Stop(r.incoming)
 		close(r.incoming)
