@@ -52,12 +52,22 @@ func (f *File) debugFileSymbols() (list []candidate, found bool) {
 				return list, true
 			}
 		}
-		if firstErr == nil && !isAbsent(err) {
+		if firstErr == nil && !isAbsent(err) && !isInClosedFolder(path, err) {
 			firstErr = err
 		}
 	}
 	f.warn("debug file", firstErr)
 	return nil, false
+}
+
+// isInClosedFolder reports whether err says nothing about there being a file at
+// path, as when $HOME is another user's.
+func isInClosedFolder(path string, err error) bool {
+	if !errors.Is(err, os.ErrPermission) {
+		return false
+	}
+	_, err = os.Lstat(path)
+	return err != nil
 }
 
 // debugCandidates lists the places that gdb and perf look in, and the like

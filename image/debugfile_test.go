@@ -43,6 +43,24 @@ func TestDebugFilePlaces(t *testing.T) {
 	}
 }
 
+func TestUnreadableDebugFile(t *testing.T) {
+	if os.Geteuid() <= 0 {
+		t.Skip("permissions don't bind root or Windows")
+	}
+	stripped, debug := splitProgram(t, "")
+	dir := t.TempDir()
+	path, debugPath := putFile(t, stripped, dir, "program"), putFile(t, debug, dir, ".debug/program.debug")
+	for closed, warning := range map[string]string{debugPath: "permission denied", filepath.Dir(debugPath): ""} {
+		if err := os.Chmod(closed, 0); err != nil {
+			t.Fatal(err)
+		}
+		wantWarning(t, openFile(t, path), warning)
+		if err := os.Chmod(closed, 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
 func TestWrongDebugFile(t *testing.T) {
 	for flags, warning := range map[string]string{"": "has build ID", "-Wl,--build-id=none": "has checksum"} {
 		stripped, debug := splitProgram(t, flags)
