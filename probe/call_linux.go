@@ -159,7 +159,7 @@ func (s *session) newCall(at *sighting, f *function) *call {
 	}
 	s.serial++
 	*c = call{function: f, serial: s.serial, Call: Call{
-		Function: f.name, Module: f.binary.file.Name, PID: at.task.pid, TID: int(at.id), Start: at.time,
+		Function: f.name, Module: f.binary.File.Name, PID: at.task.pid, TID: int(at.id), Start: at.time,
 		Args: c.Args[:0], Results: c.Results[:0], Stack: c.Stack[:0],
 	}}
 	stacks := s.Stacks && !f.resolves
@@ -197,7 +197,7 @@ func (s *session) awaitAt(t *thread, addr uint64, f *function) *point {
 	p := sp.points[addr]
 	if p == nil || p.site == nil {
 		m := sp.moduleAt(addr)
-		if m == nil || !sp.target.FollowsCall(m.code(max(addr-8, m.Start)-m.bias, addr-m.bias)) {
+		if m == nil || !sp.target.FollowsCall(m.Code(max(addr-8, m.Start)-m.bias, addr-m.bias)) {
 			return nil
 		}
 		if p, _ = sp.pointAt(addr); p == nil || p.inKernel {

@@ -55,7 +55,7 @@ func findHooks(b *binary, follows bool) (sites []hookSite) {
 			found[name] = nil
 		}
 	}
-	for s := range b.file.Symbols().Aliases() {
+	for s := range b.File.Symbols().Aliases() {
 		if addrs, wanted := found[s.Name]; wanted {
 			found[s.Name] = append(addrs, s.Start)
 		}

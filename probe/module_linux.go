@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/choose"
 	"github.com/backtrail/backtrail/internal/ptrace"
 )
 
@@ -197,5 +198,5 @@ func (sp *space) kernelCodeAt(addr uint64) *module {
 	if err != nil {
 		return nil
 	}
-	return &module{binary: &binary{file: file, target: sp.target}, bias: mapping.Bias()}
+	return &module{binary: &binary{Binary: choose.Binary{File: file}, target: sp.target}, bias: mapping.Bias()}
 }

@@ -167,10 +167,10 @@ func (sp *space) arenaNear(addr uint64, size int) *arena {
 
 func (sp *space) addSpareRoom(m *module) {
 	page := uint64(os.Getpagesize())
-	for _, segment := range m.file.Segments {
+	for _, segment := range m.File.Segments {
 		start := (m.bias + segment.Addr + segment.Size + 2*detourAlign - 1) &^ (detourAlign - 1)
 		end := (m.bias + segment.Addr + segment.Size + page - 1) &^ (page - 1)
-		if segment.Exec && !m.file.Dump && start < end && m.Start <= start && end <= m.End {
+		if segment.Exec && !m.File.Dump && start < end && m.Start <= start && end <= m.End {
 			if held := sp.read(make([]byte, end-start), start); len(held) == int(end-start) {
 				sp.arenas = append(sp.arenas, arena{start, start, end, held})
 			}

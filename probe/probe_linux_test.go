@@ -11,6 +11,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/choose"
 	"github.com/backtrail/backtrail/internal/guest"
 	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/probe/internal/isa"
@@ -202,13 +203,13 @@ func TestProbeEveryInstruction(t *testing.T) {
 	eachTarget(t, func(t *testing.T, arch abi.Arch) {
 		path := subject.Path(t, arch)
 		file, _ := symbolIn(t, path, "main")
-		b := &binary{file: file, target: isa.For(arch)}
+		b := &binary{Binary: choose.Binary{File: file}, target: isa.For(arch)}
 		var signatures []string
 		for _, s := range file.Symbols().All() {
 			if !chosen.MatchString(s.Name) {
 				continue
 			}
-			code := b.code(s.Start, s.End)
+			code := b.Code(s.Start, s.End)
 			for addr := s.Start; addr < s.End; {
 				d, err := b.target.Displace(code[addr-s.Start:], addr, addr)
 				if err != nil {
