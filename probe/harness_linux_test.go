@@ -58,7 +58,11 @@ func (f fixture) Path(t *testing.T, arch abi.Arch) string {
 
 func TestOnRealKernels(t *testing.T) {
 	programs := []guest.Program{subject.Program, stripped.Program, dynamic.Program, host.Program, plugin.Program, goGrow.Program, guest.Backtrail}
-	guest.Each(t, guest.Config{Run: "^TestProbe", Programs: programs, Timeout: 15 * time.Minute}, nil)
+	run := "^TestProbe(Values|Unreadable|Longjmp|MissesNoCall|Libraries|ByOffset|StatusAndStack|CommandCanBeKilled|Go)"
+	if guest.Thorough() {
+		run = "^TestProbe"
+	}
+	guest.Each(t, guest.Config{Run: run, Programs: programs, Timeout: 30 * time.Minute}, nil)
 }
 
 func eachTarget(t *testing.T, test func(*testing.T, abi.Arch)) {

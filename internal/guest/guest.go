@@ -192,8 +192,7 @@ func populate(tb testing.TB, result Result, config Config) {
 func (m machine) boot(tb testing.TB, image, root string, config Config) []byte {
 	tb.Helper()
 	const memorySize, bootTime = "768M", 4 * time.Minute
-	dir := tb.TempDir()
-	initrd, memory := filepath.Join(dir, "initrd"), filepath.Join(dir, "memory")
+	initrd, memory := filepath.Join(tb.TempDir(), "initrd"), filepath.Join(memoryDir(tb), "memory")
 	check(tb, writeInitramfs(initrd, root))
 
 	ctx, cancel := context.WithTimeout(tb.Context(), config.Timeout+bootTime)
@@ -222,4 +221,7 @@ func (m machine) boot(tb testing.TB, image, root string, config Config) []byte {
 func escapeCommas(s string) string { return strings.ReplaceAll(s, ",", ",,") }
 
 // kernelOptions leaves out what is slow to emulate and of no use to tests.
-const kernelOptions = "quiet panic=-1 cryptomgr.notests"
+const kernelOptions = "quiet panic=-1 cryptomgr.notests mitigations=off init_on_alloc=0 audit=0"
+
+// Thorough says whether BACKTRAIL_THOROUGH asks for the tests that take minutes in a guest.
+func Thorough() bool { return os.Getenv("BACKTRAIL_THOROUGH") != "" }

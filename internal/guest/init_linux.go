@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
+	"testing"
 )
 
 // As a guest's first process, the test binary prepares the machine and runs itself.
@@ -78,4 +79,18 @@ func reapUntil(pid int) (status syscall.WaitStatus) {
 // endWithParent keeps qemu from outliving a test that is killed or times out.
 func endWithParent(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+}
+
+// memoryDir returns a folder for the guest's memory. On a disk, writing it back
+// would slow the guest down.
+func memoryDir(tb testing.TB) string {
+	const shared, enough = "/dev/shm", 4 << 30
+	var space syscall.Statfs_t
+	if syscall.Statfs(shared, &space) == nil && space.Bavail*uint64(space.Bsize) >= enough {
+		if dir, err := os.MkdirTemp(shared, "guest"); err == nil {
+			tb.Cleanup(func() { _ = os.RemoveAll(dir) })
+			return dir
+		}
+	}
+	return tb.TempDir()
 }

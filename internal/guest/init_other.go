@@ -2,6 +2,11 @@
 
 package guest
 
-import "os/exec"
+import (
+	"os/exec"
+	"testing"
+)
+
+func memoryDir(tb testing.TB) string { return tb.TempDir() }
 
 func endWithParent(*exec.Cmd) {}

@@ -11,6 +11,9 @@ var guestWork = guest.Program{Name: "work", Args: []string{"-O2", "-fasynchronou
 
 // TestOtherKernels also reads their profiles here, without the binaries.
 func TestOtherKernels(t *testing.T) {
+	if !guest.Thorough() {
+		t.Skip("sampling an emulated machine takes minutes (set BACKTRAIL_THOROUGH)")
+	}
 	guest.Each(t, guest.Config{Run: "TestEachTarget", Programs: []guest.Program{guestWork}}, func(t *testing.T, result guest.Result) {
 		for _, arch := range result.Targets {
 			stacksOf(t, result.Kept(arch.String())).expect(t, `;leaf$`, `^_start;.*;main;.*;handler;leaf$`)

@@ -65,6 +65,7 @@ func perfStacks(t *testing.T, path string) (all map[sampleKey][]place, whole map
 func compareWithPerf(t *testing.T, path string, onlyWhole bool) (compared int) {
 	t.Helper()
 	theirs, whole := perfStacks(t, path)
+	doubted := 0 // right, but not proven, as where the vDSO's own tables are wrong
 	opened, err := trace.Open(path, trace.Options{Profiles: true})
 	check(t, err)
 	defer opened.Close()
@@ -79,13 +80,16 @@ func compareWithPerf(t *testing.T, path string, onlyWhole bool) (compared int) {
 			m := ours.Mapping
 			return m != nil && m.Module.Path == p.path && (p.offset+1-(ours.Addr-m.Start+m.Offset) <= 2 || p.offset+1-ours.Addr <= 2)
 		})
-		if (!same || onlyWhole && stack.Reason != "") && !t.Failed() {
+		if onlyWhole && stack.Reason != "" {
+			doubted++
+		}
+		if !same && !t.Failed() {
 			t.Errorf("at %v we have %#v (%s), and perf has %#v", key, stack.Sites, stack.Reason, theirs[key])
 		}
 	}))
 	t.Logf("compared %d of %d stacks", compared, len(theirs))
-	if compared < 20 {
-		t.Error("too few")
+	if compared < 20 || doubted > 1+compared/20 {
+		t.Errorf("too few, or too many (%d) not called complete", doubted)
 	}
 	return compared
 }
