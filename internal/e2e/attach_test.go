@@ -84,6 +84,26 @@ func TestAttachWhileThreadsAreBorn(t *testing.T) {
 	s.expectUnharmed(t)
 }
 
+func TestProcessIsKilledWhileBeingEquipped(t *testing.T) {
+	for range 8 {
+		s := startServer(t)
+		recorder := s.recorder(recordingPath(t), "--last", "32K").prepare(t)
+		start(t, recorder)
+		for deadline := time.Now().Add(*patience); time.Now().Before(deadline); {
+			if must(ptrace.Thread(s.Process.Pid).Status())(t).TracerPID != 0 {
+				break
+			}
+		}
+		time.Sleep(time.Millisecond)
+		check(t, s.Process.Kill())
+		// Status 125 says that it was gone too soon.
+		if err := recorder.Wait(); err != nil && recorder.ProcessState.ExitCode() != 125 {
+			t.Fatal(err)
+		}
+		_ = s.Wait()
+	}
+}
+
 func TestAttachForAWhile(t *testing.T) {
 	s, path := startServer(t), recordingPath(t)
 	for _, last := range []string{"1G", "64K"} {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +12,7 @@ import (
 
 // A Caller makes system calls in a stopped thread.
 type Caller struct {
+	leads     bool // it is the first of several threads
 	tracer    *Tracer
 	thread    Thread
 	regs      Regs
@@ -25,6 +27,10 @@ type Caller struct {
 // thread's position is changed for the while, so no other thread may share it.
 func (t *Tracer) Borrow(thread Thread, site uint64, use func(*Caller) error) error {
 	c := &Caller{tracer: t, thread: thread, site: site}
+	if siblings, _ := thread.Siblings(); len(siblings) > 1 {
+		status, _ := thread.Status()
+		c.leads = status.PID == int(thread)
+	}
 	blocked, err := thread.Blocked()
 	if err = cmp.Or(err, thread.ReadRegs(&c.regs), thread.SetBlocked(^SignalSet(0))); err != nil {
 		return err
@@ -89,12 +95,31 @@ type CallError struct {
 
 func (e *CallError) Error() string { return fmt.Sprintf("system call %d: %v", e.Number, e.Errno) }
 
+// wait must not block on a leader. If that was killed, its end is reported only
+// after those of the other threads, which wait for us.
+func (c *Caller) wait() (int, unix.WaitStatus, error) {
+	if !c.leads {
+		return wait(int(c.thread), unix.WALL)
+	}
+	for pause := 5 * time.Microsecond; ; pause = min(2*pause, time.Millisecond) {
+		if tid, status, err := wait(int(c.thread), unix.WALL|unix.WNOHANG); tid != 0 || err != nil {
+			return tid, status, err
+		}
+		if pause == time.Millisecond {
+			if status, err := c.thread.Status(); err != nil || status.State == 'Z' {
+				return 0, 0, unix.ESRCH
+			}
+		}
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(pause))), nil)
+	}
+}
+
 func (c *Caller) untilSyscall() error {
 	for signal := unix.Signal(0); ; {
 		if err := c.thread.request(unix.PTRACE_SYSCALL, uintptr(signal)); err != nil {
 			return err
 		}
-		tid, status, err := wait(int(c.thread), unix.WALL)
+		tid, status, err := c.wait()
 		if err != nil {
 			return errors.Join(err, unix.ESRCH)
 		}
