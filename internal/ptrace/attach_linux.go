@@ -74,7 +74,11 @@ func seizeAll(pid int, options uintptr) ([]Thread, error) {
 }
 
 func (t Thread) seizeRunning(options uintptr) (alive bool, err error) {
-	if err = t.request(unix.PTRACE_SEIZE, options); err == nil || IsGone(err) {
+	if err = t.request(unix.PTRACE_SEIZE, options); errors.Is(err, unix.EPERM) {
+		time.Sleep(time.Millisecond) // the leader is dead for a moment while another thread's exec replaces it
+		err = t.request(unix.PTRACE_SEIZE, options)
+	}
+	if err == nil || IsGone(err) {
 		return err == nil, nil
 	}
 	status, statusErr := t.Status()
