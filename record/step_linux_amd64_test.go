@@ -203,7 +203,7 @@ func TestDaemonsRunOn(t *testing.T) {
 func TestProgress(t *testing.T) {
 	var counts []uint64
 	result := must(Run(Options{
-		Command: []string{compile(t, "flow", "-static")}, Output: os.DevNull, Stdout: must(os.Create(t.TempDir() + "/out"))(t),
+		Command: []string{compile(t, "flow")}, Output: os.DevNull, Stdout: must(os.Create(t.TempDir() + "/out"))(t), Engine: EngineStep,
 		Progress: func(p Progress) { counts = append(counts, p.Instructions) },
 	}))(t)
 	if len(counts) == 0 || !slices.IsSorted(counts) || counts[len(counts)-1] > result.Instructions {

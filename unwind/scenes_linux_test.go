@@ -121,5 +121,8 @@ func TestInGuest(t *testing.T) {
 }
 
 func TestOnRealKernels(t *testing.T) {
+	if !guest.Thorough() {
+		t.Skip("the tests of the stack command boot these kernels too (set BACKTRAIL_THOROUGH)")
+	}
 	guest.Each(t, guest.Config{Run: "^TestInGuest$", Programs: []guest.Program{staticScenes, dynamicScenes, goScenes}}, nil)
 }
