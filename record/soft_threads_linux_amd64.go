@@ -200,6 +200,14 @@ func (s *translator) onExiting(t *softThread) error {
 // endThread also serves a thread whose last stop was missed, because it was
 // killed just as it was resumed. Then regs still say where it is.
 func (s *translator) endThread(t *softThread) {
+	// Being killed can take the place of the stop that its errand would have led to.
+	switch {
+	case t.log == nil:
+	case t.errand == toSyscall && t.regs.Orig_rax != noSyscall && t.log.On():
+		t.log.Disable(s.out.ticks())
+	case t.errand == alone:
+		s.settleAlone(t)
+	}
 	if _, err := s.leave(t); err == nil {
 		s.finishLog(t)
 	}
