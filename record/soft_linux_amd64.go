@@ -99,6 +99,9 @@ func (s *translator) check(t *softThread, err error) {
 
 func (s *translator) onStop(t *softThread, stop ptrace.Stop) (err error) {
 	if stop.Kind == ptrace.Gone {
+		if t.errand == translated && t.log.EndAtSyscall() {
+			t.errand = waiting
+		}
 		s.endThread(t)
 		return nil
 	}

@@ -57,6 +57,18 @@ func (l *Log) resumeAt(cursor uint64, p point) error {
 	return nil
 }
 
+// EndAtSyscall completes the log of a thread that has gone without a last stop, if
+// it went by a system call of its own. The kernel skips that stop when a thread is
+// killed as it exits.
+func (l *Log) EndAtSyscall() bool {
+	cursor := l.slot(slotCursor).Load()
+	offset := cursor - l.base
+	if offset >= uint64(len(l.memory)-PageSize) || l.memory[offset] != packetTSC || l.memory[offset+tscSize] != packetDisable {
+		return false
+	}
+	return l.resumeAt(cursor+disableSize, point{flags: afterSyscall}) == nil
+}
+
 // filled returns the log's memory up to the cursor. There is slack after it for
 // more than a stop adds.
 func (l *Log) filled() []byte {

@@ -202,6 +202,7 @@ func (t *Thread) Enter(guest Guest, regs *Registers, tsc func() uint64) (obstacl
 	} else if !t.on {
 		t.Enable(pc, regs.General[rsp], tsc())
 	}
+	t.slot(slotCursor).Store(0) // see EndAtSyscall
 	t.lend(regs, r11, t.address())
 	regs.IP = b.entry
 	return nil, nil
