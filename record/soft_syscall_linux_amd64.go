@@ -147,9 +147,11 @@ func (s *translator) onSyscall(t *softThread) error {
 }
 
 func (s *translator) continueSyscall(t *softThread) error {
+	// Detaching wakes a thread as a signal would, which would make such a call fail.
+	_, wouldFail := waits[t.regs.Orig_rax]
 	switch {
 	case !s.recalled(t):
-	case s.releasing(t) && !t.owesStop && !t.leavesMemory():
+	case s.releasing(t) && !t.owesStop && !t.leavesMemory() && !wouldFail:
 		return s.release(t, 0)
 	default:
 		// It is needed outside the call, which may block.

@@ -140,7 +140,7 @@ func TestEndingTheRecorderDoesNoHarm(t *testing.T) {
 		check(t, syscall.Kill(-recorder.Process.Pid, signal))
 		if err := recorder.Wait(); signal != syscall.SIGKILL {
 			check(t, err)
-			expectMatch(t, commandOf(backtrail, "report", path).succeed(t).stdout, "instructions")
+			expectMatch(t, commandOf(backtrail, "report", path).succeed(t).stdout, `instructions? and`)
 		}
 		s.await(t, false)
 	}
