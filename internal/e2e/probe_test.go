@@ -97,9 +97,8 @@ func TestProbesInLibrariesAndGo(t *testing.T) {
 	testenv.Output(t, "go", "build", "-ldflags=-s", "-o", program, "./testdata/goroutines")
 	got = commandOf(program, "goroutines", "200").probed(t, "main.grow(int) int", "strconv.Atoi(str) (int, ptr)")
 	// Each time that the stack grows, the function starts again, but is not called again.
-	// A few values may be lost with a goroutine's frames, as docs/flight.md says.
 	calls := 200 + 99*100/2
-	if len(got) > 2+2*calls || len(got) < 2*calls*95/100 || !strings.HasSuffix(got[0], `["200"]`) || !strings.HasSuffix(got[1], `=[200,"0x0"]`) {
+	if len(got) != 2+2*calls || !strings.HasSuffix(got[0], `["200"]`) || !strings.HasSuffix(got[1], `=[200,"0x0"]`) {
 		t.Errorf("%d values for %d calls, from %q", len(got), calls, got[:min(len(got), 4)])
 	}
 }

@@ -38,7 +38,7 @@ func grower(rounds int) {
 	for i := range rounds {
 		grow(i % 100 * (i / 100 % 2))
 	}
-	select {}
+	close(turn)
 }
 
 //go:noinline
@@ -56,4 +56,5 @@ func main() {
 			runtime.GC()
 		}
 	}
+	<-turn // the last calls have yet to return
 }
