@@ -93,31 +93,33 @@ func parseHex(s string, value *uint64) bool {
 	return ok && err == nil
 }
 
-// read opens a recording and lets use read it. Then it says on stderr what the
-// recording lacked. use must call stopProgress before it writes to a terminal.
-func (f *inputFlags) read(cmd *cobra.Command, path string, use func(t *trace.Trace, stopProgress func()) (*trace.Summary, error)) error {
+// open opens a recording, whose reading bar shows.
+func (f *inputFlags) open(path string, bar *progress) (*trace.Trace, error) {
 	options, err := f.options()
 	if err != nil {
-		return usageErrorf("%w", err)
+		return nil, usageErrorf("%w", err)
 	}
 	for _, dir := range f.binaries {
 		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-			return fmt.Errorf("--binaries %s is not a folder", dir)
+			return nil, fmt.Errorf("--binaries %s is not a folder", dir)
 		}
 	}
+	options.Progress = bar.update
+	return trace.Open(path, options)
+}
+
+// read opens a recording and lets use read it. Then it says on stderr what the
+// recording lacked. use must call stopProgress before it writes to a terminal.
+func (f *inputFlags) read(cmd *cobra.Command, path string, use func(t *trace.Trace, stopProgress func()) (*trace.Summary, error)) error {
 	stderr := cmd.ErrOrStderr()
 	bar := newProgress(stderr, "decoding:")
-	options.Progress = bar.update
-	t, err := trace.Open(path, options)
+	t, err := f.open(path, bar)
 	if err != nil {
 		return err
 	}
 	defer t.Close()
 	warn(stderr, t.Warnings)
-	summary, err := use(t, func() {
-		bar.finish()
-		bar.terminal = nil
-	})
+	summary, err := use(t, bar.stop)
 	bar.finish()
 	if errors.Is(err, syscall.EPIPE) {
 		return nil // the reader has seen enough

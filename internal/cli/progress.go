@@ -54,6 +54,12 @@ func (p *progress) finish() {
 	}
 }
 
+// stop ends the display for good.
+func (p *progress) stop() {
+	p.finish()
+	p.terminal = nil
+}
+
 // terminalWidth returns the columns of w, and whether it is a terminal.
 func terminalWidth(w io.Writer) (int, bool) {
 	file, ok := w.(*os.File)

@@ -4,15 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
+	"strings"
+	"sync"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/backtrail/backtrail/calls"
-	"github.com/backtrail/backtrail/internal/profile"
+	"github.com/backtrail/backtrail/internal/export"
+	"github.com/backtrail/backtrail/internal/outfile"
+	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/report"
-	"github.com/backtrail/backtrail/trace"
 )
 
 // screenRows is how many rows of a report fit a terminal, with its headings.
@@ -25,91 +27,167 @@ func newReport() *cobra.Command {
 		output string
 	)
 	cmd := &cobra.Command{
-		Use:   "report FILE [--format top|tree|folded] [-o OUT]",
-		Short: "Sum up where a program spent its instructions, or its samples",
-		Long: `Sum up where a traced program spent its instructions. FILE is as for "decode",
-or is a sampled profile from "backtrail profile" or "perf record": then the report
-counts samples.
+		Use:   "report FILE... [--format FORMAT] [-o OUT]",
+		Short: "Sum up a trace or a profile, or export it for another tool",
+		Long: `Sum up where a traced program spent its instructions, or export that for another
+tool. FILE is as for "decode", or is a sampled profile from "backtrail profile" or
+"perf record": then the report counts samples. Several files are added up.
 
-  top      functions by the instructions that they ran themselves
-  tree     callees under their callers
-  folded   a line for each call stack, for flame graph tools
+Without --format, the name of OUT chooses the format, and the default is top.
 
+` + describeFormats() + `
 On a terminal, top and tree are cut to fit; elsewhere they are whole.`,
 		Example: `  backtrail report backtrail.data --format tree
   backtrail report perf.data --binaries ./sysroot --format folded -o stacks.txt`,
-		Args: cobra.ExactArgs(1),
-		RunE: action(func(cmd *cobra.Command, args []string) error {
-			if err := flags.check(); err != nil {
+		Args: cobra.MinimumNArgs(1),
+		RunE: action(func(cmd *cobra.Command, paths []string) error {
+			if asked := export.ForFile(output); asked != nil && !cmd.Flags().Changed("format") {
+				flags.format = asked.Name
+			}
+			format, err := flags.check(cmd)
+			if err != nil {
 				return err
 			}
-			if isSameFile(args[0], output) {
-				return usageErrorf("-o %s would overwrite the recording", output)
+			if err := checkFiles(format, paths, input.images, output); err != nil {
+				return err
 			}
-			return input.read(cmd, args[0], func(t *trace.Trace, stopProgress func()) (*trace.Summary, error) {
-				if t.Profile != nil {
-					return nil, reportProfile(cmd, t, &flags, output)
-				}
-				tree, summary, err := calls.Build(t)
-				if stopProgress(); err != nil {
-					return nil, err
-				}
-				return summary, flags.write(cmd, tree, output)
-			})
+			return writeReport(cmd, &input, paths, output, format, &flags)
 		}),
 	}
-	flags.register(cmd)
+	flags.register(cmd, export.Formats)
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write the report to the file `OUT`")
 	input.register(cmd)
 	return cmd
 }
 
-func reportProfile(cmd *cobra.Command, t *trace.Trace, flags *reportFlags, output string) error {
-	postponeCollection()
-	known := len(t.Warnings)
-	tree, warnings, err := profile.Build(t.Profile)
-	if err == nil {
-		err = flags.write(cmd, tree, output)
+func describeFormats() string {
+	var b strings.Builder
+	for _, format := range export.Formats {
+		fmt.Fprintf(&b, "  %-10s %s\n", format.Name, format.Help)
+		if len(format.Files) > 0 {
+			fmt.Fprintf(&b, "  %-10s (%s)\n", "", strings.Join(format.Files, ", "))
+		}
 	}
-	if err != nil {
-		return err
-	}
-	warn(cmd.ErrOrStderr(), slices.Concat(t.Warnings[known:], warnings))
-	if hasHeadline := !flags.json && (flags.format == report.Top || flags.format == report.Tree); hasHeadline {
-		return nil
-	}
-	return report.WriteSampling(cmd.ErrOrStderr(), tree)
+	return b.String()
 }
 
-// reportFlags holds the flags that shape a report.
-type reportFlags struct {
-	format report.Format
-	limit  int
-	json   bool
-}
-
-func (f *reportFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar((*string)(&f.format), "format", string(report.Top), "the kind of report: `top|tree|folded`")
-	cmd.Flags().IntVar(&f.limit, "limit", 0, fmt.Sprintf("keep the `N` heaviest rows, or all for 0 (default: %d on a terminal)", screenRows))
-	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON object a line")
-}
-
-func (f *reportFlags) check() error {
-	if _, err := report.ParseFormat(string(f.format)); err != nil {
-		return usageErrorf("--format: %w", err)
+func checkFiles(format *export.Format, paths, images []string, output string) error {
+	if len(paths) > 1 && !format.Merges {
+		return usageErrorf("the %s format holds one recording, not %d", format.Name, len(paths))
 	}
-	if f.limit < 0 {
-		return usageErrorf("--limit must not be negative")
+	if i := slices.Index(paths, "-"); i >= 0 && slices.Contains(paths[i+1:], "-") {
+		return usageErrorf("standard input can be read only once")
+	}
+	for _, path := range paths {
+		if outfile.Overwrites(output, path) {
+			return usageErrorf("-o %s would overwrite the recording", output)
+		}
+	}
+	for _, spec := range images {
+		if img, err := parseImage(spec); err == nil && outfile.Overwrites(output, img.Path) {
+			return usageErrorf("-o %s would overwrite the code that --image names", output)
+		}
 	}
 	return nil
 }
 
-// write writes the report to the file at path, or else to standard output.
-func (f *reportFlags) write(cmd *cobra.Command, tree *calls.Tree, path string) error {
-	return writeTo(path, cmd.OutOrStdout(), func(w io.Writer) error {
+// writeReport writes to the file at output, or else to standard output. Then it
+// says on stderr what the recordings lacked.
+func writeReport(cmd *cobra.Command, input *inputFlags, paths []string, output string, format *export.Format, flags *reportFlags) error {
+	stderr := cmd.ErrOrStderr()
+	bar := newProgress(stderr, "decoding:")
+	defer bar.finish()
+	job := &export.Job{Notes: preparedWriter{stderr, bar.finish}}
+	var shown []int // how many of each recording's warnings
+	for _, path := range paths {
+		t, err := input.open(path, bar)
+		if err != nil {
+			return err
+		}
+		defer t.Close()
+		r := &export.Recording{Trace: t, Path: path}
+		job.Recordings, shown = append(job.Recordings, r), append(shown, len(t.Warnings))
+		warn(headed(stderr, r, paths), t.Warnings)
+	}
+	if err := job.Check(format); err != nil {
+		return err
+	}
+	if job.Recordings[0].Profile != nil {
+		postponeCollection()
+	}
+	err := outfile.Write(output, cmd.OutOrStdout(), func(w io.Writer) error {
 		_, onTerminal := terminalWidth(w)
-		return report.Write(w, tree, f.format, f.options(cmd, w, onTerminal))
+		job.Text = flags.options(cmd, w, onTerminal)
+		switch {
+		case !format.Binary:
+			w = preparedWriter{w, bar.stop}
+		case onTerminal:
+			return usageErrorf("the %s format is binary and would garble the terminal; add -o FILE", format.Name)
+		}
+		return format.Write(w, job)
 	})
+	if bar.stop(); errors.Is(err, syscall.EPIPE) {
+		return nil // the reader has seen enough
+	}
+	for i, r := range job.Recordings {
+		if err != nil {
+			break
+		}
+		notes := headed(stderr, r, paths)
+		warn(notes, slices.Concat(r.Warnings[shown[i]:], r.ModuleWarnings()))
+		if r.Summary != nil {
+			err = report.WriteGaps(notes, r.Trace, r.Summary)
+		}
+	}
+	return err
+}
+
+// headed returns stderr, made to name the recording before anything is said of it, if there are several.
+func headed(stderr io.Writer, r *export.Recording, paths []string) io.Writer {
+	if len(paths) == 1 {
+		return stderr
+	}
+	return preparedWriter{stderr, sync.OnceFunc(func() { fmt.Fprintf(stderr, "%s:\n", text.Printable(r.Path)) })}
+}
+
+// reportFlags holds the flags that shape a report.
+type reportFlags struct {
+	format string
+	limit  int
+	json   bool
+}
+
+func (f *reportFlags) register(cmd *cobra.Command, formats []*export.Format) {
+	cmd.Flags().StringVar(&f.format, "format", formats[0].Name, "the `FORMAT` of the report: "+formatNames(formats))
+	cmd.Flags().IntVar(&f.limit, "limit", 0, fmt.Sprintf("keep the `N` heaviest rows, or all for 0 (default: %d on a terminal)", screenRows))
+	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON object a line")
+}
+
+func formatNames(formats []*export.Format) string {
+	var names []string
+	for _, format := range formats {
+		names = append(names, format.Name)
+	}
+	return strings.Join(names, ", ")
+}
+
+// check returns the format, if it obeys all flags that are given.
+func (f *reportFlags) check(cmd *cobra.Command) (*export.Format, error) {
+	format := export.Named(f.format)
+	if format == nil {
+		return nil, usageErrorf("--format: unknown format %q; choose from %s", f.format, formatNames(export.Formats))
+	}
+	for _, other := range export.Formats {
+		for _, flag := range other.Flags {
+			if cmd.Flags().Changed(flag) && !slices.Contains(format.Flags, flag) {
+				return nil, usageErrorf("--%s does not apply to the %s format", flag, format.Name)
+			}
+		}
+	}
+	if f.limit < 0 {
+		return nil, usageErrorf("--limit must not be negative")
+	}
+	return format, nil
 }
 
 // options returns how to write to w. Text that is brief keeps to a screenful.
@@ -120,28 +198,4 @@ func (f *reportFlags) options(cmd *cobra.Command, w io.Writer, brief bool) repor
 		options.Limit = screenRows
 	}
 	return options
-}
-
-func isSameFile(a, b string) bool {
-	first, errFirst := os.Stat(a)
-	second, errSecond := os.Stat(b)
-	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
-}
-
-// writeTo lets write fill the file at path, or else stdout. A file that could
-// not be finished is removed, so that it doesn't pass for whole.
-func writeTo(path string, stdout io.Writer, write func(io.Writer) error) error {
-	if path == "" || path == "-" {
-		return write(stdout)
-	}
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	if err = errors.Join(write(file), file.Close()); err != nil {
-		if info, statErr := os.Lstat(path); statErr == nil && info.Mode().IsRegular() {
-			return errors.Join(err, os.Remove(path))
-		}
-	}
-	return err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/export"
 	"github.com/backtrail/backtrail/record"
 	"github.com/backtrail/backtrail/report"
 	"github.com/backtrail/backtrail/trace"
@@ -32,12 +33,15 @@ func newRun() *cobra.Command {
 		Long: `Run a program, record every branch that its threads and child processes take, and
 report on standard error where it spent its instructions, or how it crashed.
 
+-o keeps the recording, which "backtrail report" exports for other tools.
+
 The exit status is the program's, 128+N if signal N killed it, or 125 if
 backtrail itself failed.`,
 		Example:               "  backtrail run -- ls -l\n  backtrail run --format tree -o test.data -- ./test --quick",
 		DisableFlagsInUseLine: true,
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			if err := reporting.check(); err != nil {
+			format, err := runFormat(cmd, &reporting, output)
+			if err != nil {
 				return err
 			}
 			stderr := cmd.ErrOrStderr()
@@ -50,10 +54,9 @@ backtrail itself failed.`,
 				if len(tree.Crashes) > 0 && options.Limit != 0 && !cmd.Flags().Changed("limit") {
 					options.Limit = crashRows
 				}
-				return report.Write(stderr, tree, reporting.format, options)
+				return report.Write(stderr, tree, format, options)
 			}
 			var result record.Result
-			var err error
 			if output == "" && recording.last == 0 && recording.flight.trigger.Function == "" && !recording.needsHardware() {
 				result, err = runLive(cmd, args, &recording, write)
 			} else {
@@ -66,10 +69,29 @@ backtrail itself failed.`,
 		}),
 	}
 	recording.register(cmd)
-	reporting.register(cmd)
+	reporting.register(cmd, slices.DeleteFunc(slices.Clone(export.Formats), isExport))
 	cmd.Flags().Lookup("limit").Usage = fmt.Sprintf("keep the `N` heaviest rows, or all for 0 (default %d)", screenRows)
 	cmd.Flags().StringVarP(&output, "output", "o", "", "keep the recording in `FILE`")
 	return cmd
+}
+
+// isExport reports whether a format is for a file, and not for the standard error of a program.
+func isExport(format *export.Format) bool {
+	_, err := report.ParseFormat(format.Name)
+	return err != nil
+}
+
+// runFormat refuses, before the program runs, what only report can write.
+func runFormat(cmd *cobra.Command, flags *reportFlags, output string) (report.Format, error) {
+	const advice = "keep the recording with 'run -o FILE.data', then use 'backtrail report FILE.data --format %s -o OUT'"
+	if format := export.Named(flags.format); format != nil && isExport(format) {
+		return "", usageErrorf("run reports as text on standard error; "+advice, format.Name)
+	}
+	if format := export.ForFile(output); format != nil {
+		return "", usageErrorf("-o names the recording, and %s looks like a report; "+advice, output, format.Name)
+	}
+	_, err := flags.check(cmd)
+	return report.Format(flags.format), err
 }
 
 type runReporter func(record.Result, *calls.Tree) error

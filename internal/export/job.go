@@ -1,0 +1,90 @@
+package export
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/profile"
+	"github.com/backtrail/backtrail/report"
+	"github.com/backtrail/backtrail/trace"
+)
+
+// Recording is an open recording. What reading adds to its warnings is shown afterwards.
+type Recording struct {
+	*trace.Trace
+	Path string
+	// Summary is what reading the trace came across. Its gaps are shown afterwards.
+	Summary *trace.Summary
+}
+
+// Job is what a report is made from.
+type Job struct {
+	// Recordings are all traces or all profiles, once [Job.Check] has passed.
+	Recordings []*Recording
+	// Text shapes the formats that people read.
+	Text report.Options
+	// Notes is for remarks to the user. A failure to write one is no failure of the report.
+	Notes io.Writer
+}
+
+// Check says why the recordings cannot be written in a format.
+func (j *Job) Check(format *Format) error {
+	first := j.Recordings[0]
+	for _, r := range j.Recordings {
+		if r.Profile != nil && !format.Profiles {
+			return fmt.Errorf("%s is a sampled profile, and the %s format needs a trace; 'backtrail record' makes one", r.Path, format.Name)
+		}
+		if (r.Profile == nil) != (first.Profile == nil) {
+			return fmt.Errorf("%s is %s and %s is %s: instructions and samples don't add up", first.Path, first.kind(), r.Path, r.kind())
+		}
+	}
+	return nil
+}
+
+func (r *Recording) kind() string {
+	if r.Profile != nil {
+		return "a sampled profile"
+	}
+	return "a trace"
+}
+
+// Tree reads the recordings, and returns their call trees added up.
+func (j *Job) Tree() (*calls.Tree, error) {
+	var sum merger
+	for _, r := range j.Recordings {
+		tree, err := r.tree()
+		if err == nil {
+			err = sum.add(tree)
+		}
+		if err != nil {
+			return nil, j.blame(r, err)
+		}
+	}
+	return sum.finish(), nil
+}
+
+// blame names the recording in an error, where there is a choice.
+func (j *Job) blame(r *Recording, err error) error {
+	if len(j.Recordings) == 1 {
+		return err
+	}
+	return fmt.Errorf("%s: %w", r.Path, err)
+}
+
+func (r *Recording) tree() (tree *calls.Tree, err error) {
+	if r.Profile == nil {
+		tree, r.Summary, err = calls.Build(r.Trace)
+		return tree, err
+	}
+	tree, warnings, err := profile.Build(r.Profile)
+	r.Warnings = append(r.Warnings, warnings...)
+	return tree, err
+}
+
+// noteSampling says how good a profile's stacks are.
+func (j *Job) noteSampling(tree *calls.Tree) {
+	if tree.Sampling != nil {
+		_ = report.WriteSampling(j.Notes, tree)
+	}
+}

@@ -1,0 +1,84 @@
+package outfile
+
+import (
+	"io/fs"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// A guard removes an unfinished file when its writer gives up, or a signal ends the process.
+type guard struct {
+	signals chan os.Signal
+	watched chan struct{} // closed when no signal is left to act on
+
+	mu   sync.Mutex
+	file *os.File
+}
+
+func newGuard() *guard {
+	endings := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE}
+	g := &guard{signals: make(chan os.Signal, len(endings)), watched: make(chan struct{})}
+	for _, sig := range endings {
+		if !signal.Ignored(sig) { // as under nohup
+			signal.Notify(g.signals, sig)
+		}
+	}
+	go g.watch()
+	return g
+}
+
+func (g *guard) watch() {
+	defer close(g.watched)
+	for sig := range g.signals {
+		// That nobody reads our notes on stderr is no reason to give up the file.
+		if sig != syscall.SIGPIPE {
+			g.mu.Lock() // for good, so that the file is never installed
+			g.remove()
+			dieOf(sig)
+		}
+	}
+}
+
+// dieOf ends the process by the signal itself, which tells a shell to leave its loop.
+func dieOf(sig os.Signal) {
+	signal.Reset(sig)
+	if self, err := os.FindProcess(os.Getpid()); err == nil && self.Signal(sig) == nil {
+		time.Sleep(time.Second) // another thread may get it
+	}
+	number, _ := sig.(syscall.Signal)
+	os.Exit(128 + int(number))
+}
+
+func (g *guard) uninterrupted(step func() error) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return step()
+}
+
+func (g *guard) create(path string, mode fs.FileMode) (file *os.File, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	return g.file, err
+}
+
+// remove does nothing to a file that has been renamed.
+func (g *guard) remove() {
+	if g.file != nil && os.Remove(g.file.Name()) != nil {
+		// Windows removes no open file.
+		_ = g.file.Close()
+		_ = os.Remove(g.file.Name())
+	}
+}
+
+func (g *guard) close() {
+	g.mu.Lock()
+	g.remove()
+	g.mu.Unlock()
+	signal.Stop(g.signals)
+	close(g.signals)
+	<-g.watched
+}
