@@ -11,6 +11,13 @@ import (
 	"github.com/backtrail/backtrail/internal/testenv"
 )
 
+func repeatsIf(hasThreadsOrSignals bool) int {
+	if hasThreadsOrSignals {
+		return *repeat
+	}
+	return 1
+}
+
 func TestWorkloads(t *testing.T) {
 	script, inputs := os.Getenv("BACKTRAIL_WORKLOAD"), t.TempDir()
 	if script == "" {
@@ -22,7 +29,7 @@ func TestWorkloads(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			testenv.Tool(t, tool)
-			commandOf(script, inputs, name).expectAsNative(t, 1)
+			commandOf(script, inputs, name).expectAsNative(t, repeatsIf(name == "xz"))
 		})
 	}
 }
@@ -69,7 +76,7 @@ func TestGoStandardLibrary(t *testing.T) {
 			check(t, os.CopyFS(dir, os.DirFS(strings.TrimSpace(string(source)))))
 			program := filepath.Join(dir, "test")
 			testenv.Output(t, "go", "test", "-c", "-vet=off", "-o", program, pkg)
-			command{args: []string{program, "-test.short"}, dir: dir}.expectAsNative(t, 1)
+			command{args: []string{program, "-test.short"}, dir: dir}.expectAsNative(t, repeatsIf(pkg != "sort"))
 		})
 	}
 }
