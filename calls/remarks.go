@@ -14,6 +14,11 @@ func (s *stack) heed(event *pt.Event, stretch *trace.Stretch) {
 	header, words := remark.Header(words[0]), words[1:]
 	switch kind := header.Kind(); {
 	case len(words) == 0:
+	case s.lapsed && kind == remark.Move:
+	case s.lapsed && kind == remark.Stack:
+		if header.Addr() == 0 {
+			s.endLapse(words[0])
+		}
 	case kind == remark.Stack:
 		if s.adrift && header.Addr() == 0 && s.last < interrupts {
 			shift(s.frames, words[0]-s.sp)

@@ -69,6 +69,7 @@ type stack struct {
 	awaySP uint64 // sp when tracing last stopped
 	exact  bool   // the trace gives sp; if not, only its changes mean anything
 	adrift bool   // sp is off by an unknown amount
+	lapsed bool   // it was exact until a gap, and will be again
 	loaded bool   // the switcher took sp from memory
 
 	instructions uint64

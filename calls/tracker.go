@@ -136,9 +136,13 @@ func (s *stack) gap(event *pt.Event) {
 	if s.last != unknown {
 		s.reach(event.IP)
 	}
-	if s.last = unknown; s.exact && event.Cause == pt.DataLost {
+	switch s.last = unknown; {
+	case !s.exact && !s.lapsed:
+	case event.Cause == pt.DataLost:
 		// Another snapshot begins, and will say who its callers are.
 		s.cut(1)
 		s.startStrand(false)
+	default:
+		s.lapse()
 	}
 }

@@ -97,8 +97,12 @@ func tracedStacks(t *testing.T, path string, remarks bool) (stacks []string) {
 		if open[c.Stack] = open[c.Stack][:c.Depth]; c.Kind != calls.Return {
 			open[c.Stack] = append(open[c.Stack], c.Function.Name())
 		}
-		if c.Kind == calls.Call && isMarker(c.Function.Name()) {
+		switch {
+		case !isMarker(c.Function.Name()):
+		case c.Kind == calls.Call:
 			stacks = append(stacks, strings.Join(open[c.Stack], ";"))
+		case c.Kind == calls.Join: // a snapshot tells its outer frames at its end
+			stacks[len(stacks)-1] = strings.Join(open[c.Stack], ";")
 		}
 	}
 	must(recording.ReadInterleaved(pt.Flow, func(s *trace.Stretch) error {

@@ -205,6 +205,43 @@ FUNCTION void deoptimisation()
 		interpreted();
 }
 
+// The test loses a part of each round's trace, and with it calls, returns and jumps.
+static jmp_buf shortcut;
+FUNCTION void stray(int depth);
+FUNCTION int stray_in_callback(const void *depth, const void *) { return stray(*(const int *)depth), 0; }
+static void (*volatile stray_indirectly)(int) = stray;
+FUNCTION void stray(int depth)
+{
+	int pair[2] = {depth - 1, depth - 1};
+	if (depth == 7)
+		longjmp(shortcut, 1);
+	if (depth > 0)
+		depth % 3 ? stray_indirectly(depth - 1) : qsort(pair, 2, sizeof *pair, stray_in_callback);
+	sink++;
+}
+FUNCTION void even_round(int i) { stray(i % 11), MARK(); }
+FUNCTION void odd_round(int i) { stray(i % 5), stray(2), MARK(); }
+FUNCTION void gaps()
+{
+	for (volatile int i = 0; i < rounds; i++) {
+		if (setjmp(shortcut))
+			MARK();
+		else
+			i % 2 ? odd_round(i) : even_round(i);
+		MARK();
+	}
+}
+
+// More happens between two markers than a small snapshot holds.
+FUNCTION void far_apart()
+{
+	for (int i = 0; i < rounds; i++) {
+		for (int j = 0; j < 1000; j++)
+			stray(2);
+		descend(0, i % 4);
+	}
+}
+
 int main(int, char **argv)
 {
 	rounds = atoi(argv[2]);
@@ -217,5 +254,7 @@ int main(int, char **argv)
 	CONSTRUCT(contexts_in_turn);
 	CONSTRUCT(migrating_fiber);
 	CONSTRUCT(deoptimisation);
+	CONSTRUCT(gaps);
+	CONSTRUCT(far_apart);
 	MARK();
 }
