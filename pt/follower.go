@@ -69,14 +69,21 @@ type follower struct {
 }
 
 func newFollower(config *Config, c chunk, g *graph, send func(*Batch)) *follower {
-	f := &follower{
+	f := new(follower)
+	f.reset(config, c, g, send)
+	return f
+}
+
+// reset prepares for another chunk, and keeps only the room in the slices.
+func (f *follower) reset(config *Config, c chunk, g *graph, send func(*Batch)) {
+	*f = follower{
+		bound: f.bound[:0], route: f.route[:0], remark: f.remark[:0],
 		config: config, errata: config.CPU.errata(), chunk: c, graph: g, send: send,
 		batch: newBatch(), accounted: c.start, offset: c.start,
 		timer:  timer{Clock: config.Clock, reference: c.stream.Reference},
 		status: unsynced, nextMode: x86.Mode64,
 	}
 	f.packets = f.errata.packetDecoder()
-	return f
 }
 
 // run decodes the chunk, until done reports that nobody wants the rest.

@@ -35,7 +35,7 @@ type scanner struct {
 }
 
 func (s *scanner) reset(stream *Stream) {
-	s.stream, s.window, s.base = stream, nil, 0
+	s.stream, s.window, s.base = stream, stream.whole, 0
 }
 
 func (s *scanner) fill(offset int64) error {

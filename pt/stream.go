@@ -28,6 +28,8 @@ type Stream struct {
 	// Context says what was running. It is asked again wherever the answer
 	// can have changed, from several goroutines at once.
 	Context func(Moment) Context
+
+	whole []byte // unless nil, the packets, which are then read in place
 }
 
 // Moment is what the trace itself knows about a point in it.
