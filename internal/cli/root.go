@@ -50,16 +50,21 @@ func action(body func(cmd *cobra.Command, args []string) error) func(*cobra.Comm
 	}
 }
 
-func newRoot() *cobra.Command {
+// Root returns the command that holds all others.
+func Root() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "backtrail",
-		Short:         "Show what a native program did: every call, branch and instruction",
+		Use:   "backtrail",
+		Short: "Show what a native program did: every call, branch and instruction",
+		Long: `Show what a native program did, every call, branch and argument, with no debug
+info, no rebuild and no special CPU. To begin: backtrail run -- CMD`,
+		Version:       thisBuild().Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetVersionTemplate(thisBuild().String())
 	root.AddCommand(
 		newRun(), newRecord(), newReport(), newDecode(), newStack(), newProfile(), newProbe(), newRegs(),
-		newDisasm(), newFuncs(), newIntervals(), newCPU(),
+		newDisasm(), newFuncs(), newIntervals(), newCPU(), newVersion(),
 	)
 	return root
 }
@@ -70,7 +75,7 @@ func Main(args []string) int {
 }
 
 func execute(args []string, stdout, stderr io.Writer) int {
-	root := newRoot()
+	root := Root()
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
