@@ -13,7 +13,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
+
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
 const (
@@ -55,7 +56,7 @@ func memorySource(data []byte) *source {
 }
 
 func openSource(path string) (*source, error) {
-	file, info, err := openRegular(path)
+	file, info, err := regular.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -134,40 +135,6 @@ func (s *source) stream(offset, size uint64) *io.SectionReader {
 	return io.NewSectionReader(from, int64(offset), int64(min(size, s.size-offset)))
 }
 
-// openRegular opens a regular file. Opening a device can have side effects, so
-// it looks first, and looks again in case the path was swapped meanwhile.
-func openRegular(path string) (*os.File, fs.FileInfo, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, nil, notRegular(path, info.Mode())
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = notRegular(path, info.Mode())
-	}
-	if err != nil {
-		file.Close()
-		return nil, nil, err
-	}
-	return file, info, nil
-}
-
-func notRegular(path string, mode fs.FileMode) error {
-	kind := "a device"
-	switch {
-	case mode.IsDir():
-		kind = "a directory"
-	case mode&fs.ModeNamedPipe != 0:
-		kind = "a pipe"
-	case mode&fs.ModeSocket != 0:
-		kind = "a socket"
-	}
-	return fmt.Errorf("%s is %s, not a regular file", path, kind)
-}
-
 // diskFile is a file whose descriptor may be closed between reads.
 type diskFile struct {
 	path string
@@ -188,7 +155,7 @@ func (d *diskFile) ReadAt(p []byte, offset int64) (int, error) {
 		}
 	}()
 	if d.file == nil {
-		file, _, err := openRegular(d.path)
+		file, _, err := regular.Open(d.path)
 		if err != nil {
 			return 0, err
 		}

@@ -24,6 +24,12 @@ const (
 // ErrFormat means that a file is not a perf.data at all.
 var ErrFormat = errors.New("not a perf.data file")
 
+// HasMagic reports whether a file that starts with head is a perf.data.
+func HasMagic(head []byte) bool {
+	magic := string(head[:min(len(head), len(magicLittleEndian))])
+	return magic == magicLittleEndian || magic == magicBigEndian || magic == magicVersion1
+}
+
 // A Reader reads the records of a perf.data.
 type Reader struct {
 	file  io.ReaderAt

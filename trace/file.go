@@ -12,6 +12,7 @@ import (
 // seekable is a file that can be read at any offset.
 type seekable struct {
 	*os.File
+	path    string // "" for a temporary copy
 	size    int64
 	cleanup string // a temporary file to remove on Close
 
@@ -31,14 +32,12 @@ func openSeekable(path string) (*seekable, error) {
 	}
 	info, err := file.Stat()
 	if err == nil && info.Mode().IsRegular() {
-		return &seekable{File: file, size: info.Size()}, nil
+		return &seekable{File: file, path: path, size: info.Size()}, nil
 	}
 	defer file.Close()
 	switch {
 	case err != nil:
 		return nil, err
-	case info.IsDir():
-		return nil, fmt.Errorf("%s is a folder; name the recording in it", path)
 	case info.Mode()&fs.ModeDevice != 0:
 		return nil, fmt.Errorf("%s is a device, not a recording", path)
 	}

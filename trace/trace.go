@@ -3,7 +3,6 @@
 package trace
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -110,7 +109,7 @@ type Trace struct {
 	turns   []turn // indexed by pt.Context.Thread
 	modules []*image.Module
 	probes  map[uint64]probe
-	file    io.Closer
+	closers []io.Closer
 }
 
 // turn is a thread's stay on a CPU, or its whole life if it has its own buffer.
@@ -119,33 +118,9 @@ type turn struct {
 	start  uint64 // in nanoseconds
 }
 
-// Open opens the recording at path, or on standard input if path is "-".
-func Open(path string, options Options) (*Trace, error) {
-	file, err := openSeekable(path)
-	if err != nil {
-		return nil, err
-	}
-	t, err := New(file, file.size, options)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), file.Close())
-	}
-	t.file = file
-	return t, nil
-}
-
-// New is like Open for a recording that is at hand.
-func New(data io.ReaderAt, size int64, options Options) (*Trace, error) {
-	t := &Trace{options: options}
-	reader, err := perfdata.NewReader(data, size)
-	switch {
-	case errors.Is(err, perfdata.ErrFormat):
-		err = t.loadRaw(data, size)
-	case err == nil:
-		err = surviveShrinking(func() error { return t.loadPerf(reader, data, size) })
-	}
-	if err != nil {
-		return nil, err
-	}
+// applyOptions lets the options overrule what the recording says.
+func (t *Trace) applyOptions() {
+	options := t.options
 	t.config.Workers = options.Workers
 	if options.CPU != (pt.CPU{}) {
 		t.config.CPU = options.CPU
@@ -153,15 +128,6 @@ func New(data io.ReaderAt, size int64, options Options) (*Trace, error) {
 	if options.Clock != (pt.Clock{}) {
 		t.config.Clock = options.Clock
 	}
-	return t, nil
-}
-
-// Close closes the file that Open opened.
-func (t *Trace) Close() error {
-	if t.file == nil {
-		return nil
-	}
-	return t.file.Close()
 }
 
 // IsRaw reports whether the recording is bare packets.
