@@ -2,7 +2,7 @@ package image
 
 // Space is an address space at one moment: mappings that don't overlap. It
 // never changes, and spaces derived from one another share memory, so keeping
-// every version of a process is cheap. The nil Space is empty.
+// every version of a process is cheap. The zero Space is empty, as is nil.
 type Space struct {
 	// A treap, ordered by address.
 	mapping      *Mapping
@@ -24,7 +24,7 @@ func (s *Space) Overlaps(start, end uint64) bool {
 }
 
 func (s *Space) firstEndingAfter(addr uint64) (found *Mapping) {
-	for s != nil {
+	for s != nil && s.mapping != nil {
 		if s.mapping.End > addr {
 			found, s = s.mapping, s.below
 		} else {
@@ -46,7 +46,7 @@ func (s *Space) With(m *Mapping) *Space {
 
 // cut divides the space at addr, splitting a mapping that spans it.
 func (s *Space) cut(addr uint64) (below, above *Space) {
-	if s == nil {
+	if s == nil || s.mapping == nil {
 		return nil, nil
 	}
 	switch m := s.mapping; {
