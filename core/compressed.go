@@ -11,16 +11,24 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/backtrail/backtrail/internal/memcap"
 )
 
 const (
 	chunkSize = 64 << 10
 
 	// What a compressed core may take of memory, whatever its size.
-	maxKept   = 256 << 20 / chunkSize
+	maxKept   = 256 << 20
 	maxRecent = 16 << 20 / chunkSize
 	maxWindow = 128 << 20
+
+	// What it may take of time, after the first pass: so many more passes, or so many bytes.
+	rereads        = 4
+	leastAllowance = 16 << 30
 )
+
+var errScattered = errors.New("what is needed is too scattered in the compressed core: unpack it first")
 
 // A part is a range of the core file.
 type part struct{ offset, size uint64 }
@@ -37,6 +45,9 @@ type stream struct {
 	size   int64     // math.MaxInt64 until the end has been seen
 	err    error     // why the data ended early
 
+	reached   int64 // the most that next has been
+	allowance int64 // how many more bytes ReadAt may unpack
+
 	chunks map[int64][]byte
 	needed map[int64]bool
 	recent []int64 // the chunks held that are not needed, oldest first
@@ -47,7 +58,7 @@ func decompress(r *io.SectionReader) (*stream, error) {
 	magic := make([]byte, 4)
 	_, _ = r.ReadAt(magic, 0) // the caller meets any error again
 	rewound := func() io.Reader { return bufio.NewReaderSize(io.NewSectionReader(r, 0, r.Size()), chunkSize) }
-	s := &stream{size: math.MaxInt64, chunks: map[int64][]byte{}, needed: map[int64]bool{}}
+	s := &stream{size: math.MaxInt64, allowance: leastAllowance, chunks: map[int64][]byte{}, needed: map[int64]bool{}}
 	switch {
 	case string(magic) == "\x28\xb5\x2f\xfd" || magic[0]&0xf0 == 0x50 && string(magic[1:]) == "\x2a\x4d\x18":
 		decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(false), zstd.WithDecoderMaxWindow(maxWindow))
@@ -67,23 +78,31 @@ func decompress(r *io.SectionReader) (*stream, error) {
 	return s, nil
 }
 
-// keep marks parts as needed, in order, as far as there is room.
-func (s *stream) keep(parts []part) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// survey reads up to the end that the headers give, and returns how far the data
+// goes. On its way it keeps parts, in order, as far as there is room.
+func (s *stream) survey(parts []part, end uint64) (int64, error) {
+	if end > maxUnpacked {
+		return 0, fmt.Errorf("would unpack to %d GiB; the limit is %d GiB: unpack it first", end>>30, maxUnpacked>>30)
+	}
+	room := memcap.Share(maxKept) / chunkSize
 	for _, p := range parts {
-		for at := p.offset &^ (chunkSize - 1); p.size > 0 && at < p.offset+p.size && len(s.needed) < maxKept; at += chunkSize {
+		for at := p.offset &^ (chunkSize - 1); p.size > 0 && at < p.offset+p.size && uint64(len(s.needed)) < room; at += chunkSize {
 			s.needed[int64(at/chunkSize)] = true
 		}
 	}
+	// Reading a little further reaches the checksum.
+	length := s.lengthUpTo(int64(end) + chunkSize)
+	s.allowance = max(rereads*length, s.allowance)
+	return length, nil
 }
 
-// length reads to the end, and returns the size of the data.
-func (s *stream) length() int64 {
+func (s *stream) lengthUpTo(end int64) int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.chunk(math.MaxInt64 / chunkSize)
-	return s.size
+	if end > s.reached*chunkSize {
+		s.chunk(min(end, maxUnpacked) / chunkSize)
+	}
+	return min(end, s.size)
 }
 
 // damage returns why the data ended early, or nil.
@@ -102,6 +121,9 @@ func (s *stream) ReadAt(buf []byte, offset int64) (done int, err error) {
 	defer s.mu.Unlock()
 	for done < len(buf) {
 		at := offset + int64(done)
+		if err := s.afford(at / chunkSize); err != nil {
+			return done, err
+		}
 		chunk := s.chunk(at / chunkSize)
 		if at%chunkSize >= int64(len(chunk)) {
 			return done, io.EOF
@@ -109,6 +131,22 @@ func (s *stream) ReadAt(buf []byte, offset int64) (done int, err error) {
 		done += copy(buf[done:], chunk[at%chunkSize:])
 	}
 	return done, nil
+}
+
+// afford takes the cost of reaching a chunk from the allowance.
+func (s *stream) afford(index int64) error {
+	if _, held := s.chunks[index]; held || index*chunkSize >= s.size {
+		return nil
+	}
+	distance := index + 1
+	if index >= s.next {
+		distance -= s.next
+	}
+	if distance > s.allowance/chunkSize {
+		return errScattered
+	}
+	s.allowance -= distance * chunkSize
+	return nil
 }
 
 // chunk returns nil past the end. The result is valid until the next call.
@@ -131,6 +169,7 @@ func (s *stream) chunk(index int64) []byte {
 		}
 		s.chunks[s.next] = s.fill(chunk[:chunkSize])
 	}
+	s.reached = max(s.reached, s.next)
 	return s.chunks[index]
 }
 

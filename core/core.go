@@ -21,6 +21,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/memcap"
 	"github.com/backtrail/backtrail/internal/text"
 )
 
@@ -38,13 +39,24 @@ type File struct {
 	// Warnings says what is missing or damaged.
 	Warnings []string
 
-	data     io.ReaderAt
+	data     contents
 	closer   io.Closer
 	written  time.Time // zero if unknown
 	segments []segment // sorted
 	files    []loaded.Region
 	auxv     map[uint64]uint64
 }
+
+// contents are the bytes of a core, unpacked.
+type contents interface {
+	io.ReaderAt
+	// lengthUpTo returns how many there are, or end if that is less.
+	lengthUpTo(end int64) int64
+}
+
+type uncompressed struct{ *io.SectionReader }
+
+func (u uncompressed) lengthUpTo(end int64) int64 { return min(end, u.Size()) }
 
 // Thread is a thread's state when the core was written.
 type Thread struct {
@@ -90,7 +102,7 @@ func New(r io.ReaderAt, size int64) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{data: io.NewSectionReader(r, 0, size)}
+	f := &File{data: uncompressed{io.NewSectionReader(r, 0, size)}}
 	if stream != nil {
 		f.data = stream
 	}
@@ -100,8 +112,7 @@ func New(r io.ReaderAt, size int64) (*File, error) {
 	}
 	if stream != nil {
 		if err == nil {
-			stream.keep(f.neededParts())
-			size = stream.length()
+			size, err = stream.survey(f.neededParts(), end)
 		}
 		if damage := stream.damage(); damage != nil && err != nil {
 			err = fmt.Errorf("%w (%w)", err, damage)
@@ -136,9 +147,18 @@ func (f *File) read(offset, size uint64) ([]byte, error) {
 	if offset > math.MaxInt64-size {
 		return nil, nil
 	}
-	buf := bytes.NewBuffer(make([]byte, 0, min(size, 1<<20)+bytes.MinRead))
-	_, err := buf.ReadFrom(io.NewSectionReader(f.data, int64(offset), int64(size)))
-	return buf.Bytes(), err
+	if size > 1<<20 {
+		size = max(uint64(f.data.lengthUpTo(int64(offset+size))), offset) - offset
+	}
+	if err := memcap.Check(size); err != nil {
+		return nil, err
+	}
+	data := make([]byte, size)
+	n, err := f.data.ReadAt(data, int64(offset))
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return data[:n], err
 }
 
 // readHeaders fills in the segments. It returns the notes' headers, and the size
@@ -164,7 +184,11 @@ func (f *File) readHeaders() (notes []elf.ProgHeader, end uint64, err error) {
 		return nil, 0, fmt.Errorf("has program headers of %d bytes, not %d", h.ProgSize, loaded.ProgSize(h.Arch))
 	}
 	f.Arch = h.Arch
-	size := f.progCount(h) * h.ProgSize
+	count := f.progCount(h)
+	if count > maxSegments {
+		return nil, 0, overLimit("segments", count, maxSegments)
+	}
+	size := count * h.ProgSize
 	table, err := f.read(h.ProgsAt, size)
 	if err != nil {
 		return nil, 0, err
@@ -182,7 +206,9 @@ func (f *File) readHeaders() (notes []elf.ProgHeader, end uint64, err error) {
 		if size := min(p.Memsz, ^p.Vaddr); p.Type == elf.PT_LOAD && size > 0 {
 			f.segments = append(f.segments, segment{p.Vaddr, p.Vaddr + size, p.Off, min(p.Filesz, size), p.Flags&elf.PF_X != 0})
 		} else if p.Type == elf.PT_NOTE {
-			notes = append(notes, p)
+			if notes = append(notes, p); len(notes) > maxNoteSegments {
+				return nil, 0, overLimit("segments of notes", uint64(len(notes)), maxNoteSegments)
+			}
 		}
 	}
 	slices.SortStableFunc(f.segments, func(a, b segment) int { return cmp.Compare(a.start, b.start) })
@@ -192,17 +218,17 @@ func (f *File) readHeaders() (notes []elf.ProgHeader, end uint64, err error) {
 // progCount returns the number of program headers. One that is too large for the
 // file header is kept in the first section header.
 func (f *File) progCount(h loaded.FileHeader) uint64 {
-	const extended, maxSegments = 0xffff, 1 << 22
+	const extended = 0xffff
 	if h.ProgCount != extended {
 		return h.ProgCount
 	}
 	infoAt := 12 + 4*uint64(f.Arch.WordSize())
 	if section, _ := f.read(h.SectionsAt, infoAt+4); h.SectionsAt != 0 && uint64(len(section)) == infoAt+4 {
-		return min(uint64(f.Arch.ByteOrder().Uint32(section[infoAt:])), maxSegments)
+		return uint64(f.Arch.ByteOrder().Uint32(section[infoAt:]))
 	}
 	// The kernel writes that header last, and the notes right after the program headers.
 	if first, _ := f.read(h.ProgsAt, h.ProgSize); uint64(len(first)) == h.ProgSize {
-		return min((loaded.ParseProg(f.Arch, first).Off-h.ProgsAt)/h.ProgSize, maxSegments)
+		return (loaded.ParseProg(f.Arch, first).Off - h.ProgsAt) / h.ProgSize
 	}
 	return extended
 }
@@ -249,9 +275,11 @@ func (f *File) ReadMemory(buf []byte, addr uint64) (done int, err error) {
 }
 
 // neededParts lists the parts of the file that unwinding will ask for: the
-// stacks, and then the small segments, which hold headers and the link map.
+// newest frames of each stack, the small segments, which hold headers and the link
+// map, and then the rest of the stacks.
 func (f *File) neededParts() (parts []part) {
 	const below, maxStack, small = 4 << 10, 64 << 20, 256 << 10
+	var stacks []part
 	for _, thread := range f.Threads {
 		registers, err := abi.FromRegsets(f.Arch, thread.Regsets)
 		if err != nil {
@@ -262,17 +290,20 @@ func (f *File) neededParts() (parts []part) {
 		sp := state.SP()
 		for s, tries := f.segmentFrom(sp), 2; s != nil && tries > 0; s, tries = f.segmentFrom(s.end), tries-1 {
 			from := min(max(sp-min(sp, below), s.start)-s.start, s.saved)
-			parts = append(parts, part{s.offset + from, min(s.saved-from, maxStack)})
+			stacks = append(stacks, part{s.offset + from, min(s.saved-from, maxStack)})
 			if s.saved-from > small {
 				break
 			}
 		}
 	}
-	slices.SortFunc(parts, func(a, b part) int { return cmp.Compare(a.size, b.size) })
+	slices.SortFunc(stacks, func(a, b part) int { return cmp.Compare(a.size, b.size) })
+	for _, stack := range stacks {
+		parts = append(parts, part{stack.offset, min(stack.size, chunkSize)})
+	}
 	for _, s := range f.segments {
 		if s.saved <= small {
 			parts = append(parts, part{s.offset, s.saved})
 		}
 	}
-	return parts
+	return append(parts, stacks...)
 }

@@ -234,8 +234,7 @@ func TestStreamIsBoundedAndKeepsWhatIsNeeded(t *testing.T) {
 		}
 	}
 	check(5)
-	s.keep([]part{{3 * chunkSize, 1}, {100*chunkSize - 1, 2}})
-	if size := s.length(); size != chunks*chunkSize {
+	if size := must(s.survey([]part{{3 * chunkSize, 1}, {100*chunkSize - 1, 2}}, chunks*chunkSize)); size != chunks*chunkSize {
 		t.Errorf("the length is %d", size)
 	}
 	for _, index := range []uint64{100, 3, 99, chunks - 1} {
@@ -249,6 +248,11 @@ func TestStreamIsBoundedAndKeepsWhatIsNeeded(t *testing.T) {
 		if check(random.Uint64N(chunks)); len(s.chunks) > maxRecent+3 {
 			t.Fatalf("holds %d chunks", len(s.chunks))
 		}
+	}
+	check(chunks - 1)
+	s.allowance = chunkSize
+	if _, err := s.ReadAt(make([]byte, 1), 5*chunkSize); !errors.Is(err, errScattered) {
+		t.Errorf("going back without allowance: %v", err)
 	}
 }
 
@@ -363,6 +367,7 @@ func TestDamageCausesNoPanic(t *testing.T) {
 
 func FuzzCore(f *testing.F) {
 	f.Add(synthetic(3))
+	f.Add(withEveryNote())
 	f.Add(compress(synthetic(3)))
 	f.Fuzz(func(_ *testing.T, data []byte) { exercise(data) })
 }

@@ -111,6 +111,7 @@ func (p *Program) addFound(o *loaded.Object, file *image.File) {
 		p.noteDoubts(o, file)
 		return file, nil
 	}))
+	p.sortMapped()
 }
 
 // place returns the object that file makes with its header's bias, if that fits the core.

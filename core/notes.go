@@ -32,18 +32,17 @@ const (
 	auxVDSO      = 33
 )
 
-// maxNotes bounds the bytes of all notes. A thread takes up to 12 KiB.
-const maxNotes = 1 << 30
-
 func (f *File) readNotes(headers []elf.ProgHeader) error {
-	cut, budget := false, uint64(maxNotes)
+	cut, total := false, uint64(0)
 	var damage error
 	for _, p := range headers {
-		notes, err := f.read(p.Off, min(p.Filesz, budget))
-		if err != nil {
-			return err
+		if total += p.Filesz; total > maxNotes {
+			return overLimit("bytes of notes", total, maxNotes)
 		}
-		budget -= uint64(len(notes))
+		notes, err := f.read(p.Off, p.Filesz)
+		if err != nil {
+			return fmt.Errorf("its notes: %w", err)
+		}
 		whole := uint64(len(notes)) == p.Filesz
 		cut = cut || !whole
 		for {
@@ -56,6 +55,9 @@ func (f *File) readNotes(headers []elf.ProgHeader) error {
 				continue
 			}
 			err := f.takeNote(note)
+			if len(f.Threads) > maxThreads {
+				return overLimit("threads", uint64(len(f.Threads)), maxThreads)
+			}
 			if damage = cmp.Or(damage, err); err != nil && note.Type == noteStatus {
 				notes = nil // the registers that follow would go to the wrong thread
 			}
@@ -97,12 +99,24 @@ func (f *File) takeNote(note loaded.Note) error {
 		}
 	case noteTask:
 	default:
-		if len(f.Threads) > 0 {
-			f.Threads[len(f.Threads)-1].Regsets[abi.Regset(note.Type)] = note.Data
-		}
+		return f.takeRegset(note)
 	}
 	return nil
 }
+
+func (f *File) takeRegset(note loaded.Note) error {
+	if len(f.Threads) == 0 {
+		return nil
+	}
+	sets := f.Threads[len(f.Threads)-1].Regsets
+	if len(sets) == maxRegsets {
+		return errTooManyRegsets
+	}
+	sets[abi.Regset(note.Type)] = note.Data
+	return nil
+}
+
+var errTooManyRegsets = fmt.Errorf("a thread has more than %d register sets, and the rest are left out", maxRegsets)
 
 // takeStatus reads a struct elf_prstatus, which begins a thread's notes.
 func (f *File) takeStatus(data []byte) error {
@@ -155,6 +169,9 @@ func (f *File) takeFiles(data []byte) error {
 		return damaged
 	}
 	count, unit := word(0), word(1)
+	if count > maxSegments {
+		return fmt.Errorf("the core %w", overLimit("mapped files", count, maxSegments))
+	}
 	paths := data[(2+3*count)*w:]
 	files := make([]loaded.Region, 0, count)
 	for i := range count {

@@ -111,6 +111,7 @@ func (p *Program) loadFromList(exe *image.File) error {
 		p.markCode(o)
 		p.add(o, module)
 	}
+	p.sortMapped()
 	return nil
 }
 
@@ -156,8 +157,13 @@ func (p *Program) add(o *loaded.Object, module *image.Module) {
 		p.Space = p.Space.With(m)
 	}
 	for _, r := range o.Regions {
-		p.mapped = slices.Insert(p.mapped, p.mappedAfter(r.Start), mappedFile{r, module})
+		p.mapped = append(p.mapped, mappedFile{r, module})
 	}
+}
+
+// sortMapped must follow add before memory is read.
+func (p *Program) sortMapped() {
+	slices.SortStableFunc(p.mapped, func(a, b mappedFile) int { return cmp.Compare(a.Start, b.Start) })
 }
 
 // mappedAfter returns the index of the first mapped file that starts above addr.

@@ -2,6 +2,7 @@ package image
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -64,12 +65,10 @@ func (s *DebugSection) prepare() error {
 		return err
 	}
 	packedSize := s.size - headerSize
-	if s.size = e.word(head[e.wordSize:]); s.size > maxRead || s.size/unzlib.MaxRatio > packedSize {
-		return fmt.Errorf("%d compressed bytes claim to hold %d", packedSize, s.size)
-	}
+	s.size = e.word(head[e.wordSize:])
 	s.unpack = func() (int, error) {
 		packed, err := e.src.read(s.header.Offset+headerSize, packedSize)
-		if err != nil {
+		if err = cmp.Or(err, checkUnpacked(packedSize, s.size)); err != nil {
 			return 0, err
 		}
 		s.data = make([]byte, s.size)

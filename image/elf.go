@@ -258,7 +258,7 @@ func (e *elfFile) readSections(offset, size, count, namesIndex uint64) error {
 	if namesHeader.Type != elf.SHT_STRTAB {
 		return damaged
 	}
-	names, err := e.src.read(namesHeader.Offset, namesHeader.Size)
+	names, err := e.src.table(namesHeader.Offset, namesHeader.Size)
 	if err != nil {
 		return fmt.Errorf("the table of names: %w", err)
 	}
@@ -325,7 +325,7 @@ func (e *elfFile) readAddr(addr, size uint64) ([]byte, error) {
 	if size > available {
 		return nil, fmt.Errorf("address %#x is not in the file", addr+available)
 	}
-	return e.src.read(offset, size)
+	return e.src.table(offset, size)
 }
 
 // isDebugOnly reports whether the file's code was taken out of it.

@@ -2,8 +2,11 @@ package image
 
 import (
 	"debug/elf"
+	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/backtrail/backtrail/internal/memcap"
 )
 
 // candidate is a symbol that competes with its aliases to name an address.
@@ -13,6 +16,15 @@ type candidate struct {
 	rank     uint16 // lower is better
 	local    bool
 	indirect bool // a GNU indirect function: the address is that of its resolver
+}
+
+// checkSymbolCount returns an error if there is no room to sort that many.
+func checkSymbolCount(count uint64) error {
+	const maxSymbols, bytesEach = 1 << 23, 96
+	if count > maxSymbols {
+		return fmt.Errorf("has %d symbols; the limit is %d", count, maxSymbols)
+	}
+	return memcap.Check(count * bytesEach)
 }
 
 // rankAlias prefers the name that a programmer would write: malloc over

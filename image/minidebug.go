@@ -13,6 +13,8 @@ import (
 
 	"github.com/ulikunitz/xz"
 	"github.com/ulikunitz/xz/lzma"
+
+	"github.com/backtrail/backtrail/internal/memcap"
 )
 
 // Symbol tables shrink about tenfold, and the padding in small ones far more.
@@ -81,9 +83,12 @@ func unxz(packed []byte, limit int) ([]byte, error) {
 		if size > limit-out.Len() {
 			return nil, fmt.Errorf("expands to more than %d bytes", limit)
 		}
+		if err := memcap.Check(uint64(out.Len() + 2*size)); err != nil {
+			return nil, err
+		}
 		r, err := lzma.Reader2Config{DictCap: max(size, lzma.MinDictCap)}.NewReader2(bytes.NewReader(rest[start:end]))
 		if err == nil {
-			out.Grow(size)
+			out.Grow(size + bytes.MinRead)
 			_, err = io.CopyN(&out, r, int64(size))
 		}
 		if err != nil {

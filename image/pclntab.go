@@ -61,6 +61,9 @@ func (f *File) goFunctions() ([]candidate, error) {
 }
 
 func (x *goIndex) functions() ([]candidate, error) {
+	if err := checkSymbolCount(x.count); err != nil {
+		return nil, err
+	}
 	list := make([]candidate, 0, x.count)
 	for i := range x.count {
 		symbol, _, ok := x.function(i)

@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/backtrail/backtrail/internal/memcap"
 )
 
 // SectionData returns the decompressed contents and the link address of an ELF
@@ -79,37 +81,53 @@ func (e *elfFile) decompressed(s *elf.SectionHeader) ([]byte, error) {
 	return data, nil
 }
 
-func inflate(method elf.CompressionType, packed []byte, size uint64) ([]byte, error) {
-	const likelyRatio, maxRatio = 8, 4096
-	if size > maxRead || size/maxRatio > uint64(len(packed)) {
-		return nil, fmt.Errorf("%d compressed bytes claim to hold %d", len(packed), size)
+// checkUnpacked returns an error if a section is not to be unpacked to the size
+// that it claims. Real ones shrink about fivefold, and only small ones far more.
+func checkUnpacked(packed, size uint64) error {
+	const maxRatio, anyRatioUpTo = 64, 32 << 20
+	switch {
+	case size > anyRatioUpTo && size/maxRatio > packed:
+		return fmt.Errorf("%d compressed bytes claim to hold %d; the limit is %d times as many", packed, size, maxRatio)
+	case size > maxRead:
+		return fmt.Errorf("%d compressed bytes claim to hold %d; the limit is 2 GiB", packed, size)
 	}
-	var from io.Reader
+	return memcap.Check(size)
+}
+
+func inflate(method elf.CompressionType, packed []byte, size uint64) ([]byte, error) {
+	if err := checkUnpacked(uint64(len(packed)), size); err != nil {
+		return nil, err
+	}
+	data, err := unpackInto(make([]byte, size), method, packed)
+	if err == nil && uint64(len(data)) < size {
+		return nil, fmt.Errorf("holds %d bytes, not %d", len(data), size)
+	}
+	return data, err
+}
+
+// unpackInto returns the part of room that it has filled.
+func unpackInto(room []byte, method elf.CompressionType, packed []byte) ([]byte, error) {
 	switch method {
 	case elf.COMPRESS_ZLIB:
 		r, err := zlib.NewReader(bytes.NewReader(packed))
 		if err != nil {
 			return nil, err
 		}
-		from = r
+		n, err := io.ReadFull(r, room)
+		if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return nil, err
+		}
+		return room[:n], nil
 	case elf.COMPRESS_ZSTD:
-		r, err := zstd.NewReader(bytes.NewReader(packed), zstd.WithDecoderConcurrency(1))
+		// Unlike a stream, this allocates no window of the size that the data asks for.
+		r, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
 		if err != nil {
 			return nil, err
 		}
 		defer r.Close()
-		from = r
-	default:
-		return nil, fmt.Errorf("unknown compression method %d", method)
+		return r.DecodeAll(packed, room[:0])
 	}
-	var out bytes.Buffer
-	out.Grow(int(min(size, likelyRatio*uint64(len(packed)), maxRead/2)) + bytes.MinRead)
-	if n, err := out.ReadFrom(io.LimitReader(from, int64(size))); err != nil {
-		return nil, err
-	} else if uint64(n) < size {
-		return nil, fmt.Errorf("holds %d bytes, not %d", n, size)
-	}
-	return out.Bytes(), nil
+	return nil, fmt.Errorf("unknown compression method %d", method)
 }
 
 // Program returns what the first ELF program header of a type describes. Its

@@ -14,12 +14,14 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/backtrail/backtrail/internal/memcap"
 	"github.com/backtrail/backtrail/internal/regular"
 )
 
 const (
 	chunkSize = 64 << 10 // unit of cached reads
 	maxRead   = math.MaxInt32
+	maxTable  = 512 << 20
 
 	// maxHeld bounds the descriptors that all files together keep open.
 	maxHeld = 64
@@ -74,21 +76,40 @@ func (s *source) release() {
 	}
 }
 
+func (s *source) has(offset, size uint64) bool { return offset <= s.size && size <= s.size-offset }
+
 // read returns exactly size bytes and caches nothing.
 func (s *source) read(offset, size uint64) ([]byte, error) {
 	switch {
-	case offset > s.size || size > s.size-offset:
+	case !s.has(offset, size):
 		return nil, errPastEnd
 	case s.disk == nil:
 		return s.data[offset : offset+size : offset+size], nil
 	case size > maxRead:
-		return nil, fmt.Errorf("%d bytes are too many to read at once", size)
+		return nil, fmt.Errorf("%d bytes are too many to read at once; the limit is 2 GiB", size)
+	}
+	if err := memcap.Check(size); err != nil {
+		return nil, err
 	}
 	data := make([]byte, size)
 	if _, err := s.disk.ReadAt(data, int64(offset)); err != nil {
 		return nil, err
 	}
 	return data, nil
+}
+
+// table is like read for a table, of which a copy or an index is made.
+func (s *source) table(offset, size uint64) ([]byte, error) {
+	switch {
+	case !s.has(offset, size):
+		return nil, errPastEnd
+	case size > maxTable:
+		return nil, fmt.Errorf("has %d bytes; the limit is %d MiB", size, maxTable>>20)
+	}
+	if err := memcap.Check(2 * size); err != nil {
+		return nil, err
+	}
+	return s.read(offset, size)
 }
 
 // cached is like read for a range known to be inside the file.

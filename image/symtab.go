@@ -85,12 +85,15 @@ func (e *elfFile) contents(s *elf.SectionHeader) ([]byte, error) {
 	case s.Flags&elf.SHF_COMPRESSED != 0:
 		return nil, errors.New("is compressed, which is not supported")
 	}
-	return e.src.read(s.Offset, s.Size)
+	return e.src.table(s.Offset, s.Size)
 }
 
 // appendCode appends the symbols that name code. It leaves out those that are
 // damaged, and returns an error that counts them.
 func (t *symbolTable) appendCode(list []candidate) ([]candidate, error) {
+	if err := checkSymbolCount(t.count()); err != nil {
+		return list, err
+	}
 	list = slices.Grow(list, int(t.count()))
 	damaged := 0
 	for i := range t.count() {

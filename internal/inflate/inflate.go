@@ -14,9 +14,6 @@ import (
 // ErrDamaged means that the data is no valid zlib stream of the stated size.
 var ErrDamaged = errors.New("the compressed data is damaged")
 
-// MaxRatio is the most that the format can expand by.
-const MaxRatio = 1032
-
 // Decoder unpacks a stream block by block.
 type Decoder struct {
 	in     []byte

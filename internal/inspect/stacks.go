@@ -55,13 +55,18 @@ func (s Source) covers(module *image.Module) bool {
 // changes the target's threads.
 func (t *Target) Unwind(lines Source) *Stacks {
 	const maxSnapshots = 3
+	// Once all threads together have maxFrames, each further one gets leastFrames.
+	const maxFrames, leastFrames = 1 << 23, 64
 	s := &Stacks{target: t}
 	var unwinder unwind.Unwinder
 	var also []uint64
 	for round := 1; ; round++ {
 		s.stacks = make([]unwind.Stack, len(t.Threads))
+		left := maxFrames
 		for i := range t.Threads {
+			unwinder.MaxFrames = min(max(left, leastFrames), unwind.DefaultMaxFrames)
 			unwinder.Walk(&s.stacks[i], t.Space, &t.Threads[i].State, t.Memory)
+			left -= len(s.stacks[i].Frames)
 		}
 		// Only unwinding shows where a signal handler or a coroutine came from.
 		missed, tid := s.uncopied()

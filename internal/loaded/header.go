@@ -10,6 +10,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/memcap"
 )
 
 const (
@@ -186,6 +187,9 @@ func (h *Header) Rebuild(path string, memory abi.Memory) (*image.File, error) {
 		// Memory is there before room is made for it.
 		var last [1]byte
 		if _, err := memory.ReadMemory(last[:], h.Bias+p.Vaddr+p.Filesz-1); err != nil && p.Filesz > 0 {
+			return nil, err
+		}
+		if err := memcap.Check(p.Off + p.Filesz); err != nil {
 			return nil, err
 		}
 		data = append(data, make([]byte, max(0, int(p.Off+p.Filesz)-len(data)))...)

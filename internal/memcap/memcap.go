@@ -1,0 +1,105 @@
+// Package memcap keeps the program within the memory that the system allows it.
+// Go can't recover from a failed allocation, so a refusal has to come before it.
+package memcap
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+)
+
+// A ceiling is how far the heap may grow, and which setting says so.
+type ceiling struct {
+	heap    uint64
+	setting string
+}
+
+// lowest is measured once. Its heap is math.MaxUint64 if nothing sets a limit.
+var lowest = sync.OnceValue(func() ceiling {
+	low := ceiling{heap: math.MaxUint64}
+	for _, c := range ceilings(measure("/memory/classes/total:bytes")) {
+		if c.heap < low.heap {
+			low = c
+		}
+	}
+	return low
+})
+
+func measure(name string) uint64 {
+	sample := []metrics.Sample{{Name: name}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
+// usable leaves room for garbage, and for the gaps between large blocks.
+func (c ceiling) usable() uint64 { return c.heap / 20 * 17 }
+
+func (c ceiling) String() string {
+	return fmt.Sprintf("%s leaves %d MiB for data", c.setting, c.usable()>>20)
+}
+
+// Share returns want, or less if that is over an eighth of the memory allowed.
+// It sizes what only saves time, such as a cache.
+func Share(want uint64) uint64 { return min(want, lowest().heap/8) }
+
+// Check returns an error if there is no room for size more bytes. Call it before
+// an allocation whose size comes from a file.
+func Check(size uint64) error {
+	const small = 16 << 20
+	if size < small {
+		return nil
+	}
+	c := lowest()
+	fits := func() bool { return size <= c.usable()-min(c.usable(), measure("/memory/classes/heap/objects:bytes")) }
+	if fits() {
+		return nil
+	}
+	if runtime.GC(); fits() {
+		return nil
+	}
+	return fmt.Errorf("no room for %d MiB more: %v", size>>20, c)
+}
+
+var exhausted atomic.Pointer[error]
+
+// Exhausted returns an error once [Watch] has seen the memory run out.
+func Exhausted() error {
+	if err := exhausted.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Watch makes the collector work harder near the limit, and calls giveUp, from
+// another goroutine, whenever a collection leaves too little room. It does nothing
+// before the first collection, and so costs a short run no time.
+func Watch(giveUp func(error)) {
+	afterCollection(func() {
+		c := lowest()
+		if c.heap == math.MaxUint64 {
+			return
+		}
+		if os.Getenv("GOMEMLIMIT") == "" {
+			debug.SetMemoryLimit(int64(c.heap / 4 * 3))
+		}
+		c.watch(giveUp)
+	})
+}
+
+func (c ceiling) watch(giveUp func(error)) {
+	afterCollection(func() { c.watch(giveUp) })
+	if measure("/gc/heap/live:bytes") > c.usable() {
+		err := fmt.Errorf("out of memory: %v, and this takes more", c)
+		exhausted.Store(&err)
+		giveUp(err)
+	}
+}
+
+func afterCollection(f func()) {
+	runtime.AddCleanup(new([64]byte), func(f func()) { f() }, f)
+}
