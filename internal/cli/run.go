@@ -3,8 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -13,6 +11,7 @@ import (
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/internal/export"
+	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/record"
 	"github.com/backtrail/backtrail/report"
 	"github.com/backtrail/backtrail/trace"
@@ -125,12 +124,12 @@ func runLive(cmd *cobra.Command, args []string, recording *recordFlags, write ru
 // runThroughFile records into path, or a temporary file if that is empty.
 func runThroughFile(cmd *cobra.Command, args []string, recording *recordFlags, path string, write runReporter) (record.Result, error) {
 	if path == "" {
-		dir, err := os.MkdirTemp("", "backtrail-")
+		file, name, err := standin.Nameless()
 		if err != nil {
 			return record.Result{}, recorderFailure(err)
 		}
-		defer os.RemoveAll(dir)
-		path = filepath.Join(dir, record.DefaultOutput)
+		defer file.Close()
+		path = name
 	}
 	result, err := recording.record(cmd, args, path, nil)
 	if err != nil {

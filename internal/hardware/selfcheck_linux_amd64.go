@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/internal/trial"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
@@ -28,13 +29,13 @@ func (h *host) selfCheck() error {
 		return err
 	}
 	defer remove()
-	dir, err := os.MkdirTemp("", "backtrail-")
+	file, output, err := standin.Nameless()
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
+	defer file.Close()
 	options := Options{
-		Command: []string{program}, Output: dir + "/trial.data", Stdio: [3]*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Command: []string{program}, Output: output, Stdio: [3]*os.File{os.Stdin, os.Stdout, os.Stderr},
 		Settings: Settings{BufferSize: minArea},
 	}
 	result, err := h.run(options)

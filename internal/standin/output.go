@@ -34,6 +34,9 @@ func (o *Output) open(path string) (err error) {
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", path)
 	default:
+		if o.File, err = openNameless(path, info); o.File != nil || err != nil {
+			return err
+		}
 		// Renaming a link such as /dev/stdout would break it for everyone.
 		if path, err = filepath.EvalSymlinks(path); err != nil {
 			return err
