@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/memcap"
 	"github.com/backtrail/backtrail/pt"
 )
 
@@ -66,6 +67,9 @@ func (r *reading) step(c *cursor, until uint64) (bool, error) {
 	if errors.Is(err, io.EOF) {
 		return false, nil
 	} else if err != nil {
+		return false, err
+	}
+	if err := memcap.Exhausted(); err != nil {
 		return false, err
 	}
 	r.summary.add(s)

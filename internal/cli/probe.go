@@ -125,6 +125,7 @@ func (f *probeFlags) run(cmd *cobra.Command) (status int, err error) {
 	f.Report, f.RelaySignals = log.Add, true
 	f.Finished = func() { logErr = cmp.Or(log.Close(), closeOut()) }
 	f.Warn = func(warning string) { warn(cmd.ErrOrStderr(), []string{warning}) }
+	defer tend()()
 	result, err := probe.Run(ctx, f.Options)
 	if err = cmp.Or(err, logErr); err != nil && !errors.Is(err, syscall.EPIPE) { // the reader has seen enough
 		return 0, err

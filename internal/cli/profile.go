@@ -34,6 +34,7 @@ itself failed.`,
 				options.Attached = func() { fmt.Fprintf(stderr, "backtrail: sampling process %d; Ctrl-C stops\n", options.PID) }
 			}
 			postponeCollection()
+			defer tend()()
 			result, err := profile.Run(options)
 			warn(stderr, result.Warnings)
 			if err != nil {

@@ -115,6 +115,7 @@ func (f *recordFlags) record(cmd *cobra.Command, command []string, output string
 	if progress.terminal != nil {
 		options.Progress = func(p record.Progress) { progress.show(describeProgress(p)) }
 	}
+	defer tend()()
 	result, err := record.Run(options)
 	progress.finish()
 	warn(cmd.ErrOrStderr(), result.Warnings)

@@ -9,6 +9,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/backtrail/backtrail/internal/memcap"
 )
 
 // Exit statuses. Commands that run a program pass its status on, so their own
@@ -71,6 +73,7 @@ info, no rebuild and no special CPU. To begin: backtrail run -- CMD`,
 
 // Main runs the command line and returns the exit status.
 func Main(args []string) int {
+	memcap.Watch(exitOutOfMemory)
 	return execute(args, os.Stdout, os.Stderr)
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -27,7 +28,22 @@ func newGuard() *guard {
 		}
 	}
 	go g.watch()
+	latest.Store(g)
 	return g
+}
+
+var latest atomic.Pointer[guard]
+
+// Abandon removes the file that is being written, if any. The process must exit next.
+func Abandon() {
+	if g := latest.Load(); g != nil {
+		g.abandon()
+	}
+}
+
+func (g *guard) abandon() {
+	g.mu.Lock() // for good, so that the file is never installed
+	g.remove()
 }
 
 func (g *guard) watch() {
@@ -35,8 +51,7 @@ func (g *guard) watch() {
 	for sig := range g.signals {
 		// That nobody reads our notes on stderr is no reason to give up the file.
 		if sig != syscall.SIGPIPE {
-			g.mu.Lock() // for good, so that the file is never installed
-			g.remove()
+			g.abandon()
 			dieOf(sig)
 		}
 	}
