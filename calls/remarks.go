@@ -95,7 +95,7 @@ func (s *stack) addCallers(u unwound, ip uint64) {
 
 // addOutermost puts a function below all frames, as the caller of all that the strand has done.
 func (s *stack) addOutermost(to *site) {
-	old, root := s.frames[0].path, s.paths.newRoot()
+	old, root := s.frames[0].path, s.newRoot(false)
 	s.paths.attach(old, root, s.catalog.entered(to))
 	s.frames[0].region = to.region
 	s.frames = slices.Insert(s.frames, 0, frame{path: root})

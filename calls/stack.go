@@ -56,6 +56,8 @@ type stack struct {
 	space  *image.Space
 	parked *parking // of its process
 
+	journal *journal // nil unless the tracker can be rewound
+
 	// The running strand. Its frames and depth are kept here instead.
 	strand *strand
 	frames []frame // frames[0] is the root, and no function
@@ -173,6 +175,9 @@ func (s *stack) enter(to *site, f frame, called bool) {
 	if called {
 		s.paths.all[f.path].calls++
 		s.history.called(f.path, s.depth, s.instructions)
+	}
+	if s.journal != nil {
+		s.journal.entered(called)
 	}
 	if s.OnChange != nil {
 		s.reportEntry(called)

@@ -30,9 +30,14 @@ func (s *stack) move(sp uint64) {
 	region := top.region
 	s.nest(left)
 	// Most switchers come back to the very place where another call of theirs left off.
-	if t := s.parked.at[sp]; t != nil && t.low == sp && t.top().region == region {
+	s.decide(moving, func() bool {
+		t := s.parked.at[sp]
+		if t == nil || t.low != sp || t.top().region != region {
+			return false
+		}
 		s.adopt(t, len(t.frames), false)
-	}
+		return true
+	})
 }
 
 // nest parks the running strand, which was left with a stack pointer of low,
@@ -61,6 +66,13 @@ func (s *stack) nest(low uint64) {
 
 // land handles a switcher's return or jump.
 func (s *stack) land(to *site) {
+	s.decide(landing, func() bool {
+		s.chooseStrand(to)
+		return true
+	})
+}
+
+func (s *stack) chooseStrand(to *site) {
 	if s.exact && s.landExactly(to) || !s.exact && s.landByAddress(to) {
 		return
 	}
@@ -210,7 +222,7 @@ func (s *stack) startStrand(atStart bool) {
 	s.strand.identity, s.strand.ownsRoot = s.newIdentity(), !atStart
 	root := s.sharedRoot
 	if !atStart {
-		root = s.paths.newRoot()
+		root = s.newRoot(true)
 	}
 	s.frames, s.depth = s.strand.frames, 0
 	s.frames = append(s.frames, frame{path: root})
@@ -241,10 +253,11 @@ func (s *stack) repath(frames []frame, i int) (depth int) {
 // correct handles a return that shows a strand to have been taken for another:
 // it fits a parked one. The two exchange their outer frames.
 func (s *stack) correct(to *site) bool {
+	return s.top().resume != 0 && s.inferred != 0 && s.decide(correcting, func() bool { return s.exchange(to) })
+}
+
+func (s *stack) exchange(to *site) bool {
 	top, i := *s.top(), 0
-	if top.resume == 0 || s.inferred == 0 {
-		return false
-	}
 	t := s.parked.find(func(t *strand) bool {
 		from := max(len(t.frames)-maxMistaken, 0)
 		i = from + findReturn(t.frames[from:], to.addr)

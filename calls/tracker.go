@@ -30,6 +30,7 @@ type Tracker struct {
 	parkings   map[int32]*parking // by process
 	strands    int                // how many have been numbered
 	inferred   uint64
+	rewinder   *rewinder
 	change     Change
 	probed     trace.Values // belong to the call or return in progress
 }

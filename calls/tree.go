@@ -50,17 +50,26 @@ func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
 		return nil, nil, err
 	}
 	tree := tracker.Tree()
-	for _, record := range t.Crashes {
-		crash := Crash{Crash: record, Ending: &Ending{}}
-		if s := tree.last[cmp.Or(record.TID, record.PID)]; s != nil {
-			crash.Name, crash.Ending = s.thread.Name, s.ending()
-		}
-		tree.Crashes = append(tree.Crashes, crash)
-	}
+	tree.Crashes = tracker.crashes(t)
 	if t.StretchesTime() {
 		tree.Stretched = t.Duration
 	}
 	return tree, summary, nil
+}
+
+// crashes says how the threads that a signal killed got there.
+func (t *Tracker) crashes(tr *trace.Trace) (crashes []Crash) {
+	for _, record := range tr.Crashes {
+		crash := Crash{Crash: record, Ending: &Ending{}}
+		for _, s := range slices.Backward(t.order) {
+			if s.instructions > 0 && s.thread.TID == cmp.Or(record.TID, record.PID) {
+				crash.Name, crash.Ending = s.thread.Name, s.ending()
+				break
+			}
+		}
+		crashes = append(crashes, crash)
+	}
+	return crashes
 }
 
 // Tree returns the call tree of all that has been added.
