@@ -35,6 +35,12 @@ func ParseSignature(signature string) (*Signature, error) {
 	return s, nil
 }
 
+// ParseFunction parses FUNC alone, so that any parentheses belong to the name.
+func ParseFunction(function string) (*Signature, error) {
+	s := new(Signature)
+	return s, s.parseFunction(function)
+}
+
 func (s *Signature) parse(rest string) (err error) {
 	if i := strings.LastIndex(rest, " @"); i >= 0 {
 		if s.Convention, err = ParseConvention(rest[i+2:]); err != nil {

@@ -26,6 +26,8 @@ type Change struct {
 	// or the results of a Return. After a tail call, the last function returns them.
 	Probe  *abi.Signature
 	Values []abi.Value
+
+	path pathID
 }
 
 // ChangeKind says what a [Change] is.
@@ -97,7 +99,7 @@ func (s *stack) report(kind ChangeKind, path pathID, depth int, probed trace.Val
 	}
 	c := &s.change
 	c.Kind, c.Depth, c.Stack, c.Instructions = kind, depth, s.strand.id, s.instructions
-	c.Function = s.catalog.functions[s.paths.all[path].function]
+	c.Function, c.path = s.catalog.functions[s.paths.all[path].function], path
 	c.Inferred = c.Inferred && kind == Switch
 	c.Probe, c.Values = probed.Probe, probed.List
 	s.OnChange(c)

@@ -21,6 +21,9 @@ type Sampling struct {
 	Complete uint64
 	// Ends says why the others ended, the commonest reason first.
 	Ends []End
+	// Unfiltered, unless 0, is how many samples there were before a [Filter] dropped
+	// some. Complete and Ends are of those.
+	Unfiltered uint64
 }
 
 // End is a reason for which stacks ended early, and how many did.

@@ -15,6 +15,8 @@ type Node struct {
 	Calls    uint64
 	// Self counts the instructions in the function, and Total those in its callees too.
 	Self, Total uint64
+	// SelfTime and TotalTime are their time, if the tree is Timed.
+	SelfTime, TotalTime time.Duration
 	// Children are the callees, the largest Total first.
 	Children []*Node
 }
@@ -24,6 +26,8 @@ type Tree struct {
 	Root *Node
 	// Threads is the number of threads that executed anything.
 	Threads int
+	// Timed says that the nodes have times. See [Filter.Build].
+	Timed bool
 	// Inferred counts the switches to a stack that the trace does not tell for certain.
 	Inferred uint64
 	// Stretched, unless 0, is how long the program took to run while it was
@@ -41,6 +45,9 @@ type Tree struct {
 
 // Build reads a trace and returns its call tree.
 func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
+	if s := t.Selection(); len(s.Windows) > 0 || s.WholeStacks {
+		return buildAround(t)
+	}
 	tracker := NewTracker()
 	summary, err := t.ReadInterleaved(pt.Flow, func(s *trace.Stretch) error {
 		tracker.Add(s)

@@ -80,6 +80,8 @@ type Reader struct {
 type job struct {
 	batches chan *Batch
 	err     error
+	start   int64 // of the chunk
+	taken   int   // batches that Next has returned
 }
 
 // ReadAhead returns the [Reader.ReadAhead] that keeps all workers busy.
@@ -105,6 +107,7 @@ func (r *Reader) Next() (*Batch, error) {
 			return nil, io.EOF
 		}
 		if r.current = <-r.jobs[0].batches; r.current != nil {
+			r.jobs[0].taken++
 			return r.current, nil
 		}
 		if err := r.jobs[0].err; err != nil {
@@ -117,11 +120,12 @@ func (r *Reader) Next() (*Batch, error) {
 func (r *Reader) startJob() {
 	c := r.next
 	c.stream = &r.streams[c.streamIndex]
+	c.start = max(c.start, c.stream.From-c.stream.From%r.decoder.chunkSize)
 	c.end = min(c.start+r.decoder.chunkSize, c.stream.Size)
-	if r.next.start = c.end; c.end == c.stream.Size {
+	if r.next.start = c.end; c.end >= c.stream.end() {
 		r.next = chunk{streamIndex: c.streamIndex + 1}
 	}
-	j := &job{batches: make(chan *Batch, chunkBatches)}
+	j := &job{batches: make(chan *Batch, chunkBatches), start: c.start}
 	r.jobs = append(r.jobs, j)
 	before, started := r.started, make(chan struct{})
 	r.started = started

@@ -11,6 +11,10 @@ type Stream struct {
 	Data io.ReaderAt
 	Size int64
 
+	// From and, unless it is 0, To limit a [Reader] to the chunks that hold the
+	// bytes between them. Those come out exactly as from the whole stream.
+	From, To int64
+
 	// Offset is added to the positions that events report.
 	Offset int64
 	// Lost says that trace data was dropped before this stream.

@@ -19,6 +19,10 @@ func WriteSampling(w io.Writer, tree *calls.Tree) error {
 func describeSampling(tree *calls.Tree) string {
 	var b strings.Builder
 	s, samples := tree.Sampling, tree.Root.Total
+	if s.Unfiltered != 0 {
+		fmt.Fprintf(&b, "%s of ", text.Count(samples))
+		samples = s.Unfiltered
+	}
 	b.WriteString(counted(samples, "sample"))
 	if s.Event != "" {
 		fmt.Fprintf(&b, " of %s", text.Printable(s.Event))

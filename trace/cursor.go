@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"math"
-	"slices"
 
 	"github.com/backtrail/backtrail/internal/remark"
 	"github.com/backtrail/backtrail/pt"
@@ -15,6 +14,7 @@ type cursor struct {
 	reader  *pt.Reader  // nil if there is only what is held
 	held    []*pt.Batch // come before the reader's
 	buffers []*Buffer   // by stream
+	extents []extent    // the same, unless the trace is live
 	time    uint64      // of the next stretch
 	move    uint64      // the TSC of the move that it has paused at, or 0
 
@@ -23,17 +23,20 @@ type cursor struct {
 	stretch Stretch
 	context pt.Context
 	known   bool // context is of the current stream
+
+	position Position // where the next stretch to be visited can be read from again, if anywhere
+	switched int64    // the offset of the last Switch event
+	clipper  clipper
 }
 
 // forever, as a limit on moves, lets a cursor pass them all.
 const forever = math.MaxUint64
 
-func newCursor(decoder *pt.Decoder, buffers ...*Buffer) *cursor {
-	c := &cursor{}
+func newCursor(decoder *pt.Decoder, extents []extent) *cursor {
+	c := &cursor{extents: extents}
 	var streams []pt.Stream
-	for _, buffer := range buffers {
-		streams = append(streams, buffer.streams...)
-		c.buffers = append(c.buffers, slices.Repeat([]*Buffer{buffer}, len(buffer.streams))...)
+	for _, e := range extents {
+		streams, c.buffers = append(streams, e.Stream), append(c.buffers, e.buffer)
 	}
 	c.reader = decoder.NewReader(streams...)
 	return c
@@ -86,6 +89,7 @@ func (c *cursor) next(t *Trace, until uint64) (*Stretch, error) {
 			return nil, err
 		}
 		c.known = c.known && c.buffers[batch.Stream] == c.stretch.Buffer
+		c.notePosition(batch)
 		rest := *batch
 		c.rest, c.skipped = &rest, 0
 	}
@@ -97,7 +101,7 @@ func (c *cursor) next(t *Trace, until uint64) (*Stretch, error) {
 	for i := range s.Events {
 		switch event := &s.Events[i]; {
 		case event.Kind == pt.Switch:
-			c.context, c.known = s.Contexts[event.Target], true
+			c.context, c.known, c.switched = s.Contexts[event.Target], true, event.Offset
 			time, _ := t.Time(event.TSC)
 			c.time = max(time, t.turns[c.context.Thread].start)
 			return c.cut(i, i+1), nil

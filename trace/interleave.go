@@ -19,12 +19,12 @@ func (p *pausedCursors) Pop() any {
 // fewThreads is how many may each decode far ahead of their turn.
 const fewThreads = 4
 
-func (r *reading) readInterleaved() error {
-	for _, buffer := range r.Buffers {
-		c := newCursor(r.decoder, buffer)
+func (r *reading) readInterleaved(plan [][]extent) error {
+	for _, extents := range plan {
+		c := newCursor(r.decoder, extents)
 		defer c.close()
-		c.move = max(r.tscAt(buffer.born), 1)
-		if len(r.Buffers) > fewThreads {
+		c.move = max(r.tscAt(extents[0].buffer.born), 1)
+		if len(plan) > fewThreads {
 			c.reader.ReadAhead = 1
 		}
 		heap.Push(&r.paused, c)

@@ -72,13 +72,16 @@ func New(data io.ReaderAt, size int64, options Options) (*Trace, error) {
 
 // opened ends the opening of the recording at path, which loading met err.
 func (t *Trace) opened(path string, err error) (*Trace, error) {
+	if err == nil {
+		t.applyOptions()
+		err = t.applySelection()
+	}
 	if err != nil {
 		if path != "" {
 			err = fmt.Errorf("%s: %w", path, err)
 		}
 		return nil, errors.Join(err, t.Close())
 	}
-	t.applyOptions()
 	return t, nil
 }
 

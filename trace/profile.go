@@ -43,7 +43,7 @@ func (t *Trace) loadProfile(reader *perfdata.Reader, c *contents, data io.Reader
 // had then. The sample is valid during the call. Its Attr is one of Events.
 // Read may add to the trace's warnings.
 func (p *Profile) Read(visit func(*perfdata.Sample, *image.Space)) error {
-	return surviveShrinking(func() error { return p.read(visit) })
+	return surviveShrinking(func() error { return p.readSelected(visit) })
 }
 
 func (p *Profile) read(visit func(*perfdata.Sample, *image.Space)) error {

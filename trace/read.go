@@ -8,6 +8,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/memcap"
+	"github.com/backtrail/backtrail/internal/tally"
 	"github.com/backtrail/backtrail/pt"
 )
 
@@ -19,52 +20,130 @@ type Stretch struct {
 	Buffer *Buffer
 	Space  *image.Space
 
-	trace *Trace
+	// Midway says that the flow just before this stretch was left out.
+	Midway bool
+	// Outside says that the stretch is not selected. Only [Trace.ReadAround] gives such.
+	Outside bool
+
+	trace    *Trace
+	position Position
+}
+
+// Split returns what comes before one of the stretch's events, with no runs after
+// the event before that, and the rest.
+func (s *Stretch) Split(event int) (head, tail Stretch) {
+	head, tail = *s, *s
+	var runs uint32
+	if event > 0 {
+		runs = s.Events[event-1].Index
+	}
+	head.Runs, head.Events, tail.Runs, tail.Events = s.Runs[:runs], s.Events[:event], s.Runs[runs:], s.Events[event:]
+	tail.Totals, tail.Bytes, tail.Midway, tail.position = pt.Totals{}, 0, false, Position{}
+	tail.Events = slices.Clone(tail.Events)
+	for i := range tail.Events {
+		tail.Events[i].Index -= runs
+	}
+	return head, tail
+}
+
+// Clone returns a copy that stays valid.
+func (s *Stretch) Clone() *Stretch {
+	c, batch := *s, s.Batch
+	// Remarks are the batch's, and many stretches may share that.
+	if !slices.ContainsFunc(s.Events, func(e pt.Event) bool { return e.Kind == pt.Remark }) {
+		batch = pt.Batch{Stream: s.Stream, Bytes: s.Bytes, Totals: s.Totals, Runs: s.Runs, Events: s.Events, Graph: s.Graph}
+	}
+	c.Batch = *batch.Clone()
+	return &c
 }
 
 // Read decodes the trace, and calls visit, unless that is nil, for each stretch
 // until it returns an error. A thread's stretches come in the order that it ran.
 // Buffers of threads are read one after another, and those of CPUs merged by time.
-// Those of a live trace take turns.
+// Those of a live trace take turns. With a [Selection], there may be more detail
+// than was asked for.
 func (t *Trace) Read(detail pt.Detail, visit func(*Stretch) error) (*Summary, error) {
-	r := t.newReading(detail, visit)
-	if t.feed != nil {
-		return r.summary, r.readLive()
-	}
-	return r.summary, r.readBuffers(detail)
+	return t.newReading(detail, visit).read(false)
 }
 
 // ReadInterleaved is like Read, but threads take turns so that their switches
 // of stack come in the order that they happened. It takes that to follow a
 // coroutine from one thread to another.
 func (t *Trace) ReadInterleaved(detail pt.Detail, visit func(*Stretch) error) (*Summary, error) {
-	if !t.config.Remarks || t.feed != nil {
-		return t.Read(detail, visit)
-	}
+	return t.newReading(detail, visit).read(true)
+}
+
+// ReadAround is like Read or ReadInterleaved, but also gives the stretches around the
+// selected ones that were decoded on the way. Those tell how the selected ones
+// begin and end, and are marked Outside.
+func (t *Trace) ReadAround(detail pt.Detail, interleaved bool, visit func(*Stretch) error) (*Summary, error) {
 	r := t.newReading(detail, visit)
-	return r.summary, r.readInterleaved()
+	r.around = true
+	return r.read(interleaved)
 }
 
 // reading is one pass over a trace.
 type reading struct {
 	*Trace
+	detail      pt.Detail // as asked for
 	decoder     *pt.Decoder
 	visit       func(*Stretch) error
 	summary     *Summary
 	done, total uint64
 	paused      pausedCursors
+
+	around  bool
+	clips   bool   // stretches must be held against the selection
+	found   bool   // something was inside it
+	begins  uint64 // the instant before which trace is skipped, or 0
+	met     map[*Thread]bool
+	counter tally.Counter
 }
 
 func (t *Trace) newReading(detail pt.Detail, visit func(*Stretch) error) *reading {
+	return &reading{Trace: t, detail: detail, visit: visit, summary: &Summary{}, met: map[*Thread]bool{}}
+}
+
+// newDecoder gives as much detail as it takes to tell what is selected.
+func (t *Trace) newDecoder(detail pt.Detail) *pt.Decoder {
 	config := t.config
-	config.Detail = detail
-	return &reading{Trace: t, decoder: pt.NewDecoder(config), visit: visit, summary: &Summary{}, total: t.Size()}
+	if config.Detail = detail; len(t.selected.periods) > 0 {
+		config.Detail = pt.Timed
+	} else if t.selected.shared {
+		config.Detail = max(detail, pt.Flow)
+	}
+	return pt.NewDecoder(config)
+}
+
+func (r *reading) read(interleaved bool) (*Summary, error) {
+	if r.decoder = r.newDecoder(r.detail); r.feed != nil {
+		return r.summary, r.readLive()
+	}
+	whole := r.around && r.selected.WholeStacks
+	plan, err := r.plan(whole)
+	if err != nil {
+		return r.summary, err
+	}
+	r.total, r.clips = sizeOf(plan), r.selected.clips() || whole && r.detail != pt.Counts
+	if interleaved && r.config.Remarks {
+		err = r.readInterleaved(plan)
+	} else {
+		err = r.readBuffers(plan)
+	}
+	if !r.clips {
+		r.summary.Bytes = r.total
+	} else if err == nil && !r.found {
+		r.warnOfNothing()
+	}
+	return r.summary, err
 }
 
 // step visits a cursor's next stretch. It reports false at the cursor's end.
 func (r *reading) step(c *cursor, until uint64) (bool, error) {
+	switched := c.switched
 	s, err := c.next(r.Trace, until)
 	if errors.Is(err, io.EOF) {
+		r.leaveExtent(&c.clipper)
 		return false, nil
 	} else if err != nil {
 		return false, err
@@ -72,28 +151,44 @@ func (r *reading) step(c *cursor, until uint64) (bool, error) {
 	if err := memcap.Exhausted(); err != nil {
 		return false, err
 	}
-	r.summary.add(s)
-	if r.visit != nil && len(s.Runs)+len(s.Events) > 0 {
-		err = r.visit(s)
+	bytes := uint64(s.Bytes)
+	if r.clips {
+		err = r.clip(c, s, switched)
+	} else {
+		r.summary.add(s)
+		err = r.deliver(c, s)
 	}
-	if r.done += uint64(s.Bytes); r.options.Progress != nil && s.Bytes > 0 {
-		r.options.Progress(r.done, r.total)
+	if r.done += bytes; r.options.Progress != nil && bytes > 0 && r.total > 0 {
+		r.options.Progress(min(r.done, r.total), r.total)
 	}
 	return err == nil, err
 }
 
-func (r *reading) readBuffers(detail pt.Detail) error {
-	var sequential []*Buffer
+func (r *reading) deliver(c *cursor, s *Stretch) error {
+	if r.visit == nil || len(s.Runs)+len(s.Events) == 0 {
+		return nil
+	}
+	s.position, s.Midway = c.position, c.clipper.skipped
+	c.position, c.clipper.skipped = Position{}, false
+	if r.clips && s.Buffer.CPU >= 0 && !r.met[s.Thread] {
+		// It may have run on any CPU before.
+		r.met[s.Thread], s.Midway = true, s.Midway || s.Thread.born < r.begins
+	}
+	return r.visit(s)
+}
+
+func (r *reading) readBuffers(plan [][]extent) error {
+	var sequential []extent
 	var cursors []*cursor
-	for _, buffer := range r.Buffers {
+	for _, extents := range plan {
 		// Counts add up in any order.
-		if buffer.CPU >= 0 && detail != pt.Counts {
-			cursors = append(cursors, newCursor(r.decoder, buffer))
+		if extents[0].buffer.CPU >= 0 && r.detail != pt.Counts {
+			cursors = append(cursors, newCursor(r.decoder, extents))
 		} else {
-			sequential = append(sequential, buffer)
+			sequential = append(sequential, extents...)
 		}
 	}
-	cursors = slices.Insert(cursors, 0, newCursor(r.decoder, sequential...))
+	cursors = slices.Insert(cursors, 0, newCursor(r.decoder, sequential))
 	for _, c := range cursors {
 		defer c.close()
 		if len(cursors) > runtime.GOMAXPROCS(0) {

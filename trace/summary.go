@@ -9,6 +9,8 @@ import (
 type Summary struct {
 	// Totals is filled only at [pt.Counts] detail.
 	Totals pt.Totals
+	// Bytes is how much of the trace was selected.
+	Bytes uint64
 	// Gaps groups the gaps by cause and module, in order of first appearance.
 	Gaps []*GapGroup
 

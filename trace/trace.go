@@ -30,6 +30,9 @@ type Options struct {
 	// Profiles lets a sampled profile open too, which otherwise gives [ErrProfile].
 	Profiles bool
 
+	// Selection limits all reading to some threads and times.
+	Selection Selection
+
 	// Workers is the most cores to decode on; 0 means all.
 	Workers int
 	// Progress, if not nil, is told how many bytes of trace have been read.
@@ -110,6 +113,9 @@ type Trace struct {
 	modules []*image.Module
 	probes  map[uint64]probe
 	closers []io.Closer
+
+	selected selector
+	parts    partDecoders
 }
 
 // turn is a thread's stay on a CPU, or its whole life if it has its own buffer.

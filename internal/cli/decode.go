@@ -38,6 +38,7 @@ Intel PT packets, whose code --image supplies. "-" reads standard input.
 
 Gaps in the trace are summed up on standard error, and are no failure.`,
 		Example: `  backtrail decode backtrail.data --show calls
+  backtrail decode backtrail.data --show calls --function parse --depth 3 --time 20%-30%
   backtrail decode trace.pt --image ./server@0x400000 --show instructions`,
 		Args: cobra.ExactArgs(1),
 		RunE: action(func(cmd *cobra.Command, args []string) (err error) {
@@ -49,6 +50,12 @@ Gaps in the trace are summed up on standard error, and are no failure.`,
 				return err
 			}
 			kind, stdout := listing.Kinds[i], cmd.OutOrStdout()
+			if options.Filter, err = input.callFilter(cmd); err != nil {
+				return err
+			}
+			if err := checkFilters(cmd, kind); err != nil {
+				return err
+			}
 			return input.read(cmd, args[0], func(t *trace.Trace, stopProgress func()) (*trace.Summary, error) {
 				if kind.Timed && t.StretchesTime() && !options.JSON {
 					fmt.Fprintln(cmd.ErrOrStderr(), "backtrail: software recording stretches time; go by instruction counts, which are exact")
@@ -60,6 +67,23 @@ Gaps in the trace are summed up on standard error, and are no failure.`,
 	cmd.Flags().StringVar(&show, "show", "stats", "`WHAT` to list")
 	cmd.Flags().BoolVar(&options.JSON, "json", false, "print one JSON object a line")
 	cmd.Flags().StringVar(&syntax, "syntax", "intel", "assembly dialect: `intel|att`")
+	input.registerSelection(cmd)
+	input.registerCallFilter(cmd)
 	input.register(cmd)
 	return cmd
+}
+
+// checkFilters refuses those that mean nothing for a listing.
+func checkFilters(cmd *cobra.Command, kind listing.Kind) error {
+	var refused []string
+	if kind.Level < listing.Flow {
+		refused = append([]string{"whole-stacks"}, callFilterFlags...)
+	}
+	if kind.Level < listing.Packets {
+		refused = append(refused, "tid", "pid", "time")
+	}
+	if i := slices.IndexFunc(refused, cmd.Flags().Changed); i >= 0 {
+		return usageErrorf("--%s does not apply to --show %s", refused[i], kind.Name)
+	}
+	return nil
 }

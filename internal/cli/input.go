@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -24,6 +25,7 @@ type inputFlags struct {
 	clock                     pt.Clock
 	jobs                      int
 	profiles                  bool // a sampled profile will do
+	filterFlags
 }
 
 func (f *inputFlags) register(cmd *cobra.Command) {
@@ -40,6 +42,9 @@ func (f *inputFlags) register(cmd *cobra.Command) {
 
 func (f *inputFlags) options() (options trace.Options, err error) {
 	options = trace.Options{Binaries: f.binaries, Clock: f.clock, Workers: f.jobs, Profiles: f.profiles}
+	if options.Selection, err = f.selection(); err != nil {
+		return options, err
+	}
 	if f.jobs < 0 {
 		return options, errors.New("--jobs must not be negative")
 	}
@@ -119,6 +124,7 @@ func (f *inputFlags) read(cmd *cobra.Command, path string, use func(t *trace.Tra
 	}
 	defer t.Close()
 	warn(stderr, t.Warnings)
+	shown := len(t.Warnings)
 	summary, err := use(t, bar.stop)
 	bar.finish()
 	if errors.Is(err, syscall.EPIPE) {
@@ -127,7 +133,7 @@ func (f *inputFlags) read(cmd *cobra.Command, path string, use func(t *trace.Tra
 	if err != nil {
 		return err
 	}
-	warn(stderr, t.ModuleWarnings())
+	warn(stderr, slices.Concat(t.Warnings[shown:], t.ModuleWarnings()))
 	if t.Profile != nil {
 		return nil
 	}

@@ -56,6 +56,8 @@ On a terminal, top and tree are cut to fit; elsewhere they are whole.`,
 	}
 	flags.register(cmd, export.Formats)
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write the report to the file `OUT`")
+	input.registerSelection(cmd)
+	input.registerCallFilter(cmd)
 	input.register(cmd)
 	return cmd
 }
@@ -97,7 +99,11 @@ func writeReport(cmd *cobra.Command, input *inputFlags, paths []string, output s
 	stderr := cmd.ErrOrStderr()
 	bar := newProgress(stderr, "decoding:")
 	defer bar.finish()
-	job := &export.Job{Notes: preparedWriter{stderr, bar.finish}}
+	filter, err := input.callFilter(cmd)
+	if err != nil {
+		return err
+	}
+	job := &export.Job{Filter: filter, Notes: preparedWriter{stderr, bar.finish}}
 	var shown []int // how many of each recording's warnings
 	for _, path := range paths {
 		t, err := input.open(path, bar)
@@ -115,7 +121,7 @@ func writeReport(cmd *cobra.Command, input *inputFlags, paths []string, output s
 	if job.Recordings[0].Profile != nil {
 		postponeCollection()
 	}
-	err := outfile.Write(output, cmd.OutOrStdout(), func(w io.Writer) error {
+	err = outfile.Write(output, cmd.OutOrStdout(), func(w io.Writer) error {
 		_, onTerminal := terminalWidth(w)
 		job.Text = flags.options(cmd, w, onTerminal)
 		switch {

@@ -33,16 +33,21 @@ type Format struct {
 var Formats = []*Format{
 	{
 		Name: "top", Help: "functions by the instructions that they ran themselves",
-		Profiles: true, Merges: true, Flags: []string{"json", "limit"}, Write: summary(report.Top),
+		Profiles: true, Merges: true, Flags: filtered("json", "limit"), Write: summary(report.Top),
 	},
 	{
 		Name: "tree", Help: "callees under their callers",
-		Profiles: true, Merges: true, Flags: []string{"json", "limit"}, Write: summary(report.Tree),
+		Profiles: true, Merges: true, Flags: filtered("json", "limit"), Write: summary(report.Tree),
 	},
 	{
 		Name: "folded", Help: "a line for each call stack, for flame graph tools", Files: []string{"*.folded", "*.collapsed"},
-		Profiles: true, Merges: true, Flags: []string{"json"}, Write: summary(report.Folded),
+		Profiles: true, Merges: true, Flags: filtered("json"), Write: summary(report.Folded),
 	},
+}
+
+// filtered adds the flags of [Job.Filter] to others.
+func filtered(flags ...string) []string {
+	return append(flags, "function", "module", "depth", "min-duration")
 }
 
 // Named returns the format of that name, or nil.

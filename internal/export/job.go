@@ -22,6 +22,8 @@ type Recording struct {
 type Job struct {
 	// Recordings are all traces or all profiles, once [Job.Check] has passed.
 	Recordings []*Recording
+	// Filter is zero unless the format names its flags. Reading obeys --tid, --pid and --time by itself.
+	Filter calls.Filter
 	// Text shapes the formats that people read.
 	Text report.Options
 	// Notes is for remarks to the user. A failure to write one is no failure of the report.
@@ -34,6 +36,9 @@ func (j *Job) Check(format *Format) error {
 	for _, r := range j.Recordings {
 		if r.Profile != nil && !format.Profiles {
 			return fmt.Errorf("%s is a sampled profile, and the %s format needs a trace; 'backtrail record' makes one", r.Path, format.Name)
+		}
+		if r.Profile != nil && (j.Filter.MinDuration > 0 || j.Filter.MinInstructions > 0) {
+			return fmt.Errorf("%s is a sampled profile, whose calls have no duration for --min-duration to go by", r.Path)
 		}
 		if (r.Profile == nil) != (first.Profile == nil) {
 			return fmt.Errorf("%s is %s and %s is %s: instructions and samples don't add up", first.Path, first.kind(), r.Path, r.kind())
@@ -53,7 +58,7 @@ func (r *Recording) kind() string {
 func (j *Job) Tree() (*calls.Tree, error) {
 	var sum merger
 	for _, r := range j.Recordings {
-		tree, err := r.tree()
+		tree, err := r.tree(j.Filter)
 		if err == nil {
 			err = sum.add(tree)
 		}
@@ -72,14 +77,22 @@ func (j *Job) blame(r *Recording, err error) error {
 	return fmt.Errorf("%s: %w", r.Path, err)
 }
 
-func (r *Recording) tree() (tree *calls.Tree, err error) {
+func (r *Recording) tree(filter calls.Filter) (tree *calls.Tree, err error) {
 	if r.Profile == nil {
-		tree, r.Summary, err = calls.Build(r.Trace)
+		tree, r.Summary, err = filter.Build(r.Trace, false)
 		return tree, err
 	}
+	matcher, err := filter.Matcher()
+	if err != nil {
+		return nil, err
+	}
 	tree, warnings, err := profile.Build(r.Profile)
-	r.Warnings = append(r.Warnings, warnings...)
-	return tree, err
+	if err != nil {
+		return nil, err
+	}
+	tree, missed := matcher.Prune(tree)
+	r.Warnings = append(append(r.Warnings, warnings...), missed...)
+	return tree, nil
 }
 
 // noteSampling says how good a profile's stacks are.

@@ -123,6 +123,7 @@ func addSampling(sum, more *calls.Sampling) error {
 		sum.Frequency = 0
 	}
 	sum.Lost += more.Lost
+	sum.Unfiltered += more.Unfiltered
 	sum.Complete += more.Complete
 	for _, end := range more.Ends {
 		if i := slices.IndexFunc(sum.Ends, func(e calls.End) bool { return e.Reason == end.Reason }); i >= 0 {

@@ -3,6 +3,7 @@ package listing
 import (
 	"fmt"
 
+	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/pt"
@@ -14,6 +15,9 @@ type branchLister struct {
 	*printer
 	sources, targets blockCache
 	states           map[*trace.Thread]*branchState
+
+	stretch *trace.Stretch
+	walk    *shown // nil without a filter
 }
 
 // branchState is a thread's last branch, which waits for its target.
@@ -21,12 +25,28 @@ type branchState struct {
 	source   []byte
 	fallthru uint64 // of a conditional branch, or 0
 	tsc      uint64
+	hidden   bool // the filter hides the last instruction
 }
 
 func listBranches(p *printer) (*trace.Summary, error) {
 	l := &branchLister{printer: p, states: map[*trace.Thread]*branchState{}}
 	l.sources.render = func(b *pt.Block) []byte { return l.source(b.Op.String(), b.Mapping, b.Last()) }
 	l.targets.render = func(b *pt.Block) []byte { return l.target(b.Mapping, b.Addr) }
+	switch {
+	case !p.Filter.IsZero():
+		return p.follow(func(f *calls.Follower) {
+			f.OnShown = func(s *trace.Stretch, ranges []calls.Range) {
+				l.walk = &shown{ranges: ranges}
+				l.list(s)
+			}
+		})
+	case p.narrowed():
+		// A branch has the time of its target, so its source may lie before the window.
+		return p.trace.ReadAround(pt.Timed, false, func(s *trace.Stretch) error {
+			l.list(s)
+			return p.err
+		})
+	}
 	return p.read(pt.Timed, true, l.list)
 }
 
@@ -56,21 +76,25 @@ func (l *branchLister) target(m *image.Mapping, addr uint64) []byte {
 }
 
 func (l *branchLister) line(tsc uint64, source, target []byte) {
+	if l.stretch.Outside {
+		return
+	}
+	l.enter(l.stretch.Thread, true)
 	l.begin(tsc)
 	l.out = append(append(l.out, source...), target...)
 	l.wrote()
 }
 
 func (l *branchLister) list(s *trace.Stretch) {
-	if l.states[s.Thread] == nil {
-		l.states[s.Thread] = &branchState{}
+	if l.stretch = s; l.states[s.Thread] == nil {
+		l.states[s.Thread] = &branchState{hidden: l.walk != nil}
 	}
 	state, sourceOf, targetOf := l.states[s.Thread], l.sources.of(&s.Graph), l.targets.of(&s.Graph)
 	for runs, event := range s.All() {
 		for _, run := range runs {
 			for _, id := range s.Graph.Path(run) {
 				b := s.Graph.Block(id)
-				if state.taken(b.Addr) {
+				if (l.walk == nil || l.pass(state, b)) && state.taken(b.Addr) {
 					l.line(state.tsc, state.source, targetOf(id))
 				}
 				state.source, state.fallthru = nil, 0
@@ -82,12 +106,20 @@ func (l *branchLister) list(s *trace.Stretch) {
 				}
 			}
 		}
-		if event != nil && event.Kind == pt.Remark {
-			l.trigger(s, event)
-		} else if event != nil {
+		if event != nil && event.Kind != pt.Remark {
 			l.event(state, event, s.Space)
+		} else if event != nil && !s.Outside {
+			l.trigger(s, event)
 		}
 	}
+}
+
+// pass goes through a block, and reports whether the filter shows either end of the branch that led there.
+func (l *branchLister) pass(state *branchState, b *pt.Block) bool {
+	shows := !state.hidden
+	state.hidden = true
+	l.walk.take(b, func(first, end int) { shows, state.hidden = shows || first == 0, end < int(b.Count) })
+	return shows
 }
 
 func (s *branchState) taken(to uint64) bool { return s.source != nil && (to == 0 || to != s.fallthru) }
@@ -99,11 +131,15 @@ func (l *branchLister) event(state *branchState, e *pt.Event, space *image.Space
 	}
 	at := func(addr uint64) []byte { return l.target(space.Find(addr), addr) }
 	if e.IP != 0 || e.Kind == pt.Disable || e.Kind == pt.Gap {
-		if state.taken(e.IP) && (e.Kind != pt.Gap || e.IP != 0) {
+		if state.taken(e.IP) && !state.hidden && (e.Kind != pt.Gap || e.IP != 0) {
 			l.line(state.tsc, state.source, at(e.IP))
 		}
 		state.source = nil
 	}
+	if l.stretch.Outside || state.hidden && e.Kind != pt.Gap {
+		return
+	}
+	l.enter(l.stretch.Thread, true)
 	switch e.Kind {
 	case pt.Gap:
 		l.gap(state.tsc, e.Cause, e.Offset, e.Target)

@@ -20,17 +20,18 @@ var changeMarks = [...]string{calls.Call: "-> ", calls.Join: ".. ", calls.Return
 
 func listCalls(p *printer) (*trace.Summary, error) {
 	labels := map[*calls.Function][]byte{}
-	tracker := calls.NewTracker()
 	var stretch *trace.Stretch
-	tracker.OnEvent = func(e *pt.Event) {
+	onEvent := func(e *pt.Event) {
 		switch e.Kind {
 		case pt.Gap:
+			p.enter(stretch.Thread, true)
 			p.gap(e.TSC, e.Cause, e.Offset, e.Target)
 		case pt.Remark:
 			p.trigger(stretch, e)
 		}
 	}
-	tracker.OnChange = func(c *calls.Change) {
+	onChange := func(c *calls.Change) {
+		p.enter(stretch.Thread, true)
 		if labels[c.Function] == nil {
 			labels[c.Function] = p.functionLabel(c.Function)
 		}
@@ -51,6 +52,14 @@ func listCalls(p *printer) (*trace.Summary, error) {
 		p.details(c)
 		p.end()
 	}
+	if p.narrowed() {
+		return p.follow(func(f *calls.Follower) {
+			f.OnStretch = func(s *trace.Stretch) { stretch = s }
+			f.OnChange, f.OnEvent = onChange, func(_ *trace.Stretch, e *pt.Event) { onEvent(e) }
+		})
+	}
+	tracker := calls.NewTracker()
+	tracker.OnChange, tracker.OnEvent = onChange, onEvent
 	return p.readWith(p.trace.ReadInterleaved, pt.Timed, true, func(s *trace.Stretch) {
 		stretch = s
 		tracker.Add(s)
@@ -112,6 +121,7 @@ func (p *printer) trigger(s *trace.Stretch, e *pt.Event) {
 	if remark.Header(words[0]).Kind() != remark.Trigger || len(words) < 2 {
 		return
 	}
+	p.enter(s.Thread, true)
 	p.begin(e.TSC)
 	switch took := time.Duration(words[1]); {
 	case p.JSON:

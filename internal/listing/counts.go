@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/backtrail/backtrail/internal/tally"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/pt/packet"
@@ -32,42 +33,66 @@ func (p *printer) table(counts []count) {
 }
 
 func listStats(p *printer) (*trace.Summary, error) {
-	summary, err := p.trace.Read(pt.Counts, nil)
+	totals, summary, err := p.count()
 	if err != nil {
 		return nil, err
 	}
-	totals := summary.Totals
 	gaps, errors := summary.Count()
 	p.table([]count{
 		{"instructions", totals.Instructions}, {"conditionals", totals.Conditionals}, {"calls", totals.Calls},
-		{"returns", totals.Returns}, {"errors", errors}, {"gaps", gaps}, {"bytes", p.trace.Size()},
+		{"returns", totals.Returns}, {"errors", errors}, {"gaps", gaps}, {"bytes", summary.Bytes},
 	})
 	return summary, nil
 }
 
+func (p *printer) count() (totals pt.Totals, summary *trace.Summary, err error) {
+	if p.Filter.IsZero() {
+		summary, err = p.trace.Read(pt.Counts, nil)
+		return summary.Totals, summary, err
+	}
+	summary, err = p.readShown(func(*trace.Stretch) {}, func(_ pt.BlockID, b *pt.Block, first, end int) {
+		var part pt.Totals
+		if end == int(b.Count) {
+			part = tally.Block(b)
+		}
+		part.Instructions = uint64(end - first)
+		totals.Add(part)
+	}, func(*pt.Event) {})
+	return totals, summary, err
+}
+
 func listPacketCounts(p *printer) (*trace.Summary, error) {
-	tallies := map[*trace.Buffer]*[packet.NumKinds]uint64{}
-	var tally *[packet.NumKinds]uint64
+	type bufferCounts struct {
+		*trace.Buffer
+		kinds [packet.NumKinds]uint64
+		bytes uint64
+	}
+	var all []*bufferCounts
+	var current *bufferCounts
 	summary, err := p.trace.Packets(func(b *trace.Buffer) {
-		tally = new([packet.NumKinds]uint64)
-		tallies[b] = tally
+		current = &bufferCounts{Buffer: b}
+		all = append(all, current)
 	}, func(at *pt.Located) error {
 		if at.Gap == 0 {
-			tally[at.Kind]++
+			current.kinds[at.Kind]++
+			current.bytes += uint64(at.Size)
 		}
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	for _, buffer := range p.trace.Buffers {
-		counts := []count{{"bytes", buffer.Size()}}
-		for kind, n := range tallies[buffer] {
+	for _, buffer := range all {
+		if len(p.trace.Selection().Windows) == 0 {
+			buffer.bytes = buffer.Size()
+		}
+		counts := []count{{"bytes", buffer.bytes}}
+		for kind, n := range buffer.kinds {
 			if n > 0 {
 				counts = append(counts, count{packet.Kind(kind).String(), n})
 			}
 		}
-		p.enterBuffer(buffer)
+		p.enterBuffer(buffer.Buffer)
 		p.table(counts)
 	}
 	return summary, nil

@@ -39,6 +39,9 @@ func (p *printer) listEach(annotated bool, line func([]byte, *pt.Block, uint64, 
 		}
 		return lines
 	}}
+	if !p.Filter.IsZero() {
+		return p.listShown(annotated, &cache)
+	}
 	return p.read(pt.Flow, annotated, func(s *trace.Stretch) {
 		linesOf := cache.of(&s.Graph)
 		for runs, event := range s.All() {
@@ -51,6 +54,27 @@ func (p *printer) listEach(annotated bool, line func([]byte, *pt.Block, uint64, 
 			if annotated && event != nil && event.Kind == pt.Gap {
 				p.gap(0, event.Cause, event.Offset, event.Target)
 			}
+		}
+	})
+}
+
+func (p *printer) listShown(annotated bool, cache *blockCache) (*trace.Summary, error) {
+	var thread *trace.Thread
+	var linesOf func(pt.BlockID) []byte
+	return p.readShown(func(s *trace.Stretch) {
+		thread, linesOf = s.Thread, cache.of(&s.Graph)
+	}, func(id pt.BlockID, b *pt.Block, first, end int) {
+		lines := linesOf(id)
+		if end-first < int(b.Count) {
+			lines = bytes.Join(bytes.SplitAfter(lines, []byte("\n"))[first:end], nil)
+		}
+		p.enter(thread, annotated)
+		p.addLines(lines)
+		p.wrote()
+	}, func(gap *pt.Event) {
+		if annotated {
+			p.enter(thread, true)
+			p.gap(0, gap.Cause, gap.Offset, gap.Target)
 		}
 	})
 }

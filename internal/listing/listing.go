@@ -6,6 +6,7 @@ import (
 	"io"
 	"strconv"
 
+	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/pt"
@@ -17,6 +18,8 @@ import (
 type Options struct {
 	JSON   bool
 	Syntax x86.Syntax
+	// Filter applies only to the kinds that show the flow.
+	Filter calls.Filter
 }
 
 // Kind is something to list.
@@ -24,19 +27,30 @@ type Kind struct {
 	Name string
 	// Timed is set if the listing shows times.
 	Timed bool
+	Level Level
 	list  func(*printer) (*trace.Summary, error)
 }
 
+// Level says what a listing is made from, and so what can narrow it.
+type Level uint8
+
+// The levels.
+const (
+	Records Level = iota // nothing
+	Packets              // a selection of threads and times
+	Flow                 // that, and a filter of calls
+)
+
 // Kinds holds all that can be listed.
 var Kinds = []Kind{
-	{"packets", false, listPackets},
-	{"addresses", false, listAddresses},
-	{"instructions", false, listInstructions},
-	{"branches", true, listBranches},
-	{"calls", true, listCalls},
-	{"stats", false, listStats},
-	{"packet-counts", false, listPacketCounts},
-	{"record-counts", false, listRecordCounts},
+	{"packets", false, Packets, listPackets},
+	{"addresses", false, Flow, listAddresses},
+	{"instructions", false, Flow, listInstructions},
+	{"branches", true, Flow, listBranches},
+	{"calls", true, Flow, listCalls},
+	{"stats", false, Flow, listStats},
+	{"packet-counts", false, Packets, listPacketCounts},
+	{"record-counts", false, Records, listRecordCounts},
 }
 
 // Write prints the listing, and returns the gaps that it met.
@@ -58,6 +72,7 @@ type printer struct {
 	writer io.Writer
 	out    []byte
 	err    error
+	stop   func(error) // if not nil, is told of err
 
 	thread *trace.Thread
 	tid    []byte // the JSON member that names the thread, with its comma
@@ -65,7 +80,9 @@ type printer struct {
 
 func (p *printer) flush() {
 	if p.err == nil && len(p.out) > 0 {
-		_, p.err = p.writer.Write(p.out)
+		if _, p.err = p.writer.Write(p.out); p.err != nil && p.stop != nil {
+			p.stop(p.err)
+		}
 	}
 	p.out = p.out[:0]
 }
@@ -91,18 +108,30 @@ type reader func(pt.Detail, func(*trace.Stretch) error) (*trace.Summary, error)
 
 func (p *printer) readWith(read reader, detail pt.Detail, headings bool, visit func(*trace.Stretch)) (*trace.Summary, error) {
 	return read(detail, func(s *trace.Stretch) error {
-		if t := s.Thread; t != p.thread {
-			p.thread, p.tid = t, nil
-			if t.TID >= 0 {
-				p.tid = fmt.Appendf(nil, `"pid":%d,"tid":%d,`, t.PID, t.TID)
-			}
-			if t.TID >= 0 && headings && !p.JSON {
-				p.printf("thread %d of process %d (%s)\n", t.TID, t.PID, text.Printable(t.Name))
-			}
-		}
+		p.enter(s.Thread, headings)
 		visit(s)
 		return p.err
 	})
+}
+
+// enter names a thread in the lines that follow.
+func (p *printer) enter(t *trace.Thread, heading bool) {
+	if t == p.thread {
+		return
+	}
+	if p.thread, p.tid = t, nil; t.TID < 0 {
+		return
+	}
+	p.tid = fmt.Appendf(nil, `"pid":%d,"tid":%d,`, t.PID, t.TID)
+	if heading && !p.JSON {
+		p.printf("thread %d of process %d (%s)\n", t.TID, t.PID, text.Printable(t.Name))
+	}
+}
+
+// narrowed reports whether it takes the flow around the selection, or call stacks, to tell what to print.
+func (p *printer) narrowed() bool {
+	s := p.trace.Selection()
+	return !p.Filter.IsZero() || len(s.Windows) > 0 || s.WholeStacks
 }
 
 // begin starts a line with what is known of its thread and time.
