@@ -28,7 +28,11 @@ type server struct {
 func startServer(t *testing.T) server { return startCase(t, "server") }
 
 func startCase(t *testing.T, name string) server {
-	s := server{Cmd: commandOf(compile(t, "testdata/probed.c"), name).prepareFor(t, 10**patience)}
+	return serve(t, commandOf(compile(t, "testdata/probed.c"), name))
+}
+
+func serve(t *testing.T, c command) server {
+	s := server{Cmd: c.prepareFor(t, 10**patience)}
 	s.in, s.out, s.Stderr = must(s.StdinPipe())(t), bufio.NewReader(must(s.StdoutPipe())(t)), os.Stderr
 	start(t, s.Cmd)
 	must(s.out.ReadString('\n'))(t)

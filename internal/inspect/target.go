@@ -11,6 +11,7 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/core"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/process"
 )
 
@@ -129,8 +130,10 @@ func (t *Target) openProcess(opts Options) (err error) {
 	return t.takeSnapshot()
 }
 
-func (t *Target) takeSnapshot(also ...uint64) error {
-	snapshot, err := t.process.Snapshot(also...)
+func (t *Target) takeSnapshot(also ...uint64) (err error) {
+	var snapshot *process.Snapshot
+	// If we died in between, the waits that the stop has failed would stay failed.
+	standin.Undisturbed(func() { snapshot, err = t.process.Snapshot(also...) })
 	if err != nil {
 		return err
 	}

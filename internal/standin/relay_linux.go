@@ -59,17 +59,22 @@ func NewRelay(on bool) *Relay {
 	}
 	activeRelays.Add(1)
 	r.incoming = make(chan os.Signal, len(relayedSignals))
+	catch(r.incoming, relayedSignals)
+	return r
+}
+
+// catch sends signals, of which SIGTSTP is one, to c.
+func catch(c chan<- os.Signal, signals []unix.Signal) {
 	// Catching an ignored signal would make the program lose that setting.
 	self, _ := ptrace.Thread(os.Getpid()).Status() // without /proc, recording fails anyway
-	for _, s := range relayedSignals {
+	for _, s := range signals {
 		if !self.Ignored.Has(s) {
-			signal.Notify(r.incoming, s)
+			signal.Notify(c, s)
 		}
 	}
 	if !self.Ignored.Has(unix.SIGTSTP) {
 		keepSuspendWorking()
 	}
-	return r
 }
 
 // Start names the program's first process.

@@ -12,3 +12,6 @@ import (
 func Nameless() (*os.File, string, error) { return nil, "", errors.New("recording needs Linux") }
 
 func openNameless(string, fs.FileInfo) (*os.File, error) { return nil, nil }
+
+// Undisturbed calls work.
+func Undisturbed(work func()) { work() }
