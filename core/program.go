@@ -15,6 +15,7 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
 // Options says where a core's binaries are.
@@ -200,7 +201,7 @@ func (p *Program) find(path string, buildID []byte, check func(*image.File) erro
 	}
 	var rootErr error
 	if p.sysroot != "" {
-		place := loaded.InRoot(p.sysroot, strings.TrimSuffix(path, loaded.DeletedSuffix))
+		place := regular.InRoot(p.sysroot, strings.TrimSuffix(path, loaded.DeletedSuffix))
 		file, err := checked(p.finder.FindAt(place, path, buildID))
 		if err == nil {
 			return file, nil

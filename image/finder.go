@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
 // Finder finds the binaries that a recording names. The zero value is ready to
@@ -21,6 +23,10 @@ type Finder struct {
 	// Dirs are each searched as a sysroot, by base name and as a .build-id tree,
 	// for binaries and for their separate debug files.
 	Dirs []string
+
+	// Root, unless "", stands for the root of the machine that recorded, as with
+	// perf's --symfs. Recorded paths are looked for there instead of here.
+	Root string
 
 	// Cache is perf's build-ID cache. Empty means $PERF_BUILDID_DIR or ~/.debug.
 	Cache string
@@ -72,7 +78,7 @@ func (f *Finder) Find(path string, buildID []byte) (*File, error) {
 			if path != "" {
 				file.Name = baseName(path)
 			}
-			file.debugDirs = append(slices.Clone(f.Dirs), f.cache()...)
+			file.debugDirs = f.trees()
 			file.recordedPath = strings.TrimSuffix(path, deletedSuffix)
 			if buildID == nil && candidate == file.recordedPath && candidate != path {
 				file.warn("identity", errors.New("the recorded file was deleted, and no build ID shows that this is the same"))
@@ -105,29 +111,49 @@ func under(dir, recorded string) string {
 	return filepath.Join(dir, filepath.Clean(string(filepath.Separator)+recorded))
 }
 
-func (f *Finder) cache() []string {
+// cache lists the folders besides Dirs that may have a .build-id tree.
+func (f *Finder) cache() (dirs []string) {
+	if f.Root != "" {
+		dirs = append(dirs, f.Root, filepath.Join(f.Root, ".debug"))
+	}
 	if dir := cmp.Or(f.Cache, os.Getenv("PERF_BUILDID_DIR")); dir != "" {
-		return []string{dir}
+		return append(dirs, dir)
 	}
 	if home, err := os.UserHomeDir(); err == nil {
-		return []string{filepath.Join(home, ".debug")}
+		return append(dirs, filepath.Join(home, ".debug"))
 	}
-	return nil
+	return dirs
+}
+
+func (f *Finder) trees() []string { return slices.Concat(f.Dirs, f.cache()) }
+
+// Cached lists where perf's cache, and trees like it in Dirs, would keep a
+// file such as "kallsyms" for a build ID.
+func (f *Finder) Cached(buildID []byte, name string) (paths []string) {
+	for _, dir := range f.trees() {
+		paths = append(paths, entriesIn(dir, buildID, name)...)
+	}
+	return paths
+}
+
+func entriesIn(dir string, buildID []byte, names ...string) (paths []string) {
+	for _, id := range buildIDSpellings(buildID) {
+		// perf keeps a directory for each ID; other trees keep the file.
+		entry := buildIDPath(dir, id)
+		if info, err := os.Stat(entry); err != nil || !info.IsDir() {
+			paths = append(paths, entry)
+			continue
+		}
+		for _, name := range names {
+			paths = append(paths, filepath.Join(entry, name))
+		}
+	}
+	return paths
 }
 
 func (f *Finder) candidates(recorded string, buildID []byte) []string {
 	var list []string
-	byID := func(dir string) {
-		for _, id := range buildIDSpellings(buildID) {
-			// perf keeps a directory for each ID; other trees keep the file.
-			entry := buildIDPath(dir, id)
-			if info, err := os.Stat(entry); err == nil && info.IsDir() {
-				list = append(list, filepath.Join(entry, "elf"), filepath.Join(entry, "vdso"))
-			} else {
-				list = append(list, entry)
-			}
-		}
-	}
+	byID := func(dir string) { list = append(list, entriesIn(dir, buildID, "elf", "vdso")...) }
 	live := strings.TrimSuffix(recorded, deletedSuffix)
 	for _, dir := range f.Dirs {
 		if live != "" {
@@ -135,8 +161,15 @@ func (f *Finder) candidates(recorded string, buildID []byte) []string {
 		}
 		byID(dir)
 	}
-	// A name such as [vdso] is no path.
-	if !strings.HasPrefix(recorded, "[") {
+	switch {
+	case strings.HasPrefix(recorded, "["): // a name such as [vdso] is no path
+	case f.Root != "":
+		list = append(list, regular.InRoot(f.Root, live))
+		if buildID != nil {
+			// A link may also be meant for this machine. The ID shows whether it is.
+			list = append(list, under(f.Root, live))
+		}
+	case len(filepath.VolumeName(recorded)) <= len("C:"): // on Windows, others are devices and servers
 		list = append(list, recorded, live)
 	}
 	for _, dir := range f.cache() {

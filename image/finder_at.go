@@ -1,9 +1,6 @@
 package image
 
-import (
-	"slices"
-	"strings"
-)
+import "strings"
 
 // FindAt is like [Finder.Find] for a binary whose place is known, such as
 // /proc/PID/exe. The file takes its name from the recorded path, and its
@@ -14,7 +11,7 @@ func (f *Finder) FindAt(place, recorded string, buildID []byte) (*File, error) {
 		return nil, err
 	}
 	file.Name = baseName(recorded)
-	file.debugDirs = append(slices.Clone(f.Dirs), f.cache()...)
+	file.debugDirs = f.trees()
 	file.recordedPath = strings.TrimSuffix(recorded, deletedSuffix)
 	return file, nil
 }

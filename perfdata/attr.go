@@ -26,6 +26,9 @@ type Attr struct {
 	// UserRegs has a bit for each register in [Sample.UserRegs], numbered as in
 	// the kernel's perf_regs.h.
 	UserRegs uint64
+	// HasClockID means that times are those of the POSIX clock ClockID, and not of perf's own.
+	HasClockID bool
+	ClockID    int32
 
 	branchFormat uint64
 	switches     bool // context switches are recorded; only a Writer sets it
@@ -73,6 +76,7 @@ const (
 	attrSampleIDAll   = 1 << 18
 	attrMmap2         = 1 << 23
 	attrCommExec      = 1 << 24
+	attrUseClockID    = 1 << 25
 	attrContextSwitch = 1 << 26
 )
 
@@ -95,6 +99,9 @@ func parseAttr(c *cursor) *Attr {
 	later := cursor{data: c.bytes(uint64(size) - 48), order: c.order} // an old attr ends early
 	later.bytes(24)
 	a.branchFormat, a.UserRegs = later.u64(), later.u64()
+	if later.u32(); flags&attrUseClockID != 0 {
+		a.HasClockID, a.ClockID = true, later.i32()
+	}
 	return a
 }
 

@@ -91,7 +91,7 @@ func (r *Reader) readFeatures(bitmap []byte, tableOffset uint64) {
 	for _, id := range ids {
 		switch s, name := parseSection(table), featureName(id); {
 		case id == featureDirFormat:
-			r.warn("directory", "this file is part of a directory made by perf record --threads; records in its other files are not read")
+			r.hasParts = true
 		case name != "":
 			if c, err := r.readSection(s); err != nil {
 				r.warnFeature(name, err)

@@ -41,6 +41,10 @@ type Reader struct {
 	err      error
 	linked   uint32 // the binary that the next record maps
 
+	parts    []part // those still to be read
+	partName string // of the one being read, or "" for the main file
+	hasParts bool   // the header says that there are some
+
 	attrs      []*Attr
 	attrByID   map[uint64]*Attr
 	earlyNames map[uint64]string // by ID: a pipe can name events before it describes them
@@ -125,6 +129,18 @@ func (r *Reader) Next() (Record, error) {
 }
 
 func (r *Reader) nextFrame() (frame, error) {
+	for {
+		f, err := r.nextInFile()
+		switch {
+		case err == nil && f.typ == TypeAuxtrace && r.partName != "":
+			r.warn("part", "trace data outside the main file is skipped")
+		case err == nil || !errors.Is(err, io.EOF) || !r.nextPart():
+			return f, err
+		}
+	}
+}
+
+func (r *Reader) nextInFile() (frame, error) {
 	if r.inflater != nil {
 		f, err := r.inflater.next()
 		switch {
@@ -160,6 +176,9 @@ func (r *Reader) cursor(data []byte) *cursor { return &cursor{data: data, order:
 
 // warn keeps the first warning of each kind.
 func (r *Reader) warn(kind, format string, args ...any) {
+	if r.partName != "" {
+		format, args = "%s: "+format, append([]any{r.partName}, args...)
+	}
 	if r.warned[kind] || len(r.warnings) > maxWarnings {
 		return
 	}

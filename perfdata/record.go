@@ -34,6 +34,9 @@ func (h *Header) Kernel() bool {
 	return mode == miscKernel || mode == miscGuestKernel
 }
 
+// Guest reports whether the record is about the kernel of a virtual machine.
+func (h *Header) Guest() bool { return h.Misc&miscCPUMode == miscGuestKernel }
+
 // Bits of [Mmap.Prot] and [Mmap.Flags], as Linux defines them.
 const (
 	ProtRead  = 1

@@ -21,6 +21,7 @@ const (
 	TypeLostSamples   Type = 13
 	TypeSwitch        Type = 14
 	TypeSwitchCPUWide Type = 15
+	TypeTextPoke      Type = 20
 	TypeIDIndex       Type = 69
 	TypeAuxtraceInfo  Type = 70
 	TypeAuxtrace      Type = 71

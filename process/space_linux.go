@@ -16,6 +16,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
 type moduleKey struct {
@@ -189,7 +190,7 @@ func (p *Process) locate(thread ptrace.Thread, o *loaded.Object) (*image.File, e
 
 	var places []string
 	if p.opts.Sysroot != "" && o.Header != nil {
-		places = append(places, loaded.InRoot(p.opts.Sysroot, path), filepath.Join(p.opts.Sysroot, filepath.Base(path)))
+		places = append(places, regular.InRoot(p.opts.Sysroot, path), filepath.Join(p.opts.Sysroot, filepath.Base(path)))
 	}
 	named := []string{o.Path, root + o.Path}
 	links := []string{procPath(thread, "exe"), procPath(thread, fmt.Sprintf("map_files/%x-%x", first.Start, first.End))}

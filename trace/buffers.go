@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -13,10 +14,17 @@ import (
 // assemble joins the pieces of trace in a perf.data into buffers, and divides
 // those into streams wherever data is missing. In backtrail's own recordings a
 // trace starts at position 0, so one that starts later has lost its beginning.
-func assemble(file io.ReaderAt, pieces []*perfdata.Auxtrace, losses []*perfdata.Aux, snapshots, own bool) []*Buffer {
+func assemble(file io.ReaderAt, pieces []*perfdata.Auxtrace, losses []*perfdata.Aux, snapshots, own bool) ([]*Buffer, error) {
 	byIndex := map[uint32][]*perfdata.Auxtrace{}
 	for _, piece := range pieces {
 		byIndex[piece.Index] = append(byIndex[piece.Index], piece)
+	}
+	type owner struct{ cpu, tid int32 }
+	breaks := map[owner][]uint64{}
+	for _, loss := range losses {
+		for _, o := range []owner{{loss.CPU, -1}, {-1, loss.TID}} {
+			breaks[o] = append(breaks[o], loss.AuxOffset+loss.AuxSize)
+		}
 	}
 	var buffers []*Buffer
 	for _, index := range slices.Sorted(maps.Keys(byIndex)) {
@@ -25,26 +33,15 @@ func assemble(file io.ReaderAt, pieces []*perfdata.Auxtrace, losses []*perfdata.
 		if b.CPU >= 0 {
 			b.TID = -1
 		}
-		for _, loss := range losses {
-			if b.CPU >= 0 && loss.CPU == b.CPU || b.CPU < 0 && loss.TID == b.TID {
-				b.breaks = append(b.breaks, loss.AuxOffset+loss.AuxSize)
-			}
-		}
-		slices.Sort(b.breaks)
-		for i, piece := range pieces {
-			size := uint64(piece.DataSize)
-			// A piece is padded to eight bytes, but the next one's offset tells its length.
-			if i+1 < len(pieces) {
-				if length := pieces[i+1].AuxOffset - piece.AuxOffset; length < size && size-length < 8 {
-					size = length
-				}
-			}
-			b.add(piece, size, i == 0 || snapshots || piece.AuxOffset != b.next)
+		if !snapshots {
+			b.addPieces(pieces, breaks[owner{b.CPU, b.TID}])
+		} else if err := b.addSnapshots(pieces); err != nil {
+			return nil, fmt.Errorf("comparing snapshots: %w", err)
 		}
 		b.streams[0].Lost = own && pieces[0].AuxOffset > 0
 		buffers = append(buffers, b.Buffer)
 	}
-	return buffers
+	return buffers, nil
 }
 
 type bufferBuilder struct {
@@ -54,6 +51,20 @@ type bufferBuilder struct {
 	next   uint64   // the position after the last piece
 	joined *joined  // the data of the last stream
 	total  int64
+}
+
+func (b *bufferBuilder) addPieces(pieces []*perfdata.Auxtrace, breaks []uint64) {
+	b.breaks = slices.Sorted(slices.Values(breaks))
+	for i, piece := range pieces {
+		size := uint64(piece.DataSize)
+		// A piece is padded to eight bytes, but the next one's offset tells its length.
+		if i+1 < len(pieces) {
+			if length := pieces[i+1].AuxOffset - piece.AuxOffset; length < size && size-length <= maxPadding {
+				size = length
+			}
+		}
+		b.add(piece, size, i == 0 || piece.AuxOffset != b.next)
+	}
 }
 
 func (b *bufferBuilder) add(piece *perfdata.Auxtrace, size uint64, apart bool) {

@@ -76,7 +76,7 @@ func (c *catalog) open(b *carriedBinary) *image.File {
 		return b.File
 	}
 	path, buildID, symbols := b.module.Path, b.module.BuildID, b.symbols
-	if len(c.finder.Dirs) > 0 && buildID != nil {
+	if (len(c.finder.Dirs) > 0 || c.finder.Root != "") && buildID != nil {
 		if file, err := c.finder.Find(path, buildID); err == nil {
 			found := file.Symbols()
 			symbols = append(found.All(), slices.DeleteFunc(symbols, func(s image.Symbol) bool {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math"
+	"strconv"
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
@@ -14,10 +15,7 @@ import (
 // ErrGenerated is why a module that never was a file has none.
 var ErrGenerated = errors.New("the code was generated at run time and is not in the recording")
 
-const (
-	kernelName = "[kernel.kallsyms]"
-	vdsoName   = "[vdso]"
-)
+const vdsoName = "[vdso]"
 
 // catalog turns records into modules and mappings. Equal ones are shared, so
 // that processes share the decoder's work on them.
@@ -29,6 +27,8 @@ type catalog struct {
 	modules  []*image.Module
 	// sameKernel means that the recording was made on this host, under the running release.
 	sameKernel bool
+	beside     string // the folder that the recording is in, or ""
+	kernel     kernelFiles
 
 	binaries   map[uint32]*carriedBinary
 	budget     uint64 // bytes left for their code
@@ -46,9 +46,9 @@ type mappingKey struct {
 	bytes              string
 }
 
-func newCatalog(buildIDs []perfdata.BuildID, dirs []string) *catalog {
+func newCatalog(buildIDs []perfdata.BuildID, finder image.Finder) *catalog {
 	c := &catalog{
-		finder: image.Finder{Dirs: dirs}, buildIDs: map[string][]byte{},
+		finder: finder, buildIDs: map[string][]byte{},
 		byName: map[moduleKey]*image.Module{}, mappings: map[mappingKey]*image.Mapping{},
 		binaries: map[uint32]*carriedBinary{}, budget: holeBudget,
 	}
@@ -87,19 +87,35 @@ func isGenerated(name string) bool {
 	return name == ""
 }
 
-// mapped returns the mapping that an mmap record describes.
-func (c *catalog) mapped(r *perfdata.Mmap, names *image.Names) *image.Mapping {
+// listed returns the module for what a process generated while perf recorded.
+func (c *catalog) listed(name string, pid int32) *image.Module {
+	names := &image.Names{}
+	module := c.module(moduleKey{path: name, identity: strconv.Itoa(int(pid))}, nil, func() (*image.File, error) {
+		names.Add(c.readPerfMap(pid))
+		return nil, ErrGenerated
+	})
+	if module.Names == nil {
+		module.Names = names
+	}
+	return module
+}
+
+func keyOf(r *perfdata.Mmap) mappingKey {
 	key := mappingKey{start: r.Addr, end: r.Addr + r.Len, offset: r.FileOffset}
 	if key.end < key.start {
 		key.end = ^uint64(0)
 	}
+	return key
+}
+
+// mapped returns the mapping that a process's mmap record describes. names is
+// nil unless backtrail recorded.
+func (c *catalog) mapped(r *perfdata.Mmap, names *image.Names) *image.Mapping {
+	key := keyOf(r)
 	if b := c.binaries[r.Binary]; b != nil {
 		return c.mappedBinary(b, r, key)
 	}
 	path := r.Filename
-	if strings.HasPrefix(path, kernelName) {
-		path, key.offset = kernelName, 0
-	}
 	buildID := r.BuildID
 	if buildID == nil {
 		buildID = c.buildIDs[path]
@@ -111,8 +127,8 @@ func (c *catalog) mapped(r *perfdata.Mmap, names *image.Names) *image.Mapping {
 		}
 	}
 	switch {
-	case r.Kernel():
-		key.module = c.module(moduleKey{path, string(buildID), nil}, buildID, func() (*image.File, error) { return nil, ErrKernel })
+	case isGenerated(path) && names == nil:
+		key.module, key.offset = c.listed(path, r.PID), r.Addr
 	case isGenerated(path):
 		// Such code is known by its address.
 		key.module, key.offset = c.generated(path, names), r.Addr
@@ -132,10 +148,6 @@ func (c *catalog) find(path string, buildID []byte) (*image.File, error) {
 	}
 	return file, err
 }
-
-// ErrKernel is why the kernel and its modules have no file: they patch their
-// own code, so no file holds what ran.
-var ErrKernel = errors.New("kernel code is not in the recording")
 
 // carried returns the mapping of code that the recording itself holds. under
 // is the mapping that it lies over, or nil.

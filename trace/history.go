@@ -15,7 +15,9 @@ type history struct {
 	processes map[int32]*image.Timeline
 	threads   map[int32][]*Thread // by ID, oldest first
 	cpus      map[int32]*schedule
-	switches  bool // context switches were recorded
+	switches  bool           // context switches were recorded
+	sampled   bool           // the recording is a profile
+	compilers map[int32]bool // processes whose generated code is logged
 
 	own      bool                // backtrail made the recording
 	programs map[int32][]program // by process ID, oldest first; only if own
@@ -46,17 +48,13 @@ type slot struct {
 func newHistory(c *catalog) *history {
 	return &history{
 		catalog: c, processes: map[int32]*image.Timeline{}, threads: map[int32][]*Thread{},
-		cpus: map[int32]*schedule{}, programs: map[int32][]program{},
+		cpus: map[int32]*schedule{}, programs: map[int32][]program{}, compilers: map[int32]bool{},
 	}
 }
 
 // replay applies records, which must be in time order.
 func (h *history) replay(records []perfdata.Record) {
-	for _, record := range records {
-		if r, ok := record.(*perfdata.Mmap); ok && r.Kernel() {
-			h.kernel = h.kernel.With(h.catalog.mapped(r, nil))
-		}
-	}
+	h.mapKernel(records)
 	for _, record := range records {
 		h.apply(record)
 	}
@@ -65,10 +63,9 @@ func (h *history) replay(records []perfdata.Record) {
 func (h *history) apply(record perfdata.Record) {
 	switch r := record.(type) {
 	case *perfdata.Mmap:
-		if !r.Kernel() && r.Prot&perfdata.ProtExec != 0 {
-			h.thread(r.PID, r.TID)
-			h.process(r.PID).Map(r.Time, h.catalog.mapped(r, h.namesAt(r.PID, r.Time)))
-		}
+		h.mmap(r)
+	case *jitPlacement:
+		h.process(r.PID).Map(r.Time, r.mapping)
 	case *perfdata.Code:
 		process := h.process(r.PID)
 		process.Map(r.Time, h.catalog.carried(r, process.Last().Find(r.Addr), h.namesAt(r.PID, r.Time)))
@@ -81,6 +78,26 @@ func (h *history) apply(record perfdata.Record) {
 	case *perfdata.Switch:
 		h.contextSwitch(r)
 	}
+}
+
+func (h *history) mmap(r *perfdata.Mmap) {
+	// perf inject gives a file's mode where the protection belongs.
+	if r.Kernel() || r.Prot&perfdata.ProtExec == 0 && !isInjected(r) {
+		return
+	}
+	h.thread(r.PID, r.TID)
+	// Each change of protection is recorded as a new mapping, which would hide the logged code.
+	if !h.compilers[r.PID] || !isGenerated(r.Filename) {
+		h.process(r.PID).Map(r.Time, h.catalog.mapped(r, h.namesAt(r.PID, r.Time)))
+	}
+}
+
+// emptySpace returns what a process has before it maps anything.
+func (h *history) emptySpace() *image.Space {
+	if h.sampled {
+		return nil
+	}
+	return h.kernel
 }
 
 func (h *history) startProgram(pid int32, time uint64) {
@@ -108,7 +125,7 @@ func (h *history) addNames(r *perfdata.Symbols) {
 func (h *history) process(pid int32) *image.Timeline {
 	if h.processes[pid] == nil {
 		timeline := &image.Timeline{}
-		timeline.Reset(0, h.kernel)
+		timeline.Reset(0, h.emptySpace())
 		for _, m := range h.overlays {
 			timeline.Overlay(m)
 		}
@@ -146,7 +163,7 @@ func (h *history) rename(r *perfdata.Comm) {
 		h.thread(r.PID, r.TID).Name = r.Name
 		return
 	}
-	h.process(r.PID).Reset(r.Time, h.kernel)
+	h.process(r.PID).Reset(r.Time, h.emptySpace())
 	h.startProgram(r.PID, r.Time)
 	thread := h.newThread(r.PID, r.TID, r.Name, r.Time)
 	if cpu := h.cpus[r.CPU]; cpu != nil && cpu.left == 0 {

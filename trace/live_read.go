@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 
+	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -17,7 +18,7 @@ func (r *reading) readLive() error {
 	default:
 		defer close(feed.stopped)
 	}
-	h := newHistory(newCatalog(nil, nil))
+	h := newHistory(newCatalog(nil, image.Finder{}))
 	var settled uint64
 	for p := range feed.pieces {
 		r.applyLive(h, p.records)

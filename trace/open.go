@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/backtrail/backtrail/internal/regular"
-	"github.com/backtrail/backtrail/perfdata"
 )
 
 // input is a file whose kind is not yet known.
@@ -17,9 +16,19 @@ type input struct {
 	data io.ReaderAt
 	size int64
 	head []byte // the first headSize bytes, or all of a shorter file
+
+	packed int64 // the size of the file that this was unpacked from, or 0
 }
 
 const headSize = 512
+
+func (in *input) readHead() error {
+	in.head = make([]byte, min(in.size, headSize))
+	if n, err := in.data.ReadAt(in.head, 0); n < len(in.head) {
+		return err
+	}
+	return nil
+}
 
 // A fileKind is a sort of file, and how to load one or say why not.
 type fileKind struct {
@@ -31,6 +40,8 @@ type fileKind struct {
 func fileKinds() []fileKind {
 	return []fileKind{
 		{isPerfData, (*Trace).loadPerfFile},
+		{isCompressed, (*Trace).loadCompressed},
+		{isArchive, (*Trace).loadArchive},
 	}
 }
 
@@ -42,23 +53,29 @@ type folderKind struct {
 
 // folderKinds are tried in order.
 func folderKinds() []folderKind {
-	return []folderKind{}
+	return []folderKind{
+		{isPerfFolder, (*Trace).loadPerfFolder},
+	}
 }
 
-// Open opens the recording at path, or on standard input if path is "-".
+// Open opens the recording at path, or on standard input if path is "-". It may
+// be a folder, compressed, or in an archive.
 func Open(path string, options Options) (*Trace, error) {
 	t := &Trace{options: options}
+	if err := t.unpackArchives(); err != nil {
+		return t.opened("", err)
+	}
 	if info, err := os.Stat(path); err == nil && info.IsDir() && path != "-" {
 		kinds := folderKinds()
 		i := slices.IndexFunc(kinds, func(kind folderKind) bool { return kind.is(path) })
 		if i < 0 {
-			return nil, fmt.Errorf("%s is a folder; name the recording in it", path)
+			return t.opened("", fmt.Errorf("%s is a folder; name the recording in it", path))
 		}
 		return t.opened(path, kinds[i].load(t, path))
 	}
 	file, err := openSeekable(path)
 	if err != nil {
-		return nil, err
+		return t.opened("", err)
 	}
 	t.closers = append(t.closers, file)
 	return t.opened(path, t.loadFile(&input{path: file.path, data: file, size: file.size}))
@@ -67,6 +84,9 @@ func Open(path string, options Options) (*Trace, error) {
 // New is like Open for a recording that is at hand.
 func New(data io.ReaderAt, size int64, options Options) (*Trace, error) {
 	t := &Trace{options: options}
+	if err := t.unpackArchives(); err != nil {
+		return t.opened("", err)
+	}
 	return t.opened("", t.loadFile(&input{data: data, size: size}))
 }
 
@@ -86,8 +106,7 @@ func (t *Trace) opened(path string, err error) (*Trace, error) {
 }
 
 func (t *Trace) loadFile(in *input) error {
-	in.head = make([]byte, min(in.size, headSize))
-	if n, err := in.data.ReadAt(in.head, 0); n < len(in.head) {
+	if err := in.readHead(); err != nil {
 		return err
 	}
 	for _, kind := range fileKinds() {
@@ -110,6 +129,10 @@ func (t *Trace) openPart(path string) (*seekable, error) {
 	return part, nil
 }
 
+func (t *Trace) warn(format string, args ...any) {
+	t.Warnings = append(t.Warnings, fmt.Sprintf(format, args...))
+}
+
 // Close closes the files that the trace has opened, and removes its temporary ones.
 func (t *Trace) Close() (err error) {
 	for _, closer := range slices.Backward(t.closers) {
@@ -117,14 +140,4 @@ func (t *Trace) Close() (err error) {
 	}
 	t.closers = nil
 	return err
-}
-
-func isPerfData(in *input) bool { return perfdata.HasMagic(in.head) }
-
-func (t *Trace) loadPerfFile(in *input) error {
-	reader, err := perfdata.NewReader(in.data, in.size)
-	if err != nil {
-		return err
-	}
-	return surviveShrinking(func() error { return t.loadPerf(reader, in.data, in.size) })
 }

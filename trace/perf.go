@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/bits"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -30,7 +31,11 @@ type contents struct {
 	endings  []*perfdata.Ending
 }
 
-func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt, size int64) error {
+func (t *Trace) loadPerf(files *perfFiles) error {
+	reader, err := files.newReader()
+	if err != nil {
+		return err
+	}
 	reader.SkipSamples()
 	c, err := t.scan(reader)
 	if err != nil {
@@ -38,7 +43,7 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt, size int64) 
 	}
 	t.Warnings = append(t.Warnings, reader.Warnings()...)
 	if c.info == nil && (t.Records[perfdata.TypeSample] > 0 || t.Engine == perfdata.ProfileEngine) {
-		return t.loadProfile(reader, c, data, size)
+		return t.loadProfile(reader, c, files)
 	}
 	if err := c.checkKind(t.Warnings); err != nil {
 		return err
@@ -53,11 +58,13 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt, size int64) 
 		t.Duration = max(t.Duration, time.Duration(t.clock.Time(c.pieces[n-1].Reference)))
 	}
 
-	history, err := t.loadHistory(c, features)
+	history, err := t.loadHistory(reader, c, files)
 	if err != nil {
 		return err
 	}
-	t.Buffers = assemble(data, c.pieces, c.losses, info.Snapshot && !history.own, history.own)
+	if t.Buffers, err = assemble(files.main.data, c.pieces, c.losses, info.Snapshot && !history.own, history.own); err != nil {
+		return err
+	}
 	for _, buffer := range t.Buffers {
 		context := t.contextOf(buffer, history)
 		for i := range buffer.streams {
@@ -68,11 +75,17 @@ func (t *Trace) loadPerf(reader *perfdata.Reader, data io.ReaderAt, size int64) 
 	return nil
 }
 
-func (t *Trace) loadHistory(c *contents, features perfdata.Features) (*history, error) {
-	catalog := newCatalog(features.BuildIDs, t.options.Binaries)
+func (t *Trace) loadHistory(reader *perfdata.Reader, c *contents, files *perfFiles) (*history, error) {
+	features := reader.Features()
+	catalog := newCatalog(features.BuildIDs, t.finder())
 	catalog.sameKernel = loaded.IsOwnKernel(features.Hostname, features.OSRelease)
+	if files.main.path != "" {
+		catalog.beside = filepath.Dir(files.main.path)
+	}
 	history := newHistory(catalog)
-	history.own = t.Engine != ""
+	history.own, history.sampled = t.Engine != "", c.info == nil
+	t.openKernel(catalog, files.folder())
+	t.addJITCode(c, history, reader.Attrs())
 	c.replay(history)
 	t.modules = history.catalog.modules
 	for _, img := range t.options.Images {
@@ -192,7 +205,7 @@ func (t *Trace) configure(info *perfdata.IntelPT, attrs []*perfdata.Attr, cpuid 
 func (t *Trace) warnOfLimits(c *contents, h *history) {
 	warn := func(condition bool, format string, args ...any) {
 		if condition {
-			t.Warnings = append(t.Warnings, fmt.Sprintf(format, args...))
+			t.warn(format, args...)
 		}
 	}
 	perCPU := slices.ContainsFunc(t.Buffers, func(b *Buffer) bool { return b.CPU >= 0 })
@@ -203,8 +216,8 @@ func (t *Trace) warnOfLimits(c *contents, h *history) {
 		"the recording has no context switch records; threads that shared a CPU can't be told apart")
 	warn(perCPU && len(h.threads) > 1 && !t.clock.Valid,
 		"the recording has no time conversion; threads that shared a CPU can't be told apart")
-	warn(c.info.IntelPT.Snapshot && !h.own && len(c.pieces) > len(t.Buffers),
-		"the recording has several snapshots; where they overlap, instructions are counted twice")
+	warn(h.catalog.kernel.core != nil && t.Records[perfdata.TypeTextPoke] > 0,
+		"the kernel changed its code in %d places while it was traced; the copy in kcore_dir is used throughout", t.Records[perfdata.TypeTextPoke])
 }
 
 // filter is one of perf's address filters. With a file, it holds file offsets.

@@ -22,21 +22,29 @@ type Profile struct {
 	Lost uint64
 	// Endings is empty unless backtrail made the profile.
 	Endings []*perfdata.Ending
+	// Kernel holds the kernel and its modules. They are in no process's space,
+	// since on s390 both use the same addresses.
+	Kernel *image.Space
 
 	trace   *Trace
-	data    io.ReaderAt
-	size    int64
+	files   *perfFiles
 	history *history
 }
 
-func (t *Trace) loadProfile(reader *perfdata.Reader, c *contents, data io.ReaderAt, size int64) error {
+func (t *Trace) loadProfile(reader *perfdata.Reader, c *contents, files *perfFiles) error {
 	if !t.options.Profiles {
 		return ErrProfile
 	}
-	features := reader.Features()
-	history, err := t.loadHistory(c, features)
-	t.Profile = &Profile{reader.Attrs(), features.Arch, c.dropped, c.endings, t, data, size, history}
-	return err
+	t.clock = c.clock
+	history, err := t.loadHistory(reader, c, files)
+	if err != nil {
+		return err
+	}
+	t.Profile = &Profile{
+		Events: reader.Attrs(), Arch: reader.Features().Arch, Lost: c.dropped, Endings: c.endings, Kernel: history.kernel,
+		trace: t, files: files, history: history,
+	}
+	return nil
 }
 
 // Read gives each sample in file order, with the address space that its process
@@ -47,7 +55,7 @@ func (p *Profile) Read(visit func(*perfdata.Sample, *image.Space)) error {
 }
 
 func (p *Profile) read(visit func(*perfdata.Sample, *image.Space)) error {
-	reader, err := perfdata.NewReader(p.data, p.size)
+	reader, err := p.files.newReader()
 	var sample perfdata.Sample
 	for err == nil {
 		if err = reader.NextSample(&sample); err != nil {

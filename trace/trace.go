@@ -18,8 +18,12 @@ type Options struct {
 	// Images is the code of a raw trace. In a perf.data, it lies over the
 	// recorded mappings of every process.
 	Images []Image
-	// Binaries are folders in which to look for programs and debug files.
+	// Binaries are folders, or archives from perf archive, in which to look for
+	// programs and debug files.
 	Binaries []string
+	// SymFS, unless "", is the folder that stands for the root of the machine
+	// that recorded. Recorded paths then lead into it and nowhere else.
+	SymFS string
 
 	// CPU and Clock, where not zero, replace what the recording says.
 	CPU   pt.CPU
@@ -160,12 +164,17 @@ func (t *Trace) Time(tsc uint64) (uint64, bool) {
 	return t.clock.Time(tsc), true
 }
 
+func (t *Trace) finder() image.Finder {
+	return image.Finder{Dirs: t.options.Binaries, Root: t.options.SymFS}
+}
+
 // loadImage returns the mappings of an image that the user named.
 func (t *Trace) loadImage(img Image) ([]*image.Mapping, error) {
 	file, err := image.Open(img.Path)
-	if err == nil && file.BuildID != nil && !file.Dump && len(t.options.Binaries) > 0 {
+	if err == nil && file.BuildID != nil && !file.Dump && (len(t.options.Binaries) > 0 || t.options.SymFS != "") {
 		// A file from the finder looks for its debug file in the same folders.
-		file, err = (&image.Finder{Dirs: t.options.Binaries}).Find(img.Path, file.BuildID)
+		finder := t.finder()
+		file, err = finder.FindAt(img.Path, img.Path, file.BuildID)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("image: %w", err)

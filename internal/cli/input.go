@@ -21,7 +21,7 @@ import (
 // inputFlags holds the flags of the commands that read a recording.
 type inputFlags struct {
 	images, binaries, filters []string
-	cpu, tscRatio             string
+	cpu, tscRatio, symfs      string
 	clock                     pt.Clock
 	jobs                      int
 	profiles                  bool // a sampled profile will do
@@ -31,7 +31,8 @@ type inputFlags struct {
 func (f *inputFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.images, "image", nil, "code and where it was loaded, as `FILE@0xADDR`[,cr3=0xCR3] (repeatable)")
-	flags.StringArrayVar(&f.binaries, "binaries", nil, "look in `DIR` for the recorded programs and their debug files (repeatable)")
+	flags.StringArrayVar(&f.binaries, "binaries", nil, "look in `DIR`, or a file from perf archive, for the recorded programs and their debug files (repeatable)")
+	flags.StringVar(&f.symfs, "symfs", "", "take `DIR` for the root of the machine that recorded")
 	flags.StringVar(&f.cpu, "cpu", "", "the processor that recorded, as `FAMILY/MODEL[/STEPPING]`")
 	flags.StringArrayVar(&f.filters, "address-filter", nil, "a range that a raw trace was limited to, as `0xFIRST-0xLAST` (repeatable)")
 	flags.StringVar(&f.tscRatio, "tsc-ratio", "", "for a raw trace's MTC packets: CPUID leaf 0x15, as `EBX/EAX`")
@@ -41,7 +42,7 @@ func (f *inputFlags) register(cmd *cobra.Command) {
 }
 
 func (f *inputFlags) options() (options trace.Options, err error) {
-	options = trace.Options{Binaries: f.binaries, Clock: f.clock, Workers: f.jobs, Profiles: f.profiles}
+	options = trace.Options{Binaries: f.binaries, SymFS: f.symfs, Clock: f.clock, Workers: f.jobs, Profiles: f.profiles}
 	if options.Selection, err = f.selection(); err != nil {
 		return options, err
 	}
@@ -105,9 +106,12 @@ func (f *inputFlags) open(path string, bar *progress) (*trace.Trace, error) {
 		return nil, usageErrorf("%w", err)
 	}
 	for _, dir := range f.binaries {
-		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-			return nil, fmt.Errorf("--binaries %s is not a folder", dir)
+		if _, err := os.Stat(dir); err != nil {
+			return nil, fmt.Errorf("--binaries %s is not a folder or an archive", dir)
 		}
+	}
+	if info, err := os.Stat(f.symfs); f.symfs != "" && (err != nil || !info.IsDir()) {
+		return nil, fmt.Errorf("--symfs %s is not a folder", f.symfs)
 	}
 	options.Progress = bar.update
 	return trace.Open(path, options)

@@ -33,3 +33,12 @@ func IsOwnKernel(hostname, release string) bool {
 	var own unix.Utsname
 	return unix.Uname(&own) == nil && unix.ByteSliceToString(own.Nodename[:]) == hostname && unix.ByteSliceToString(own.Release[:]) == release
 }
+
+// OwnKernelNotes returns the ELF notes of the running kernel, which hold its build ID, or nil.
+func OwnKernelNotes() []byte {
+	notes, _ := os.ReadFile("/sys/kernel/notes")
+	return notes
+}
+
+// OwnKernelSymbols returns the running kernel's kallsyms.
+func OwnKernelSymbols() ([]byte, error) { return os.ReadFile("/proc/kallsyms") }

@@ -13,3 +13,9 @@ func OwnVDSO() (*image.File, error) { return nil, errors.ErrUnsupported }
 
 // IsOwnKernel reports false on this system.
 func IsOwnKernel(_, _ string) bool { return false }
+
+// OwnKernelNotes returns nil on this system.
+func OwnKernelNotes() []byte { return nil }
+
+// OwnKernelSymbols fails on this system.
+func OwnKernelSymbols() ([]byte, error) { return nil, errors.ErrUnsupported }

@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,8 +32,12 @@ type version struct {
 
 func versionOf(stat *unix.Stat_t) version { return version{stat.Size, stat.Mtim, stat.Ctim} }
 
-// Path returns where process pid keeps its map.
-func Path(pid int) string { return "/tmp/perf-" + strconv.Itoa(pid) + ".map" }
+// IsTrusted reports whether a finished map is no link, and is ours or root's.
+func IsTrusted(path string) bool {
+	var stat unix.Stat_t
+	own := uint32(os.Geteuid())
+	return unix.Lstat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && (stat.Uid == own || stat.Uid == 0)
+}
 
 // Follow follows the map of process pid at path. A file that was last changed
 // before since is an earlier program's, and is left alone until it changes.
@@ -91,19 +94,4 @@ func (p *File) readLines(from io.Reader) (list []image.Symbol) {
 			list = append(list, symbol)
 		}
 	}
-}
-
-// parseLine reads "START SIZE name", with the numbers in hexadecimal.
-func parseLine(line string) (image.Symbol, bool) {
-	var numbers [2]uint64
-	for i := range numbers {
-		var field string
-		field, line, _ = strings.Cut(strings.TrimLeft(line, " "), " ")
-		var err error
-		if numbers[i], err = strconv.ParseUint(strings.TrimPrefix(field, "0x"), 16, 64); err != nil {
-			return image.Symbol{}, false
-		}
-	}
-	symbol := image.Symbol{Start: numbers[0], End: numbers[0] + numbers[1], Name: strings.TrimSpace(line)}
-	return symbol, symbol.End > symbol.Start && symbol.Name != ""
 }

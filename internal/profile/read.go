@@ -26,7 +26,7 @@ const (
 	reasonForeign   = "the registers are those of an unsupported target"
 )
 
-// kernelName is the one frame that stands for the kernel, whose symbols no recording has.
+// kernelName is the frame that stands for kernel code that has no names.
 const kernelName = "[kernel]"
 
 var kernelSite = func() calls.Site {
@@ -38,8 +38,9 @@ var kernelSite = func() calls.Site {
 
 // A reader turns samples into stacks.
 type reader struct {
-	profile *trace.Profile
-	endings map[uint32]*perfdata.Ending
+	profile     *trace.Profile
+	endings     map[uint32]*perfdata.Ending
+	kernelSites map[uint64]calls.Site
 
 	unwinder unwind.Unwinder
 	walked   unwind.Stack
@@ -51,7 +52,7 @@ type reader struct {
 // ReadStacks gives the stack of each sample in a profile, and unwinds those that
 // hold a copy of the stack. Both are valid during the call.
 func ReadStacks(profile *trace.Profile, visit func(*perfdata.Sample, *calls.Sample)) error {
-	r := &reader{profile: profile, endings: map[uint32]*perfdata.Ending{}}
+	r := &reader{profile: profile, endings: map[uint32]*perfdata.Ending{}, kernelSites: map[uint64]calls.Site{}}
 	for _, ending := range profile.Endings {
 		r.endings[ending.ID] = ending
 	}
@@ -64,7 +65,7 @@ func ReadStacks(profile *trace.Profile, visit func(*perfdata.Sample, *calls.Samp
 func (r *reader) read(sample *perfdata.Sample, space *image.Space) {
 	r.stack = calls.Sample{TID: sample.TID, Sites: r.stack.Sites[:0]}
 	if sample.Kernel() {
-		r.stack.Sites = append(r.stack.Sites, kernelSite)
+		r.addKernel(sample)
 	}
 	arch := archOf(cmp.Or(r.profile.Arch, "x86_64"), sample.Is32Bit)
 	switch {
@@ -79,6 +80,44 @@ func (r *reader) read(sample *perfdata.Sample, space *image.Space) {
 		if r.stack.Reason = reasonNoStack; len(sample.Stack) > 0 && arch == abi.UnknownArch {
 			r.stack.Reason = reasonForeign
 		}
+	}
+}
+
+// addKernel adds the kernel's part of a call chain, or else the sampled instruction.
+func (r *reader) addKernel(sample *perfdata.Sample) {
+	if sample.Guest() {
+		r.stack.Sites = append(r.stack.Sites, kernelSite)
+		return
+	}
+	for _, addr := range sample.Callchain {
+		if addr >= perfdata.FirstContext && addr != perfdata.ContextKernel {
+			break
+		}
+		switch {
+		case addr == perfdata.ContextKernel || addr == 0:
+		case len(r.stack.Sites) == 0:
+			r.addKernelSite(addr)
+		default:
+			r.addKernelSite(addr - 1)
+		}
+	}
+	if len(r.stack.Sites) == 0 {
+		r.addKernelSite(sample.IP)
+	}
+}
+
+// addKernelSite makes one frame of neighbours that have no name.
+func (r *reader) addKernelSite(addr uint64) {
+	site, ok := r.kernelSites[addr]
+	if !ok {
+		site = calls.Site{Addr: addr, Mapping: r.profile.Kernel.Find(addr)}
+		if name, _ := site.Mapping.Describe(addr); name == "" {
+			site = kernelSite
+		}
+		r.kernelSites[addr] = site
+	}
+	if n := len(r.stack.Sites); n == 0 || site != kernelSite || r.stack.Sites[n-1] != site {
+		r.stack.Sites = append(r.stack.Sites, site)
 	}
 }
 
