@@ -28,11 +28,24 @@ type Sink interface {
 // Thread is the last branch of a thread, while it is not known where that led.
 type Thread struct{ open *pt.Block }
 
-func (t *Thread) arrive(sink Sink, to uint64, in *image.Mapping) {
+// Arrive says where the thread has come to, which is 0 if that is unknown.
+func (t *Thread) Arrive(sink Sink, to uint64, in *image.Mapping) {
 	if t.open != nil && to != 0 {
 		sink.Edge(t.open, to, in)
 	}
 	t.open = nil
+}
+
+// Leave says that the thread has run a block.
+func (t *Thread) Leave(b *pt.Block) {
+	if Decides(b) {
+		t.open = b
+	}
+}
+
+// Breaks reports whether the code after an event may be another than the last branch led to.
+func Breaks(event *pt.Event) bool {
+	return event.Kind == pt.Interrupt || event.Kind == pt.Abort || event.Kind == pt.Gap
 }
 
 // Counter counts the batches of one [pt.Graph] slot.
@@ -57,16 +70,15 @@ func NewCounter(sink Sink) *Counter {
 // Add counts a thread's next batch, which was read at [pt.Flow] detail. A branch
 // that leaves traced code leads to where tracing resumes.
 func (c *Counter) Add(b *pt.Batch, space *image.Space, thread *Thread) {
-	c.follow(&b.Graph)
 	done := uint32(0)
 	for i := range b.Events {
-		if event := &b.Events[i]; event.Kind == pt.Interrupt || event.Kind == pt.Abort || event.Kind == pt.Gap {
-			c.addUnbroken(b.Runs[done:event.Index], thread)
-			thread.arrive(c.sink, event.IP, space.Find(event.IP))
+		if event := &b.Events[i]; Breaks(event) {
+			c.AddRuns(&b.Graph, b.Runs[done:event.Index], thread)
+			thread.Arrive(c.sink, event.IP, space.Find(event.IP))
 			done = event.Index
 		}
 	}
-	c.addUnbroken(b.Runs[done:], thread)
+	c.AddRuns(&b.Graph, b.Runs[done:], thread)
 }
 
 func (c *Counter) follow(g *pt.Graph) {
@@ -83,20 +95,20 @@ func (c *Counter) follow(g *pt.Graph) {
 	}
 }
 
-func (c *Counter) addUnbroken(runs []pt.RunID, thread *Thread) {
+// AddRuns counts runs that a thread executed with no break between them.
+func (c *Counter) AddRuns(g *pt.Graph, runs []pt.RunID, thread *Thread) {
 	if len(runs) == 0 {
 		return
 	}
+	c.follow(g)
 	start, last := c.graph.Block(c.first[runs[0]]), runs[len(runs)-1]
-	thread.arrive(c.sink, start.Addr, start.Mapping)
+	thread.Arrive(c.sink, start.Addr, start.Mapping)
 	for runs = c.countKnown(runs); len(runs) > 1; runs = c.countKnown(runs[1:]) {
 		c.count(pairKey(runs[0], c.first[runs[1]]))
 	}
 	c.count(pairKey(last, 0))
 	path := c.graph.Path(last)
-	if end := c.graph.Block(path[len(path)-1]); Decides(end) {
-		thread.open = end
-	}
+	thread.Leave(c.graph.Block(path[len(path)-1]))
 }
 
 func pairKey(run pt.RunID, next pt.BlockID) uint64 { return uint64(run)<<32 | uint64(next) }

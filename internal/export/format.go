@@ -43,6 +43,14 @@ var Formats = []*Format{
 		Name: "folded", Help: "a line for each call stack, for flame graph tools", Files: []string{"*.folded", "*.collapsed"},
 		Profiles: true, Merges: true, Flags: filtered("json"), Write: summary(report.Folded),
 	},
+	{
+		Name: "drcov", Help: "the blocks that ran, for Lighthouse and Ghidra's coverage plug-ins", Files: []string{"*.drcov", "drcov.*.log"},
+		Binary: true, Merges: true, Flags: filtered(), Write: writeDrcov,
+	},
+	{
+		Name: "lcov", Help: "functions, lines and branches, for genhtml; needs DWARF", Files: []string{"*.info", "*.lcov"},
+		Merges: true, Flags: filtered(), Write: writeLcov,
+	},
 }
 
 // filtered adds the flags of [Job.Filter] to others.

@@ -29,12 +29,14 @@ type sequence struct {
 type row struct {
 	addr       uint64
 	file, line uint32
+	statement  bool
 }
 
 // lineHeader is what a program needs of its header.
 type lineHeader struct {
 	step, lineRange, opcodeBase uint64
 	lineBase                    int8
+	statement                   bool // what rows start as
 	operands                    []byte
 }
 
@@ -72,7 +74,7 @@ func (t *lineTable) readHeader(c *cursor, u *unit) (h lineHeader) {
 	if h.step = c.uint(1); e.version >= 4 {
 		c.byte() // operations in an instruction
 	}
-	c.byte() // default_is_stmt
+	h.statement = c.byte() != 0
 	h.lineBase, h.lineRange, h.opcodeBase = int8(c.byte()), c.uint(1), c.uint(1)
 	h.operands = c.take(h.opcodeBase - 1)
 	if e.version >= 5 {
@@ -125,7 +127,8 @@ func readFileList(c *cursor, e *encoding) (files []sourceFile) {
 
 func (t *lineTable) run(c *cursor, h lineHeader) {
 	const endSequence, setAddress = 1, 2
-	rows, first, now := make([]row, 0, len(c.data)/4), 0, row{file: 1, line: 1}
+	initial := row{file: 1, line: 1, statement: h.statement}
+	rows, first, now := make([]row, 0, len(c.data)/4), 0, initial
 	for c.more() {
 		op := uint64(c.byte())
 		if op >= h.opcodeBase {
@@ -143,7 +146,7 @@ func (t *lineTable) run(c *cursor, h lineHeader) {
 				if first < len(rows) && add(nil, rows[first].addr, now.addr) != nil {
 					t.sequences = append(t.sequences, sequence{span{rows[first].addr, now.addr}, rows[first:]})
 				}
-				first, now = len(rows), row{file: 1, line: 1}
+				first, now = len(rows), initial
 			case setAddress:
 				now.addr = extended.uint(uint64(min(len(extended.data)-1, 8)))
 			}
@@ -155,6 +158,8 @@ func (t *lineTable) run(c *cursor, h lineHeader) {
 			now.line += uint32(c.sleb())
 		case 4: // set_file
 			now.file = uint32(c.uleb())
+		case 6: // negate_stmt
+			now.statement = !now.statement
 		case 8: // const_add_pc
 			now.addr += (255 - h.opcodeBase) / h.lineRange * h.step
 		case 9: // fixed_advance_pc

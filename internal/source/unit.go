@@ -6,8 +6,10 @@ import (
 )
 
 const (
-	tagInlined    = 0x1d
-	tagSubprogram = 0x2e
+	tagCompileUnit  = 0x11
+	tagSkeletonUnit = 0x4a
+	tagInlined      = 0x1d
+	tagSubprogram   = 0x2e
 )
 
 // The attributes that we read, as indexes of entry.values.
@@ -21,6 +23,7 @@ const (
 	attrRanges
 	attrCallFile
 	attrCallLine
+	attrDeclLine
 	attrLines
 	attrDirectory
 	attrStringsBase
@@ -47,6 +50,8 @@ func attrIndex(attribute uint64) uint8 {
 		return attrCallFile
 	case 0x59:
 		return attrCallLine
+	case 0x3b:
+		return attrDeclLine
 	case 0x10:
 		return attrLines
 	case 0x1b:
