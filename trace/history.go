@@ -146,8 +146,8 @@ func (h *history) overlay(mappings []*image.Mapping) {
 
 // thread returns the newest thread with an ID.
 func (h *history) thread(pid, tid int32) *Thread {
-	if lives := h.threads[tid]; len(lives) > 0 {
-		return lives[len(lives)-1]
+	if thread := h.newest(tid); thread != nil {
+		return thread
 	}
 	return h.newThread(pid, tid, "", 0)
 }
@@ -165,7 +165,9 @@ func (h *history) rename(r *perfdata.Comm) {
 	}
 	h.process(r.PID).Reset(r.Time, h.emptySpace())
 	h.startProgram(r.PID, r.Time)
+	parent := h.newest(r.TID)
 	thread := h.newThread(r.PID, r.TID, r.Name, r.Time)
+	thread.parent = parent
 	if cpu := h.cpus[r.CPU]; cpu != nil && cpu.left == 0 {
 		cpu.add(thread, r.Time)
 	}
@@ -173,14 +175,15 @@ func (h *history) rename(r *perfdata.Comm) {
 
 func (h *history) fork(r *perfdata.Fork) {
 	var name string
-	if parents := h.threads[r.ParentTID]; len(parents) > 0 {
-		name = parents[len(parents)-1].Name
+	parent := h.newest(r.ParentTID)
+	if parent != nil {
+		name = parent.Name
 	}
 	if r.Existing {
 		h.thread(r.PID, r.TID)
 		return
 	}
-	h.newThread(r.PID, r.TID, name, r.Time)
+	h.newThread(r.PID, r.TID, name, r.Time).parent = parent
 	if r.PID != r.ParentPID {
 		h.process(r.PID).Reset(r.Time, h.process(r.ParentPID).Last())
 		h.startProgram(r.PID, r.Time)

@@ -61,7 +61,8 @@ type Thread struct {
 	PID, TID int32
 	Name     string
 
-	born uint64
+	born   uint64
+	parent *Thread
 }
 
 // Buffer is the trace of one CPU or of one thread. The other field is -1; in a

@@ -65,7 +65,7 @@ info, no rebuild and no special CPU. To begin: backtrail run -- CMD`,
 	}
 	root.SetVersionTemplate(thisBuild().String())
 	root.AddCommand(
-		newRun(), newRecord(), newReport(), newDecode(), newStack(), newProfile(), newProbe(), newRegs(),
+		newRun(), newRecord(), newReport(), newDecode(), newDiff(), newStack(), newProfile(), newProbe(), newRegs(),
 		newDisasm(), newFuncs(), newIntervals(), newCPU(), newVersion(),
 	)
 	return root

@@ -1,0 +1,219 @@
+// Package diff compares two runs: what only one of them reached, how their
+// instruction counts differ, and where their control flow first parts.
+//
+// One pass over each trace counts its instructions and hashes each thread's path.
+// Only if the hashes differ are the traces read again, up to that point.
+package diff
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/reach"
+	"github.com/backtrail/backtrail/internal/text"
+	"github.com/backtrail/backtrail/trace"
+)
+
+// Options say what to compare.
+type Options struct {
+	Filter calls.Filter
+	// Exact sets nothing aside as noise, and treats the C runtime as any other code.
+	Exact bool
+}
+
+// run is one of the two.
+type run struct {
+	*trace.Trace
+	counts  *reach.Counts
+	paths   map[*trace.Thread]*path
+	threads map[string]*trace.Thread
+}
+
+type comparison struct {
+	Options
+	runs   [2]*run
+	groups map[*image.Module]*group
+	seed   maphash.Seed
+
+	// skipRuntime leaves the C runtime out of paths.
+	skipRuntime bool
+	// counted says that the functions are known.
+	counted   bool
+	functions []*function
+	byKey     map[functionKey]*function
+	byOwn     map[*calls.Function]*function
+}
+
+// Compare reads two traces and compares them.
+func Compare(a, b *trace.Trace, options Options) (*Result, error) {
+	matcher, err := options.Filter.Matcher()
+	if err != nil {
+		return nil, err
+	}
+	c := &comparison{
+		Options: options, runs: [2]*run{{Trace: a}, {Trace: b}}, groups: map[*image.Module]*group{}, seed: maphash.MakeSeed(),
+		skipRuntime: !options.Exact && len(options.Filter.Modules) == 0, byKey: map[functionKey]*function{}, byOwn: map[*calls.Function]*function{},
+	}
+	groups := groupModules([2][]*image.Module{a.Modules(), b.Modules()})
+	for _, g := range groups {
+		for _, m := range slices.Concat(g.recorded[0], g.recorded[1]) {
+			c.groups[m], g.wanted = g, matcher.Module(m) || g.wanted
+		}
+	}
+	result := &Result{}
+	if !reach.FollowsCalls(c.Filter) {
+		a.Warnings = append(a.Warnings, matcher.Unmatched()...)
+	}
+	for side, r := range c.runs {
+		r.counts = reach.New(c.Filter, true)
+		if result.Summaries[side], err = r.counts.Add(r.Trace, c.pathHasher(side)); err != nil {
+			return nil, err
+		}
+		for _, m := range r.counts.Modules() {
+			g := c.groups[m.Module]
+			g.ran[side] = append(g.ran[side], m)
+		}
+	}
+	stale := c.compareCounts(result, slices.DeleteFunc(groups, func(g *group) bool { return !g.wanted }))
+	if result.Instructions == [2]uint64{} {
+		if !options.Filter.IsZero() {
+			return nil, errors.New("nothing in either run passes the filters")
+		}
+		return nil, errors.New("no instruction of either run could be decoded; 'backtrail decode' says why")
+	}
+	return result, c.comparePaths(result, stale)
+}
+
+// compareCounts reports whether it has learned something that changes the paths.
+func (c *comparison) compareCounts(r *Result, groups []*group) (stale bool) {
+	for _, g := range groups {
+		stale = g.settle() || stale
+	}
+	for _, g := range groups {
+		c.addUp(g)
+		c.listBranches(r, g)
+	}
+	c.listFunctions(r)
+	sortBranches(r.Branches)
+	for _, g := range groups {
+		if g.byName && slices.ContainsFunc(c.functions, func(f *function) bool { return f.group == g }) {
+			r.ByName = append(r.ByName, c.describeByName(g))
+		}
+	}
+	c.counted = true
+	return stale || slices.ContainsFunc(c.functions, func(f *function) bool { return f.unsteady && f.group.kind == ordinary })
+}
+
+func (c *comparison) describeByName(g *group) ByName {
+	row := ByName{Module: name(g.name), Generated: slices.ContainsFunc(slices.Concat(g.ran[0], g.ran[1]), isGenerated)}
+	if f := c.byKey[functionKey{group: g, name: unnamed}]; f != nil {
+		row.Unnamed = [2]uint64{f.work[0].instructions, f.work[1].instructions}
+	}
+	return row
+}
+
+func (c *comparison) comparePaths(r *Result, stale bool) (err error) {
+	if r.Parting, err = c.firstParting(stale); err != nil {
+		return err
+	}
+	// The runtime is gone into only if the program's own code explains nothing.
+	if r.Parting == nil && c.skipRuntime && len(r.Changes)+len(r.Branches) > 0 {
+		c.skipRuntime = false
+		if r.Parting, err = c.firstParting(true); err != nil {
+			return err
+		}
+		r.OwnPathSame = true
+	}
+	r.RuntimeSkipped = c.skipRuntime && slices.ContainsFunc(c.functions, func(f *function) bool { return f.group.kind != ordinary })
+	for side, own := range c.runs {
+		r.Threads[side] = len(own.threads)
+		for _, number := range slices.Sorted(maps.Keys(own.threads)) {
+			if c.runs[1-side].threads[number] == nil && own.paths[own.threads[number]].steps > 0 {
+				r.LoneThreads = append(r.LoneThreads, Thread{side, number, name(own.threads[number].Name)})
+			}
+		}
+	}
+	return nil
+}
+
+func (c *comparison) firstParting(hashAgain bool) (*Parting, error) {
+	for side, r := range c.runs {
+		if hashAgain {
+			hash := c.pathHasher(side)
+			if _, err := reach.Read(r.Trace, c.Filter, func(s *trace.Stretch, pieces iter.Seq[reach.Piece]) error {
+				hash(s, pieces)
+				return nil
+			}); err != nil {
+				return nil, err
+			}
+		}
+		r.threads = numberThreads(r.paths)
+	}
+	return c.findParting()
+}
+
+// pathHasher returns a function that works out a run's paths afresh from its stretches.
+func (c *comparison) pathHasher(side int) func(*trace.Stretch, iter.Seq[reach.Piece]) {
+	paths, w := map[*trace.Thread]*path{}, c.newWalker(side)
+	c.runs[side].paths = paths
+	return func(s *trace.Stretch, pieces iter.Seq[reach.Piece]) {
+		if len(s.Runs) == 0 {
+			return
+		}
+		if paths[s.Thread] == nil {
+			paths[s.Thread] = &path{}
+		}
+		paths[s.Thread].add(w.slot(&s.Graph), pieces)
+	}
+}
+
+func (c *comparison) newWalker(side int) *walker {
+	var (
+		last *image.Mapping
+		g    *group
+		ran  *reach.Module
+		bias uint64
+	)
+	return &walker{stepOf: func(m *image.Mapping, addr uint64) uint64 {
+		if m != last {
+			last, g, ran, bias = m, c.groups[m.Module], c.runs[side].counts.Module(m.Module), m.Bias()
+		}
+		if addr -= bias; !g.wanted || c.skipRuntime && g.kind != ordinary {
+			return 0
+		}
+		if c.counted && c.functionOf(ran.Function(addr)).unsteady {
+			return 0
+		}
+		key := functionKey{group: g, addr: addr}
+		if g.byName {
+			f := calls.FunctionAt(m.Module, addr)
+			if f == nil || f.Addr != addr || f.Symbol == "" {
+				return 0
+			}
+			key = functionKey{group: g, name: f.Name()}
+		}
+		return maphash.Comparable(c.seed, key) | 1
+	}}
+}
+
+// Check says why the second run fails a limit on how much more it may execute, in percent.
+func (r *Result) Check(limit float64) error {
+	growth := r.Growth()
+	if growth <= 0 || 100*float64(growth) <= limit*float64(r.Instructions[0]) {
+		return nil
+	}
+	reason := fmt.Sprintf("B ran %s more instructions than A, which is over the limit of %v%%", text.Count(uint64(growth)), limit)
+	if r.Instructions[0] > 0 {
+		reason = fmt.Sprintf("B ran %.4g%% more instructions than A (%s), which is over the limit of %v%%",
+			100*float64(growth)/float64(r.Instructions[0]), signed(growth), limit)
+	}
+	worst := slices.MaxFunc(r.Changes, func(a, b Function) int { return cmp.Compare(a.change(), b.change()) })
+	return fmt.Errorf("%s; %s grew most, by %s", reason, worst.Function, text.Count(worst.distance()))
+}

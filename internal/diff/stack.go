@@ -1,0 +1,80 @@
+package diff
+
+import (
+	"slices"
+
+	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/tally"
+	"github.com/backtrail/backtrail/pt"
+	"github.com/backtrail/backtrail/trace"
+	"github.com/backtrail/backtrail/x86"
+)
+
+// readStack follows the run's calls until a thread has executed some instructions, and describes the next.
+func (r *run) readStack(p *Parting, thread *trace.Thread, instructions uint64) error {
+	tracker := calls.NewTracker()
+	var counter tally.Counter
+	_, err := r.ReadInterleaved(pt.Flow, func(stretch *trace.Stretch) error {
+		if stretch.Thread == thread {
+			lengths := counter.Of(&stretch.Graph)
+			for i, run := range stretch.Runs {
+				n := lengths.Instructions(run)
+				if n > instructions {
+					r.describe(p, callersBefore(tracker, stretch, i), &stretch.Graph, run, instructions)
+					return errEnough
+				}
+				instructions -= n
+			}
+		}
+		tracker.Add(stretch)
+		return nil
+	})
+	return unlessEnough(err)
+}
+
+// callersBefore returns the thread's callers, outermost first, where one of a stretch's runs starts.
+func callersBefore(tracker *calls.Tracker, stretch *trace.Stretch, index int) []calls.Place {
+	head := *stretch
+	head.Runs = stretch.Runs[:index]
+	head.Events = slices.DeleteFunc(slices.Clone(stretch.Events), func(e pt.Event) bool { return int(e.Index) > index })
+	// An interrupt lets the tracker know where the last branch went.
+	start := stretch.Graph.Block(stretch.Graph.Path(stretch.Runs[index])[0]).Addr
+	head.Events = append(head.Events, pt.Event{Kind: pt.Interrupt, IP: start, Index: uint32(index)})
+	tracker.Add(&head)
+	ending := tracker.Tree().Ending(stretch.Thread.TID)
+	if ending == nil || len(ending.Stack) == 0 {
+		return nil
+	}
+	callers := ending.Stack[1:]
+	slices.Reverse(callers)
+	return callers
+}
+
+// describe follows a run from its start, where the callers are known, to one of its instructions.
+func (r *run) describe(p *Parting, callers []calls.Place, g *pt.Graph, run pt.RunID, index uint64) {
+	for _, id := range g.Path(run) {
+		b := g.Block(id)
+		if index < uint64(b.Count) {
+			for addr, inst := range b.Instructions() {
+				if index == 0 {
+					p.Stack, p.Instruction = append(p.Stack, r.place(b.Mapping, addr, false)), inst.Text(addr-b.Mapping.Bias(), x86.Intel)
+					break
+				}
+				index--
+			}
+			break
+		}
+		if index -= uint64(b.Count); b.Calls() {
+			callers = append(callers, calls.Place{Addr: b.End(), Mapping: b.Mapping})
+		} else if b.Exit == pt.ExitReturn && len(callers) > 0 {
+			callers = callers[:len(callers)-1]
+		}
+	}
+	for _, caller := range slices.Backward(callers) {
+		if caller.Mapping != nil {
+			p.Stack = append(p.Stack, r.place(caller.Mapping, caller.Addr, true))
+		} else if f := caller.Function; f != nil {
+			p.Stack = append(p.Stack, Place{Function: name(f.Name()), Module: name(f.Module.Name())})
+		}
+	}
+}
