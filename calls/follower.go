@@ -59,7 +59,10 @@ type Follower struct {
 }
 
 // Range is a stretch's instructions from the First up to, but without, the End.
-type Range struct{ First, End uint64 }
+type Range struct {
+	First, End uint64
+	Function   *Function // that they ran in
+}
 
 type verdictOf struct {
 	verdict
@@ -270,8 +273,8 @@ func (f *Follower) charge(th *thread, now Moment) {
 	if f.OnShown == nil || ran == 0 || !f.shows(e) {
 		return
 	}
-	r := Range{last.Instructions - th.origin, now.Instructions - th.origin}
-	if n := len(f.ranges) - 1; n >= 0 && f.ranges[n].End == r.First {
+	r := Range{last.Instructions - th.origin, now.Instructions - th.origin, f.account.catalog.functions[e.function]}
+	if n := len(f.ranges) - 1; n >= 0 && f.ranges[n].End == r.First && f.ranges[n].Function == r.Function {
 		f.ranges[n].End = r.End
 	} else {
 		f.ranges = append(f.ranges, r)

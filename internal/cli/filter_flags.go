@@ -81,3 +81,18 @@ func (f *filterFlags) callFilter(cmd *cobra.Command) (calls.Filter, error) {
 	}
 	return filter, nil
 }
+
+// checkFunctionReport says how to get --function as a filter, if the other arguments suggest that this is meant.
+func (f *filterFlags) checkFunctionReport(cmd *cobra.Command, format string, files int) error {
+	const advice = "with --format top or tree, --function is a filter"
+	switch flags := cmd.Flags(); {
+	case format != "function":
+	case len(f.functions) == 0:
+		return usageErrorf("the function format needs --function")
+	case flags.Changed("depth") || flags.Changed("min-duration"):
+		return usageErrorf("--depth and --min-duration do not apply to the report on a function; %s", advice)
+	case files > 1:
+		return usageErrorf("the report on a function is of one recording; %s", advice)
+	}
+	return nil
+}

@@ -38,11 +38,18 @@ Without --format, the name of OUT chooses the format, and the default is top.
 ` + describeFormats() + `
 On a terminal, top and tree are cut to fit; elsewhere they are whole.`,
 		Example: `  backtrail report backtrail.data --format tree
+  backtrail report backtrail.data --function parse
+  backtrail report backtrail.data --format top --tid 4242 --time 20%-30%
   backtrail report perf.data --binaries ./sysroot --format folded -o stacks.txt`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: action(func(cmd *cobra.Command, paths []string) error {
 			if asked := export.ForFile(output); asked != nil && !cmd.Flags().Changed("format") {
 				flags.format = asked.Name
+			} else if len(input.functions) > 0 && !cmd.Flags().Changed("format") {
+				flags.format = "function"
+			}
+			if err := input.checkFunctionReport(cmd, flags.format, len(paths)); err != nil {
+				return err
 			}
 			format, err := flags.check(cmd)
 			if err != nil {

@@ -51,6 +51,10 @@ var Formats = []*Format{
 		Name: "lcov", Help: "functions, lines and branches, for genhtml; needs DWARF", Files: []string{"*.info", "*.lcov"},
 		Merges: true, Flags: filtered(), Write: writeLcov,
 	},
+	{
+		Name: "function", Help: "one function's callers, callees, latency and code; the default with --function",
+		Profiles: true, Flags: []string{"json", "limit", "function", "module"}, Write: writeFunction,
+	},
 }
 
 // filtered adds the flags of [Job.Filter] to others.

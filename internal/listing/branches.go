@@ -5,6 +5,7 @@ import (
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/shown"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
@@ -17,7 +18,7 @@ type branchLister struct {
 	states           map[*trace.Thread]*branchState
 
 	stretch *trace.Stretch
-	walk    *shown // nil without a filter
+	walk    *shown.Walk // nil without a filter
 }
 
 // branchState is a thread's last branch, which waits for its target.
@@ -36,7 +37,7 @@ func listBranches(p *printer) (*trace.Summary, error) {
 	case !p.Filter.IsZero():
 		return p.follow(func(f *calls.Follower) {
 			f.OnShown = func(s *trace.Stretch, ranges []calls.Range) {
-				l.walk = &shown{ranges: ranges}
+				l.walk = &shown.Walk{Ranges: ranges}
 				l.list(s)
 			}
 		})
@@ -118,7 +119,7 @@ func (l *branchLister) list(s *trace.Stretch) {
 func (l *branchLister) pass(state *branchState, b *pt.Block) bool {
 	shows := !state.hidden
 	state.hidden = true
-	l.walk.take(b, func(first, end int) { shows, state.hidden = shows || first == 0, end < int(b.Count) })
+	l.walk.Take(b, func(_ *calls.Function, first, end int) { shows, state.hidden = shows || first == 0, end < int(b.Count) })
 	return shows
 }
 

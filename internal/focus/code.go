@@ -1,0 +1,143 @@
+package focus
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/backtrail/backtrail/funcs"
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/source"
+	"github.com/backtrail/backtrail/trace"
+	"github.com/backtrail/backtrail/x86"
+)
+
+// code is what ran of a function.
+type code struct{ pieces []*piece }
+
+// line is an instruction of a function's listing.
+type line struct {
+	addr         uint64 // as linked
+	size         uint64
+	text         string
+	target       string // the function that it branches to, if that is another
+	conditional  bool
+	count, taken uint64
+	source.Place
+}
+
+// lineKey tells apart the versions of generated code.
+type lineKey struct {
+	addr  uint64
+	bytes string
+}
+
+// partAt returns the function, or the cold part of one, that holds a link address.
+func partAt(module *image.Module, addr uint64) (funcs.Func, bool) {
+	file, err := module.File()
+	if err != nil {
+		symbol, ok := module.Names.At(addr)
+		return funcs.Func{Start: symbol.Start, End: symbol.End}, ok
+	}
+	return funcs.Of(file).At(addr)
+}
+
+// functionStart returns the address by which the call tree knows the function around another.
+func functionStart(module *image.Module, addr uint64) uint64 {
+	if part, ok := partAt(module, addr); ok {
+		return cmp.Or(part.Parent, part.Start)
+	}
+	return addr
+}
+
+// decodeAt returns false where the recording lacks the code.
+func decodeAt(m *image.Mapping, addr uint64, mode x86.Mode, inst *x86.Inst) bool {
+	code, _ := m.Code()
+	return addr-m.Start < uint64(len(code)) && x86.Decode(code[addr-m.Start:], mode, inst) == nil
+}
+
+// lines lists the instructions that ran and, within the function's known bounds, those that did not.
+func (s *subject) lines(t *trace.Trace) []*line {
+	lines := map[lineKey]*line{}
+	var inst x86.Inst
+	add := func(m *image.Mapping, addr uint64) *line {
+		key := lineKey{addr - m.Bias(), string(inst.Bytes())}
+		if lines[key] == nil {
+			l := &line{addr: key.addr, size: uint64(inst.Len), text: inst.Text(key.addr, x86.Intel), conditional: inst.Branch == x86.BranchConditional}
+			if target, ok := inst.Target(addr); ok && target-m.Start < m.End-m.Start && functionStart(m.Module, target-m.Bias()) != s.Addr {
+				if name, offset := m.Describe(target); offset == 0 {
+					l.target = name
+				}
+			}
+			lines[key] = l
+		}
+		return lines[key]
+	}
+	parts, ran := map[funcs.Func]*piece{}, map[uint64]bool{}
+	for _, p := range s.code.pieces {
+		m, addr := p.block.Mapping, p.block.Addr
+		for i := 0; i < p.end && decodeAt(m, addr, p.block.Mode, &inst); i, addr = i+1, addr+uint64(inst.Len) {
+			if i < p.first {
+				continue
+			}
+			l := add(m, addr)
+			if l.count, ran[l.addr] = l.count+p.count, true; i == p.end-1 {
+				l.taken += p.taken
+			}
+			if part, ok := partAt(m.Module, l.addr); ok && m.Module == s.Module && cmp.Or(part.Parent, part.Start) == s.Addr {
+				parts[part] = p
+			}
+		}
+	}
+	for part, p := range parts {
+		m := p.block.Mapping
+		for linked := max(part.Start, m.Start-m.Bias()); linked < min(part.End, m.End-m.Bias(), part.Start+maxListed); linked++ {
+			if decodeAt(m, linked+m.Bias(), p.block.Mode, &inst) && !hidesAny(ran, linked, uint64(inst.Len)) {
+				if !ran[linked] {
+					add(m, linked+m.Bias())
+				}
+				linked += uint64(inst.Len) - 1
+			}
+		}
+	}
+	var sorted []*line
+	for _, key := range slices.SortedFunc(maps.Keys(lines), func(a, b lineKey) int { return cmp.Or(cmp.Compare(a.addr, b.addr), cmp.Compare(a.bytes, b.bytes)) }) {
+		sorted = append(sorted, lines[key])
+	}
+	s.addSources(t, sorted)
+	return sorted
+}
+
+// maxListed bounds the code that did not run, whose size a recording may overstate.
+const maxListed = 1 << 20
+
+// hidesAny reports whether an instruction that ran starts inside another, which is then none.
+func hidesAny(ran map[uint64]bool, addr, size uint64) bool {
+	for i := uint64(1); i < size; i++ {
+		if ran[addr+i] {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *subject) addSources(t *trace.Trace, lines []*line) {
+	if s.Module == nil || len(lines) == 0 {
+		return
+	}
+	file, err := t.Binary(s.Module)
+	if err != nil {
+		return
+	}
+	addrs := make([]uint64, len(lines))
+	for i, l := range lines {
+		addrs[i] = l.addr
+	}
+	// Damaged debug information costs only the lines that it touches.
+	places, _ := source.At(file, addrs...)
+	for i := range places {
+		if len(places[i]) > 0 {
+			lines[i].Place = places[i][0]
+		}
+	}
+}
