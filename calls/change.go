@@ -17,6 +17,12 @@ type Change struct {
 	Stack int
 	// Inferred marks a Switch to a stack that the trace does not tell for certain.
 	Inferred bool
+	// Outer marks a Join of a function that turns out to have called all that the stack has done.
+	Outer bool
+	// Borrowed is 0 unless a function has moved to another machine stack and makes calls
+	// there, as to a scheduler. Then it is the level of this function on that stack, from
+	// 1 up, or negative for those that were left behind.
+	Borrowed int
 	// Instructions is how many the thread has executed so far.
 	Instructions uint64
 	// TSC is the last time that the trace gave, or 0.
@@ -101,6 +107,12 @@ func (s *stack) report(kind ChangeKind, path pathID, depth int, probed trace.Val
 	c.Kind, c.Depth, c.Stack, c.Instructions = kind, depth, s.strand.id, s.instructions
 	c.Function, c.path = s.catalog.functions[s.paths.all[path].function], path
 	c.Inferred = c.Inferred && kind == Switch
+	c.Outer, c.Borrowed = kind == Join && depth < s.foundCallers, 0
+	if base := s.strand.base; s.strand.borrows {
+		if c.Borrowed = depth - base; depth >= base {
+			c.Borrowed++
+		}
+	}
 	c.Probe, c.Values = probed.Probe, probed.List
 	s.OnChange(c)
 }

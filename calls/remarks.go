@@ -89,7 +89,9 @@ func (s *stack) addCallers(u unwound, ip uint64) {
 		s.depth++
 	}
 	if known+1 < u.len() {
+		s.foundCallers = u.len() - known - 1
 		s.announce()
+		s.foundCallers = 0
 	}
 }
 

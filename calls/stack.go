@@ -271,7 +271,9 @@ func (s *stack) discoverCaller(to *site) {
 	s.cut(1)
 	s.addOutermost(to)
 	if s.OnChange != nil {
+		s.foundCallers = 1
 		s.reportEntry(false)
+		s.foundCallers = 0
 	}
 	s.depth++
 }

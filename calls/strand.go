@@ -16,6 +16,7 @@ type strand struct {
 	borrows  bool
 	from     *strand
 	fromStay uint64
+	base     int // the depth of the outermost home
 
 	stay         uint64 // numbers the time that it is parked; 0 if it is not
 	low          uint64 // the stack pointer when it was left

@@ -59,7 +59,10 @@ func (s *stack) nest(low uint64) {
 	root := frame{path: s.frames[n-2].path}
 	s.strand = s.parked.newStrand()
 	s.parked.add(home, keys)
-	*s.strand = strand{frames: s.strand.frames, identity: home.identity, borrows: true, from: home, fromStay: home.stay}
+	*s.strand = strand{frames: s.strand.frames, identity: home.identity, borrows: true, from: home, fromStay: home.stay, base: s.depth}
+	if home.borrows {
+		s.strand.base = home.base
+	}
 	s.frames = s.strand.frames
 	s.frames = append(s.frames, root, frame{entry: top.entry, path: top.path, region: top.region, kind: switcherFrame})
 }

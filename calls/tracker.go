@@ -21,18 +21,19 @@ type Tracker struct {
 	OnChange func(*Change)
 	OnEvent  func(*pt.Event)
 
-	catalog    catalog
-	paths      paths
-	sharedRoot pathID   // of the strands that were seen from their start
-	scripts    []script // by graph slot
-	stacks     map[*trace.Thread]*stack
-	order      []*stack
-	parkings   map[int32]*parking // by process
-	strands    int                // how many have been numbered
-	inferred   uint64
-	rewinder   *rewinder
-	change     Change
-	probed     trace.Values // belong to the call or return in progress
+	catalog      catalog
+	paths        paths
+	sharedRoot   pathID   // of the strands that were seen from their start
+	scripts      []script // by graph slot
+	stacks       map[*trace.Thread]*stack
+	order        []*stack
+	parkings     map[int32]*parking // by process
+	strands      int                // how many have been numbered
+	inferred     uint64
+	rewinder     *rewinder
+	change       Change
+	foundCallers int          // how many of the functions being reported are Outer
+	probed       trace.Values // belong to the call or return in progress
 }
 
 // NewTracker returns a tracker that has seen nothing yet.

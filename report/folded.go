@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/text"
 )
 
@@ -19,7 +20,7 @@ func writeFolded(w *bufio.Writer, tree *calls.Tree, options Options) {
 	label = memoized(label)
 	var stack []byte
 	ends := []int{0} // of each frame's label in stack
-	tree.Walk(func(chain []*calls.Node) bool {
+	calltree.Shallow(tree).Walk(func(chain []*calls.Node) bool {
 		node, depth := chain[len(chain)-1], len(chain)-1
 		if stack = stack[:ends[depth]]; depth > 0 {
 			stack = append(stack, separator...)

@@ -22,7 +22,7 @@ type Format string
 const (
 	Top    Format = "top"    // functions by the instructions that they ran, or their samples
 	Tree   Format = "tree"   // callees under their callers
-	Folded Format = "folded" // a line for each stack, as flame graph tools read it
+	Folded Format = "folded" // a line for each stack, as flame graph tools read it; recursion beyond 1,000 frames is left out
 )
 
 var writers = map[Format]func(*bufio.Writer, *calls.Tree, Options){Top: writeTop, Tree: writeTree, Folded: writeFolded}

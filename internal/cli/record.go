@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -75,13 +74,11 @@ func (s *lastSize) Type() string   { return "size" }
 func (s *lastSize) String() string { return strconv.FormatUint(uint64(*s), 10) }
 
 func (s *lastSize) Set(value string) error {
-	digits := strings.TrimRight(value, "KMGkmg")
-	shift, known := map[string]int{"": 0, "K": 10, "M": 20, "G": 30}[strings.ToUpper(value[len(digits):])]
-	n, err := strconv.ParseUint(digits, 10, 40-shift)
-	if !known || err != nil || n<<shift < record.MinLast {
+	n, err := text.ParseSize(value)
+	if err != nil || n < record.MinLast {
 		return fmt.Errorf("give a size from %dK to 1023G, in bytes or with K, M or G", record.MinLast>>10)
 	}
-	*s = lastSize(n << shift)
+	*s = lastSize(n)
 	return nil
 }
 

@@ -65,6 +65,8 @@ On a terminal, top and tree are cut to fit; elsewhere they are whole.`,
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write the report to the file `OUT`")
 	input.registerSelection(cmd)
 	input.registerCallFilter(cmd)
+	flags.maxSize = export.DefaultMaxSize
+	cmd.Flags().Var(&flags.maxSize, "max-size", "perfetto: leave out the shortest calls to stay under `SIZE`, such as 500M; 0 keeps all")
 	input.register(cmd)
 	return cmd
 }
@@ -110,7 +112,7 @@ func writeReport(cmd *cobra.Command, input *inputFlags, paths []string, output s
 	if err != nil {
 		return err
 	}
-	job := &export.Job{Filter: filter, Notes: preparedWriter{stderr, bar.finish}}
+	job := &export.Job{Filter: filter, MaxSize: uint64(flags.maxSize), Notes: preparedWriter{stderr, bar.finish}}
 	var shown []int // how many of each recording's warnings
 	for _, path := range paths {
 		t, err := input.open(path, bar)
@@ -165,9 +167,26 @@ func headed(stderr io.Writer, r *export.Recording, paths []string) io.Writer {
 
 // reportFlags holds the flags that shape a report.
 type reportFlags struct {
-	format string
-	limit  int
-	json   bool
+	format  string
+	limit   int
+	json    bool
+	maxSize maxSize
+}
+
+// maxSize is the value of --max-size.
+type maxSize uint64
+
+func (s *maxSize) Type() string   { return "size" }
+func (s *maxSize) String() string { return text.Size(uint64(*s)) }
+
+func (s *maxSize) Set(value string) error {
+	const least = 64 << 10
+	n, err := text.ParseSize(value)
+	if err != nil || n != 0 && n < least {
+		return fmt.Errorf("give 0 or a size from %s to 1023G, in bytes or with K, M or G", text.Size(least))
+	}
+	*s = maxSize(n)
+	return nil
 }
 
 func (f *reportFlags) register(cmd *cobra.Command, formats []*export.Format) {

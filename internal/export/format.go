@@ -44,6 +44,18 @@ var Formats = []*Format{
 		Profiles: true, Merges: true, Flags: filtered("json"), Write: summary(report.Folded),
 	},
 	{
+		Name: "perfetto", Help: "a timeline of every call, for ui.perfetto.dev", Files: []string{"*.pftrace", "*.perfetto-trace", "*.perfetto"},
+		Binary: true, Flags: filtered("max-size"), Write: writePerfetto,
+	},
+	{
+		Name: "callgrind", Help: "the call graph, for KCachegrind and callgrind_annotate", Files: []string{"*.callgrind", "callgrind.out*"},
+		Profiles: true, Merges: true, Flags: filtered(), Write: writeCallgrind,
+	},
+	{
+		Name: "pprof", Help: "a profile for 'go tool pprof' and the tools that read its files", Files: []string{"*.pprof", "*.pb.gz", "*.prof"},
+		Binary: true, Profiles: true, Merges: true, Flags: filtered(), Write: writePprof,
+	},
+	{
 		Name: "drcov", Help: "the blocks that ran, for Lighthouse and Ghidra's coverage plug-ins", Files: []string{"*.drcov", "drcov.*.log"},
 		Binary: true, Merges: true, Flags: filtered(), Write: writeDrcov,
 	},
@@ -91,6 +103,9 @@ func summary(format report.Format) func(io.Writer, *Job) error {
 		tree, err := job.Tree()
 		if err != nil {
 			return err
+		}
+		if format == report.Folded {
+			job.noteDepth(tree)
 		}
 		if err := report.Write(w, tree, format, job.Text); err != nil {
 			return err

@@ -1,10 +1,13 @@
 package export
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/profile"
 	"github.com/backtrail/backtrail/report"
 	"github.com/backtrail/backtrail/trace"
@@ -26,9 +29,14 @@ type Job struct {
 	Filter calls.Filter
 	// Text shapes the formats that people read.
 	Text report.Options
+	// MaxSize, unless 0, is about the most bytes that a timeline may take.
+	MaxSize uint64
 	// Notes is for remarks to the user. A failure to write one is no failure of the report.
 	Notes io.Writer
 }
+
+// Note makes a remark of one line.
+func (j *Job) Note(remark string) { fmt.Fprintf(j.Notes, "backtrail: %s\n", remark) }
 
 // Check says why the recordings cannot be written in a format.
 func (j *Job) Check(format *Format) error {
@@ -55,18 +63,27 @@ func (r *Recording) kind() string {
 }
 
 // Tree reads the recordings, and returns their call trees added up.
-func (j *Job) Tree() (*calls.Tree, error) {
-	var sum merger
+func (j *Job) Tree() (*calls.Tree, error) { return j.tree(false) }
+
+// tree is timed, if asked, where all the recordings tell time.
+func (j *Job) tree(timed bool) (*calls.Tree, error) {
+	var frequency uint64
+	var sum calltree.Sum
 	for _, r := range j.Recordings {
-		tree, err := r.tree(j.Filter)
-		if err == nil {
-			err = sum.add(tree)
-		}
+		tree, err := r.tree(j.Filter, timed)
 		if err != nil {
 			return nil, j.blame(r, err)
 		}
+		if s := tree.Sampling; s != nil && s.Frequency != 0 {
+			if frequency = cmp.Or(frequency, s.Frequency); s.Frequency != frequency {
+				r.Warnings = append(r.Warnings, fmt.Sprintf("its samples were taken at %d Hz, and count as much as those at %d Hz", s.Frequency, frequency))
+			}
+		}
+		if err := sum.Add(tree); err != nil {
+			return nil, j.blame(r, err)
+		}
 	}
-	return sum.finish(), nil
+	return sum.Tree(), nil
 }
 
 // blame names the recording in an error, where there is a choice.
@@ -77,9 +94,9 @@ func (j *Job) blame(r *Recording, err error) error {
 	return fmt.Errorf("%s: %w", r.Path, err)
 }
 
-func (r *Recording) tree(filter calls.Filter) (tree *calls.Tree, err error) {
+func (r *Recording) tree(filter calls.Filter, timed bool) (tree *calls.Tree, err error) {
 	if r.Profile == nil {
-		tree, r.Summary, err = filter.Build(r.Trace, false)
+		tree, r.Summary, err = filter.Build(r.Trace, timed)
 		return tree, err
 	}
 	matcher, err := filter.Matcher()
@@ -90,9 +107,26 @@ func (r *Recording) tree(filter calls.Filter) (tree *calls.Tree, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if timed {
+		timeSamples(tree)
+	}
 	tree, missed := matcher.Prune(tree)
 	r.Warnings = append(append(r.Warnings, warnings...), missed...)
 	return tree, nil
+}
+
+// timeSamples gives each sample the processor time that it stands for, if it stands for any.
+func timeSamples(tree *calls.Tree) {
+	s := tree.Sampling
+	if tree.Timed = s.Frequency != 0 && calltree.MeasuresTime(s.Event); !tree.Timed {
+		return
+	}
+	period := time.Duration(uint64(time.Second) / s.Frequency)
+	tree.Walk(func(chain []*calls.Node) bool {
+		node := chain[len(chain)-1]
+		node.SelfTime, node.TotalTime = time.Duration(node.Self)*period, time.Duration(node.Total)*period
+		return true
+	})
 }
 
 // noteSampling says how good a profile's stacks are.

@@ -1,0 +1,54 @@
+package calltree
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/backtrail/backtrail/calls"
+)
+
+// A builder makes a tree out of what the nodes of others did themselves.
+type builder struct {
+	root     *calls.Node
+	children map[edge]*calls.Node
+	order    []*calls.Node // parents before children
+}
+
+type edge struct {
+	parent   *calls.Node
+	function *calls.Function
+}
+
+func newBuilder() *builder {
+	root := &calls.Node{}
+	return &builder{root: root, children: map[edge]*calls.Node{}, order: []*calls.Node{root}}
+}
+
+func (b *builder) child(parent *calls.Node, function *calls.Function) *calls.Node {
+	node := b.children[edge{parent, function}]
+	if node == nil {
+		node = &calls.Node{Function: function}
+		b.children[edge{parent, function}] = node
+		parent.Children, b.order = append(parent.Children, node), append(b.order, node)
+	}
+	return node
+}
+
+func addOwn(sum, node *calls.Node) {
+	sum.Calls += node.Calls
+	sum.Self += node.Self
+	sum.SelfTime += node.SelfTime
+}
+
+// finish works out the totals, and returns the root.
+func (b *builder) finish() *calls.Node {
+	for _, node := range slices.Backward(b.order) {
+		node.Total, node.TotalTime = node.Self, node.SelfTime
+		for _, child := range node.Children {
+			node.Total += child.Total
+			node.TotalTime += child.TotalTime
+		}
+		slices.SortStableFunc(node.Children, func(a, b *calls.Node) int { return cmp.Compare(b.Total, a.Total) })
+	}
+	return b.root
+}
