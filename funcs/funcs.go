@@ -1,5 +1,5 @@
 // Package funcs finds the bounds of a binary's functions: from its symbols and
-// unwind tables where it has them, and for x86-64 and i386 ELF files from the
+// unwind tables where it has them, and for x86-64 and i386 files from the
 // machine code where it doesn't.
 package funcs
 

@@ -112,6 +112,7 @@ type File struct {
 	src  *source
 	base uint64
 	elf  *elfFile
+	pe   *peFile
 
 	// Set by a Finder, for the search for debug files.
 	debugDirs    []string
@@ -218,7 +219,7 @@ func (f *File) AddrOf(offset uint64) (addr uint64, ok bool) {
 	for _, s := range f.Segments {
 		rank := 0
 		head := s.Offset - offset
-		inHead := offset < s.Offset && head <= s.Offset%pageSize && head <= s.Addr
+		inHead := f.pe == nil && offset < s.Offset && head <= s.Offset%pageSize && head <= s.Addr
 		inside := offset >= s.Offset && offset-s.Offset < s.Size
 		switch {
 		case s.Exec && (inside || inHead && offset%pageSize == 0):
@@ -238,10 +239,13 @@ func (f *File) AddrOf(offset uint64) (addr uint64, ok bool) {
 // Symbols returns the file's functions. The first call loads them.
 func (f *File) Symbols() *Symbols {
 	f.symbolsOnce.Do(func() {
-		if f.elf == nil {
-			f.symbols = NewSymbols(nil)
-		} else {
+		switch {
+		case f.elf != nil:
 			f.symbols = f.loadELFSymbols()
+		case f.pe != nil:
+			f.symbols = f.pe.loadSymbols()
+		default:
+			f.symbols = NewSymbols(nil)
 		}
 	})
 	return f.symbols

@@ -34,7 +34,9 @@ func (f *File) sizeLabels(list []candidate, complete bool) {
 			}
 			limit, exact := frames().bound(start, limit)
 			if end = limit; !complete && !exact {
-				end = f.followCode(start, limit)
+				offset, size := f.elf.locate(start)
+				code, _ := f.Bytes(offset, min(size, limit-start, maxLabelBytes))
+				end = f.followCode(code, start, limit)
 			}
 		}
 		for i := range aliases {
@@ -48,7 +50,7 @@ func (f *File) sizeLabels(list []candidate, complete bool) {
 
 // followCode returns the end of the code that is surely part of the function at
 // start: it stops where neither falling through nor a conditional jump goes on.
-func (f *File) followCode(start, limit uint64) uint64 {
+func (f *File) followCode(code []byte, start, limit uint64) uint64 {
 	mode := x86.Mode64
 	switch f.Machine {
 	case MachineX86_64:
@@ -57,8 +59,6 @@ func (f *File) followCode(start, limit uint64) uint64 {
 	default:
 		return start + 1 // enough to name the target of a call
 	}
-	offset, size := f.elf.locate(start)
-	code, _ := f.Bytes(offset, min(size, limit-start, maxLabelBytes))
 	var inst x86.Inst
 	pc, reached, afterCall := start, start, false
 	for x86.Decode(code[pc-start:], mode, &inst) == nil {

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// Links is what the loader's tables say about the addresses in an x86 ELF file.
+// Links is what the loader's tables say about the addresses in an x86 binary.
 type Links struct {
 	// Fixed means that the file loads at its link addresses, so that its code
 	// and data hold addresses which no relocation marks.
@@ -28,6 +28,9 @@ type Pointer struct{ Addr, Target uint64 }
 
 // Links reads the file's relocations. It leaves out what is damaged.
 func (f *File) Links() Links {
+	if f.pe != nil {
+		return f.pe.links()
+	}
 	e := f.elf
 	if e == nil || !e.isX86() {
 		return Links{}

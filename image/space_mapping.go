@@ -84,7 +84,7 @@ func (m *Mapping) load() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return file.Bytes(m.Offset, m.End-m.Start)
+	return file.MovedBytes(m.Offset, m.End-m.Start, m.Bias())
 }
 
 func (m *Mapping) part(start, end uint64) *Mapping {

@@ -30,6 +30,9 @@ type ruleLister struct {
 // Intervals writes to out the unwind rules that a file's code gives. With
 // Check, it returns a line that sums up the comparison.
 func Intervals(out io.Writer, file *image.File, opts Options) (summary string, err error) {
+	if file.Format != image.FormatELF {
+		return "", fmt.Errorf("%s: is not an ELF file", file.Path)
+	}
 	if err := flow.Of(file).Check(); err != nil {
 		return "", err
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/cfi"
 	"github.com/backtrail/backtrail/internal/flow"
 )
 
@@ -107,7 +106,7 @@ func (l *lister) source(f funcs.Func) string {
 	if f.Name != "" {
 		return "symbol"
 	}
-	if _, ok := cfi.Open(l.file).Find(f.Start); ok {
+	if _, ok := flow.Of(l.file).Tabled(f.Start); ok {
 		return "table"
 	}
 	return "code"

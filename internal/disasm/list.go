@@ -77,7 +77,7 @@ func (l *lister) flush() error {
 // section starts decoding anew at each symbol, so that data or padding before a
 // function can't swallow its first instruction.
 func (l *lister) section(s image.Section) error {
-	code, err := l.File.Bytes(s.Offset, s.Size)
+	code, err := l.File.MovedBytes(s.Offset, s.Size, l.bias)
 	if err != nil {
 		return err
 	}

@@ -30,8 +30,7 @@ func (p *Program) Declared(addr uint64) (Part, bool) {
 		}
 		return part, true
 	}
-	e, ok := p.tables.Find(addr)
-	part := partOf(e)
+	part, ok := p.Tabled(addr)
 	if !ok || addr < part.Start {
 		return Part{}, false
 	}
@@ -45,6 +44,16 @@ func (p *Program) Declared(addr uint64) (Part, bool) {
 	}
 	part.Parent = p.parentByTable(part.Start)
 	return part, true
+}
+
+// Tabled returns the range of the unwind table's entry for addr.
+func (p *Program) Tabled(addr uint64) (Part, bool) {
+	list := p.file.FunctionTable()
+	if i := sort.Search(len(list), func(i int) bool { return list[i].End > addr }); i < len(list) && list[i].Start <= addr {
+		return Part(list[i]), true
+	}
+	e, ok := p.tables.Find(addr)
+	return partOf(e), ok
 }
 
 // DeclaredIn returns the declared parts that overlap a range, sorted.
@@ -89,6 +98,9 @@ func (p *Program) tabled() []Part {
 	parts := make([]Part, len(entries))
 	for i := range entries {
 		parts[i] = partOf(entries[i])
+	}
+	for _, e := range p.file.FunctionTable() {
+		parts = append(parts, Part{Start: e.Start, End: e.End})
 	}
 	return disjoint(parts)
 }
@@ -198,6 +210,9 @@ func (p *Program) pairEntries() map[uint64]cfi.Entry {
 func (p *Program) parentByTable(start uint64) uint64 {
 	if p.mode == 0 {
 		return 0
+	} else if p.file.FunctionTable() != nil {
+		part, _ := p.Tabled(start)
+		return part.Parent
 	}
 	before, ok := p.coldByOrder()[start]
 	if !ok {

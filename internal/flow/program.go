@@ -59,7 +59,7 @@ func Of(file *image.File) *Program {
 		p.uncovered = sync.OnceValue(p.findUncovered)
 		p.whole = sync.OnceValues(func() (*Analysis, error) { return p.analyse(p.code(), p.declared(), true) })
 		p.rest = sync.OnceValues(func() (*Analysis, error) {
-			if len(p.tables.Entries()) == 0 {
+			if len(p.tables.Entries())+len(file.FunctionTable()) == 0 {
 				return p.whole()
 			}
 			return p.analyse(p.uncovered(), p.named(p.uncovered()), true)
@@ -71,8 +71,8 @@ func Of(file *image.File) *Program {
 // Check says why the file's code can't be analysed, or returns nil.
 func (p *Program) Check() error {
 	switch {
-	case p.file.Format != image.FormatELF:
-		return fmt.Errorf("%s: is not an ELF file", p.file.Path)
+	case p.file.Format == image.FormatFlat:
+		return fmt.Errorf("%s: is not an ELF or PE file", p.file.Path)
 	case p.mode == 0:
 		return fmt.Errorf("%s: is not an x86 binary; only x86-64 and i386 code can be analysed", p.file.Path)
 	case p.file.Relocatable():
