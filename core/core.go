@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/filekind"
 	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/internal/memcap"
 	"github.com/backtrail/backtrail/internal/text"
@@ -80,7 +81,9 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !info.Mode().IsRegular() {
+	if info.IsDir() {
+		return nil, fmt.Errorf("%s is a folder; name the core in it", path)
+	} else if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
 	file, err := os.Open(path)
@@ -161,6 +164,15 @@ func (f *File) read(offset, size uint64) ([]byte, error) {
 	return data[:n], err
 }
 
+func (f *File) notACore() error {
+	const advice = "gdb's gcore and 'coredumpctl dump' write one"
+	head, _ := f.read(0, filekind.HeadSize)
+	if kind, ok := filekind.Guess(head); ok {
+		return kind.Instead("a core", advice)
+	}
+	return errors.New("is not a core file; " + advice)
+}
+
 // readHeaders fills in the segments. It returns the notes' headers, and the size
 // that the core should have.
 func (f *File) readHeaders() (notes []elf.ProgHeader, end uint64, err error) {
@@ -170,14 +182,10 @@ func (f *File) readHeaders() (notes []elf.ProgHeader, end uint64, err error) {
 	}
 	h, ok := loaded.ParseFileHeader(head)
 	switch {
-	case len(head) == 0:
-		return nil, 0, errors.New("is empty")
 	case !ok && bytes.HasPrefix(head, []byte(elf.ELFMAG)):
 		return nil, 0, errors.New("is cut short in its ELF header")
-	case !ok:
-		return nil, 0, errors.New("is not a core file")
-	case h.Type != elf.ET_CORE:
-		return nil, 0, errors.New("is an ELF file, but not a core")
+	case !ok || h.Type != elf.ET_CORE:
+		return nil, 0, f.notACore()
 	case h.Arch == abi.UnknownArch:
 		return nil, 0, fmt.Errorf("is the core of an unsupported target (%v, %v)", h.Machine, elf.Class(head[elf.EI_CLASS]))
 	case h.ProgSize != loaded.ProgSize(h.Arch):

@@ -324,12 +324,12 @@ func TestMoreThan65535Segments(t *testing.T) {
 func TestWhatIsNoCoreIsNamed(t *testing.T) {
 	edit := func(at int, value byte) []byte { data := synthetic(1); data[at] = value; return data }
 	for want, data := range map[string][]byte{
-		"is empty":           nil,
-		"is not a core file": []byte("hello"),
-		"but not a core":     edit(16, byte(elf.ET_EXEC)),
-		"EM_RISCV":           edit(18, byte(elf.EM_RISCV)),
-		"too few for x86-64": edit(64+2*56+5, 0),
-		"lz4":                []byte("\x04\x22\x4d\x18...."),
+		"an empty file":       nil,
+		"is text, not a core": []byte("hello"),
+		"library, not a core": edit(16, byte(elf.ET_EXEC)),
+		"EM_RISCV":            edit(18, byte(elf.EM_RISCV)),
+		"too few for x86-64":  edit(64+2*56+5, 0),
+		"lz4":                 []byte("\x04\x22\x4d\x18...."),
 	} {
 		if _, err := parse(data); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

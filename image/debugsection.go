@@ -34,8 +34,10 @@ func (f *File) debugHolder() *File {
 		return nil
 	} else if f.elf.namedSection(".debug_info") != nil || f.elf.section(".debug_str") != nil && len(f.elf.progs) == 0 {
 		return f
+	} else if local := f.debugInfoFile(); local != nil {
+		return local
 	}
-	return f.debugInfoFile()
+	return f.fetchedDebugFile()
 }
 
 // DebugSection returns a section of the file or of its separate debug file, or nil.
@@ -151,6 +153,9 @@ func (f *File) DebugSupplement() (*File, error) {
 		if file, err := Open(place); err == nil && bytes.Equal(file.BuildID, buildID) {
 			return file, nil
 		}
+	}
+	if file := FetchDebugFile(filepath.Base(path), buildID); file != nil {
+		return file, nil
 	}
 	return nil, &NotFoundError{path, buildID}
 }

@@ -54,17 +54,21 @@ func (f *File) loadELFSymbols() *Symbols {
 	if !found {
 		list = f.miniDebugSymbols()
 	}
+	var goFunctions []candidate
+	if !found {
+		var err error
+		if goFunctions, err = f.goFunctions(); !f.Dump { // a dump need not be whole
+			f.warn("Go function table", err)
+		}
+	}
+	if len(list)+len(goFunctions) == 0 {
+		list = f.fetchedSymbols()
+	}
 	// Only a table that lists static functions shows where each label ends. One
 	// with no sizes at all comes from a program written in assembly.
 	complete := len(list) > 0 && (slices.ContainsFunc(list, func(c candidate) bool { return c.local }) ||
 		!slices.ContainsFunc(list, func(c candidate) bool { return c.End > c.Start }))
-	if !found {
-		functions, err := f.goFunctions()
-		if !f.Dump { // a dump need not be whole
-			f.warn("Go function table", err)
-		}
-		list = append(list, functions...)
-	}
+	list = append(list, goFunctions...)
 
 	link := f.linkage()
 	if link.symbols != nil {

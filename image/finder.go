@@ -62,8 +62,9 @@ func (e *MismatchError) Error() string {
 }
 
 // Find opens the binary that was at the recorded path. It tries Dirs, the path
-// itself and then perf's cache. If buildID is given, the file must have it. The
-// result's Name comes from the recorded path, wherever the file was found.
+// itself, perf's cache and then any debuginfod servers in $DEBUGINFOD_URLS.
+// If buildID is given, the file must have it. The result's Name comes from the
+// recorded path, wherever the file was found.
 //
 // The error is a *NotFoundError if no candidate exists. Otherwise it is about
 // the first that does: a *MismatchError, or the reason it can't be read.
@@ -88,6 +89,9 @@ func (f *Finder) Find(path string, buildID []byte) (*File, error) {
 		if firstErr == nil && !isAbsent(err) {
 			firstErr = err
 		}
+	}
+	if fetched := fetchBinary(path, buildID); fetched != "" {
+		return f.FindAt(fetched, path, buildID)
 	}
 	if firstErr != nil {
 		return nil, firstErr

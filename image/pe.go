@@ -41,6 +41,7 @@ type peFile struct {
 	directories []byte
 	sections    []pe.SectionHeader32
 	loaded      bool // the file is a copy of the image in memory
+	cut         bool // the file ends inside a section
 
 	functions   func() []TableEntry
 	relocations func() []relocation
@@ -109,7 +110,6 @@ func (p *peFile) isLoaded() bool {
 }
 
 func (p *peFile) placeSections() {
-	cut := false
 	for _, h := range p.sections {
 		offset, size := uint64(h.PointerToRawData), uint64(h.SizeOfRawData)
 		if p.loaded {
@@ -119,14 +119,21 @@ func (p *peFile) placeSections() {
 		}
 		exec := h.Characteristics&(pe.IMAGE_SCN_MEM_EXECUTE|pe.IMAGE_SCN_CNT_CODE) != 0
 		s := p.clip(Segment{p.base + uint64(h.VirtualAddress), offset, size, exec})
-		cut = cut || s.Size < size
+		p.cut = p.cut || s.Size < size
 		if name := p.sectionName(h); s.Size > 0 && s.Offset != 0 && (exec || !strings.HasPrefix(name, ".debug_")) {
 			p.Segments = append(p.Segments, s)
 			p.Sections = append(p.Sections, Section{name, s})
 		}
 	}
-	if cut {
+	if p.cut {
 		p.warn("sections", fmt.Errorf("the file is cut short at %d bytes", p.Size()))
+	}
+}
+
+// warnOf reports a broken table, unless the file's being cut short explains it.
+func (p *peFile) warnOf(table string, err error) {
+	if !p.cut {
+		p.warn(table, err)
 	}
 }
 
@@ -162,7 +169,7 @@ func (p *peFile) table(index int, name string) []byte {
 	rva, size := p.directory(index)
 	data := p.at(rva, uint64(size))
 	if uint64(len(data)) < uint64(size) {
-		p.warn(name, errPastEnd)
+		p.warnOf(name, errPastEnd)
 	}
 	return data
 }

@@ -48,7 +48,7 @@ func (p *peFile) readFunctions() []TableEntry {
 		list = append(list, e)
 	}
 	if damaged > 0 {
-		p.warn(".pdata", fmt.Errorf("%d of %d entries are damaged", damaged, damaged+len(list)))
+		p.warnOf(".pdata", fmt.Errorf("%d of %d entries are damaged", damaged, damaged+len(list)))
 	}
 	return joinParts(list)
 }

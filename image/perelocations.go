@@ -20,7 +20,7 @@ func (p *peFile) readRelocations() (list []relocation) {
 		page, size := le.Uint32(data), uint64(le.Uint32(data[4:]))
 		if size < blockHeaderSize || size > uint64(len(data)) {
 			if size != 0 {
-				p.warn("relocations", errors.New("a block is damaged"))
+				p.warnOf("relocations", errors.New("a block is damaged"))
 			}
 			break
 		}

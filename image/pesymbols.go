@@ -21,7 +21,7 @@ func (p *peFile) loadSymbols() *Symbols {
 		functions = p.frameRanges()
 	}
 	list, err := p.coffSymbols()
-	p.warn("COFF symbols", err)
+	p.warnOf("COFF symbols", err)
 	complete := slices.ContainsFunc(list, func(c candidate) bool { return c.local })
 	list = p.appendExports(list)
 	for _, thunk := range p.thunks(functions) {
@@ -174,14 +174,14 @@ func (p *peFile) appendExports(list []candidate) []candidate {
 	}
 	header, le := p.at(rva, headerSize), binary.LittleEndian
 	if len(header) < headerSize {
-		p.warn("exports", errPastEnd)
+		p.warnOf("exports", errPastEnd)
 		return list
 	}
 	array := func(pointer, count int, width uint64) []byte {
 		want := width * uint64(min(le.Uint32(header[count:]), maxOrdinals))
 		data := p.at(le.Uint32(header[pointer:]), want)
 		if uint64(len(data)) < want {
-			p.warn("exports", errPastEnd)
+			p.warnOf("exports", errPastEnd)
 		}
 		return data
 	}

@@ -57,6 +57,8 @@ type Mapping struct {
 	// Bytes, if not nil, is what the range held, whatever the file says.
 	Bytes []byte
 
+	allSegments bool // it spans the file as loaded, and not a range of its bytes
+
 	whole *Mapping // the mapping that this one was cut from
 	once  sync.Once
 	code  []byte
@@ -83,6 +85,8 @@ func (m *Mapping) load() ([]byte, error) {
 	file, err := m.Module.File()
 	if err != nil {
 		return nil, err
+	} else if m.allSegments {
+		return file.layOutCode(m.End - m.Start)
 	}
 	return file.MovedBytes(m.Offset, m.End-m.Start, m.Bias())
 }
@@ -102,7 +106,9 @@ func (m *Mapping) Bias() uint64 {
 	if m.whole != nil {
 		return m.whole.Bias()
 	}
-	if file, err := m.Module.File(); err == nil {
+	if file, err := m.Module.File(); err == nil && m.allSegments {
+		return m.Start - file.Base()
+	} else if err == nil {
 		if addr, ok := file.AddrOf(m.Offset); ok {
 			return m.Start - addr
 		}

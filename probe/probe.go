@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/debuginfod"
 )
 
 // Engine is a way to catch calls.
@@ -142,6 +143,7 @@ type Result struct {
 // with its breakpoints, and dies at the next one: call Run from a process that
 // outlives the user's.
 func Run(ctx context.Context, options Options) (Result, error) {
+	defer debuginfod.Pause()()
 	var err error
 	switch options.Engine, err = ParseEngine(string(options.Engine)); {
 	case err != nil:

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/debuginfod"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -158,6 +159,7 @@ type Death struct {
 // process ends. How the program ends is no error. If recording fails midway, the
 // program runs on untraced, and Run returns its Result along with the error.
 func Run(options Options) (Result, error) {
+	defer debuginfod.Pause()()
 	if (len(options.Command) == 0) == (options.PID == 0) {
 		return Result{}, errors.New("give either a command or a process to record")
 	}

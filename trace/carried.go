@@ -78,17 +78,27 @@ func (c *catalog) open(b *carriedBinary) *image.File {
 	path, buildID, symbols := b.module.Path, b.module.BuildID, b.symbols
 	if (len(c.finder.Dirs) > 0 || c.finder.Root != "") && buildID != nil {
 		if file, err := c.finder.Find(path, buildID); err == nil {
-			found := file.Symbols()
-			symbols = append(found.All(), slices.DeleteFunc(symbols, func(s image.Symbol) bool {
-				_, covered := found.At(s.Start)
-				return covered
-			})...)
-			file.Close()
+			symbols = withNamesOf(file, symbols)
+		}
+	}
+	if slices.ContainsFunc(symbols, func(s image.Symbol) bool { return s.Name == "" }) {
+		if file := image.FetchDebugFile(b.module.Name(), buildID); file != nil {
+			symbols = withNamesOf(file, symbols)
 		}
 	}
 	outline := image.Outline(path, buildID, b.Layout, symbols)
 	flow.Of(outline).SetParents(b.parents)
 	return outline
+}
+
+// withNamesOf returns a file's symbols, and those of symbols that they don't cover.
+func withNamesOf(file *image.File, symbols []image.Symbol) []image.Symbol {
+	defer file.Close()
+	found := file.Symbols()
+	return append(found.All(), slices.DeleteFunc(symbols, func(s image.Symbol) bool {
+		_, covered := found.At(s.Start)
+		return covered
+	})...)
 }
 
 // assembleCode lays out the texts in a range of a file as one piece, since the

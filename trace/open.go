@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/backtrail/backtrail/internal/foreign"
 	"github.com/backtrail/backtrail/internal/regular"
 )
 
@@ -42,6 +43,9 @@ func fileKinds() []fileKind {
 		{isPerfData, (*Trace).loadPerfFile},
 		{isCompressed, (*Trace).loadCompressed},
 		{isArchive, (*Trace).loadArchive},
+		{isWindowsFile, (*Trace).loadWindowsFile},
+		{isSimplePTFile, (*Trace).loadSimplePTFile},
+		{isBundleFile, (*Trace).loadBundleFile},
 	}
 }
 
@@ -55,6 +59,9 @@ type folderKind struct {
 func folderKinds() []folderKind {
 	return []folderKind{
 		{isPerfFolder, (*Trace).loadPerfFolder},
+		{foreign.IsWindowsFolder, (*Trace).loadWindowsFolder},
+		{foreign.IsBundleFolder, (*Trace).loadBundleFolder},
+		{isSimplePTFolder, (*Trace).loadSimplePTFolder},
 	}
 }
 
@@ -69,7 +76,7 @@ func Open(path string, options Options) (*Trace, error) {
 		kinds := folderKinds()
 		i := slices.IndexFunc(kinds, func(kind folderKind) bool { return kind.is(path) })
 		if i < 0 {
-			return t.opened("", fmt.Errorf("%s is a folder; name the recording in it", path))
+			return t.opened("", otherFolder(path))
 		}
 		return t.opened(path, kinds[i].load(t, path))
 	}
@@ -114,7 +121,7 @@ func (t *Trace) loadFile(in *input) error {
 			return kind.load(t, in)
 		}
 	}
-	return t.loadRaw(in.data, in.size)
+	return t.loadRaw(in)
 }
 
 // openPart opens a file that belongs to the recording, until the trace is

@@ -178,7 +178,7 @@ func (c *contents) checkKind(warnings []string) error {
 	case c.info != nil && c.info.IntelPT != nil:
 		return nil
 	case c.info != nil && c.info.Kind != perfdata.KindIntelPT:
-		return fmt.Errorf("this recording holds a trace of kind %s; only Intel PT can be decoded", c.info.Kind)
+		return otherTrace(c.info.Kind)
 	case len(warnings) > 0:
 		return fmt.Errorf("no Intel PT trace can be found in this recording: %s", strings.Join(warnings, "; "))
 	}

@@ -10,7 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/backtrail/backtrail/internal/debuginfod"
 	"github.com/backtrail/backtrail/internal/memcap"
+	"github.com/backtrail/backtrail/internal/text"
 )
 
 // Exit statuses. Commands that run a program pass its status on, so their own
@@ -82,6 +84,7 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	debuginfod.SetLog(func(line string) { fmt.Fprintf(stderr, "backtrail: %s\n", text.Printable(line)) })
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0

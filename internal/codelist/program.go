@@ -13,6 +13,7 @@ import (
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/filekind"
 	"github.com/backtrail/backtrail/internal/flow"
 )
 
@@ -114,6 +115,11 @@ func (l *lister) source(f funcs.Func) string {
 
 // Functions writes the functions of a file to out.
 func Functions(out io.Writer, file *image.File, opts Options) error {
+	if head, _ := file.Bytes(0, filekind.HeadSize); file.Format == image.FormatFlat {
+		if kind, ok := filekind.Of(head); ok {
+			return fmt.Errorf("%s: %w", file.Path, kind.Instead("an ELF or PE file", "name a program or a library"))
+		}
+	}
 	// Code that can't be analysed may still have symbols and tables.
 	problem := flow.Of(file).Check()
 	if problem != nil && len(funcs.Of(file).All()) == 0 {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/filekind"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -31,6 +32,12 @@ func Open(spec string, mode x86.Mode) (*Program, error) {
 	f, err := image.Open(path)
 	if err != nil {
 		return nil, err
+	}
+	// An address or a mode says that the user knows it for code.
+	if head, _ := f.Bytes(0, filekind.HeadSize); f.Format == image.FormatFlat && len(head) > 0 && !placed && mode == 0 {
+		if kind, ok := filekind.Of(head); ok {
+			return nil, fmt.Errorf("%s: %w", path, kind.Instead("code", "--bits lists it all the same"))
+		}
 	}
 	p := &Program{File: f, mode: x86.Mode64}
 	switch f.Machine {

@@ -18,7 +18,7 @@ func (t *Target) openRecording(path string) (isRecording bool, err error) {
 	if !startsWith(path, "PERFILE2") {
 		return false, nil
 	}
-	recording, err := trace.Open(path, trace.Options{})
+	recording, err := trace.Open(path, trace.Options{Profiles: true})
 	if err != nil {
 		return true, err
 	}
@@ -35,7 +35,7 @@ func (t *Target) openRecording(path string) (isRecording bool, err error) {
 		t.Threads = append(t.Threads, Thread{TID: int(crash.TID), Signal: signal, Regsets: crash.Regsets, State: registers.State()})
 	}
 	if t.Threads == nil {
-		return true, fmt.Errorf("%s is a recording with no crash in it, and so with no registers", path)
+		return true, fmt.Errorf("%s is a recording with no crash in it, and so with no registers; 'backtrail report' shows what ran", path)
 	}
 	t.Memory, t.Recorded = new(abi.Span), true
 	return true, nil

@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/backtrail/backtrail/internal/debuginfod"
 )
 
 // DefaultFrequency is odd, so as not to fall into step with a program's timers.
@@ -68,6 +70,7 @@ type Result struct {
 // profiling fails midway, the program runs on, and Run returns its Result along
 // with the error.
 func Run(options Options) (Result, error) {
+	defer debuginfod.Pause()()
 	if (len(options.Command) == 0) == (options.PID == 0) {
 		return Result{}, errors.New("profiling takes either a command or a process ID")
 	}

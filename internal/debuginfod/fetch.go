@@ -1,0 +1,178 @@
+package debuginfod
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	connectTimeout = 3 * time.Second
+	defaultTimeout = 10      // seconds for each progressStep
+	progressStep   = 100_000 // bytes, as in elfutils
+	defaultMaxSize = 8 << 30
+)
+
+var errNotThere = errors.New("the server lacks it")
+
+// A serverError would come again for any file, and a cacheError from any server.
+type (
+	serverError struct{ error }
+	cacheError  struct{ error }
+)
+
+// request is a file to be fetched to path.
+type request struct {
+	kind           Kind
+	id, name, path string
+	check          func(path string) error
+}
+
+func (r *request) what() string {
+	if r.kind == DebugInfo {
+		return "the debug file of " + r.name
+	}
+	return r.name
+}
+
+// setting returns a number from the environment. One that is not above 0 means no limit.
+func setting(name string, otherwise int64) int64 {
+	n, err := strconv.ParseInt(strings.TrimSpace(os.Getenv(name)), 10, 64)
+	if err != nil {
+		n = otherwise
+	}
+	if n <= 0 {
+		return 1 << 62
+	}
+	return n
+}
+
+func seconds(n int64) time.Duration { return time.Duration(min(n, 1<<31)) * time.Second }
+
+func (r *request) fetch(server string) error {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	patience := seconds(setting("DEBUGINFOD_TIMEOUT", defaultTimeout))
+	stalled := time.AfterFunc(patience, func() {
+		cancel(serverError{fmt.Errorf("it sent too little in %v; DEBUGINFOD_TIMEOUT allows more seconds", patience)})
+	})
+	defer stalled.Stop()
+	overdue := time.AfterFunc(seconds(setting("DEBUGINFOD_MAXTIME", 0)), func() { cancel(errors.New("takes longer than DEBUGINFOD_MAXTIME")) })
+	defer overdue.Stop()
+	slow := time.AfterFunc(2*time.Second, func() { logf("fetching %s from %s", r.what(), shown(server)) })
+	defer slow.Stop()
+
+	err := r.download(ctx, server, func() { stalled.Reset(patience) })
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func (r *request) download(ctx context.Context, server string, progressed func()) error {
+	response, err := get(ctx, strings.TrimSuffix(server, "/buildid")+"/buildid/"+r.id+"/"+string(r.kind))
+	if err != nil {
+		if wrapped, ok := errors.AsType[*url.Error](err); ok {
+			err = wrapped.Err // the address may hold a password
+		}
+		return serverError{err}
+	}
+	defer response.Body.Close()
+	limit := setting("DEBUGINFOD_MAXSIZE", defaultMaxSize)
+	tooLarge := fmt.Errorf("is larger than DEBUGINFOD_MAXSIZE, %d bytes", limit)
+	switch status := response.StatusCode; {
+	case status == http.StatusNotFound:
+		return errNotThere
+	case status == http.StatusNotAcceptable || status == http.StatusOK && response.ContentLength > limit:
+		return tooLarge
+	case status != http.StatusOK:
+		return serverError{fmt.Errorf("it answers %d %s", status, http.StatusText(status))}
+	}
+	return r.store(func(to io.Writer) error {
+		for size := int64(0); size <= limit; progressed() {
+			n, err := io.CopyN(to, response.Body, min(progressStep, limit+1-size))
+			if size += n; errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+		}
+		return tooLarge
+	})
+}
+
+// store puts a file in the cache only once it is whole and checked.
+func (r *request) store(write func(io.Writer) error) error {
+	dir := filepath.Dir(r.path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return cacheError{err}
+	}
+	file, err := os.CreateTemp(dir, string(r.kind)+".*")
+	if err != nil {
+		return cacheError{err}
+	}
+	defer os.Remove(file.Name())
+	err = errors.Join(write(file), file.Close())
+	if _, ok := errors.AsType[*fs.PathError](err); ok {
+		return cacheError{err}
+	} else if err != nil {
+		return err
+	}
+	if err := r.check(file.Name()); err != nil {
+		return errors.New("what it sent " + strings.TrimPrefix(err.Error(), file.Name()+": "))
+	}
+	_ = os.Remove(r.path) // Windows won't replace the read-only note of a miss
+	if err := os.Rename(file.Name(), r.path); err != nil {
+		return cacheError{err}
+	}
+	return nil
+}
+
+var web = &http.Client{Transport: &http.Transport{
+	Proxy:             http.ProxyFromEnvironment,
+	DialContext:       (&net.Dialer{Timeout: connectTimeout}).DialContext,
+	ForceAttemptHTTP2: true,
+	IdleConnTimeout:   10 * time.Second,
+}}
+
+func get(ctx context.Context, address string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	// Only the user can name a folder: the web client follows no redirect to one.
+	if request.URL.Scheme == "file" {
+		return http.NewFileTransport(http.Dir("/")).RoundTrip(request)
+	}
+	request.Header.Set("User-Agent", "backtrail")
+	if path := os.Getenv("DEBUGINFOD_HEADERS_FILE"); path != "" {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, fmt.Errorf("DEBUGINFOD_HEADERS_FILE: %w", err)
+		}
+		for line := range strings.Lines(string(data)) {
+			if name, value, ok := strings.Cut(line, ":"); ok {
+				request.Header.Set(strings.TrimSpace(name), strings.TrimSpace(value))
+			}
+		}
+	}
+	return web.Do(request)
+}
+
+// shown returns a server's address without its user and password.
+func shown(server string) string {
+	if scheme, rest, ok := strings.Cut(server, "://"); ok {
+		return scheme + "://" + rest[strings.LastIndexByte(rest, '@')+1:]
+	}
+	return server
+}
