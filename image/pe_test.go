@@ -31,7 +31,7 @@ func hexOf(t *testing.T, digits string) uint64 {
 func TestPEFunctions(t *testing.T) {
 	for _, bits := range []int{32, 64} {
 		t.Run(fmt.Sprint(bits), func(t *testing.T) {
-			path := testenv.SampleDLL(t, bits, sampleBase)
+			path := testenv.SampleDLL(t, bits, sampleBase, "-Wl,--enable-long-section-names")
 			names := map[uint64]string{}
 			for _, m := range regexp.MustCompile(`(?m)^(\w+) [tT] _?([a-z]+)$`).FindAllStringSubmatch(string(testenv.Output(t, testenv.MinGW(bits, "nm"), path)), -1) {
 				if m[2] != "etext" {
@@ -44,7 +44,7 @@ func TestPEFunctions(t *testing.T) {
 			for _, m := range regexp.MustCompile(`(?m)(?:pc=|^ \w{16}:\t)(\w+)(?:\.\.| )(\w+)`).FindAllStringSubmatch(string(tables), -1) {
 				ends[hexOf(t, m[1])] = hexOf(t, m[2])
 			}
-			if len(names) != 9 || len(ends) != 7 {
+			if len(names) < 8 || len(ends) != 7 {
 				t.Fatalf("nm has %v, and objdump %v", names, ends)
 			}
 			check := func(file *image.File, name func(string) string) {

@@ -175,7 +175,7 @@ func TestFilesThatWeDoNotRead(t *testing.T) {
 		{"decode", "f", "\x01\x02\x03\x04", "no PSB packet"},
 		{"decode", "f", `{"traceEvents": []}`, "JSON text"},
 		{"decode", "f", `{"type": "arm-etm"}`, `type "arm-etm"`},
-		{"decode", "f", `{"type": "intel-pt", "processes": [{"pid": "x"}]}`, `pid can't be "x"`},
+		{"decode", "f", `{"type": "intel-pt", "processes": [{"pid": "x"}]}`, `PID can't be "x"`},
 		{"decode", "f", `{"type": "intel-pt", "processes": [{"pid": 1, "threads": [{"tid": 1, "iptTrace": "."}]}]}`, "is a directory"},
 		{"decode", "f", "{\"type\": \"intel-pt\",\n", "line 2 is not valid JSON"},
 		{"decode", "cpu00_text.log", windowsLog("a.exe", 0x1000, 0x1000), "put the cpuNN_bin.bin"},

@@ -25,7 +25,7 @@ func SampleDLL(tb testing.TB, bits int, base uint64, flags ...string) string {
 		tb.Fatal(err)
 	}
 	source := filepath.Join(dir, "testdata", "windows")
-	options := fmt.Sprintf("-O2 -fno-builtin -fno-optimize-sibling-calls -shared -nostdlib -lmsvcrt -Wl,--image-base=%#x,--entry=%s",
+	options := fmt.Sprintf("-O2 -fno-builtin -fno-reorder-blocks-and-partition -fno-optimize-sibling-calls -shared -nostdlib -lmsvcrt -Wl,--image-base=%#x,--entry=%s",
 		base, map[int]string{32: "_start", 64: "start"}[bits])
 	return Compile(tb, MinGW(bits, "gcc"), "Sample.dll", append(append([]string{source + ".c", source + ".def"}, strings.Fields(options)...), flags...)...)
 }
