@@ -39,7 +39,7 @@ func (t *Trace) loadBundle(path string) error {
 	if err != nil {
 		return err
 	}
-	h := newHistory(newCatalog(nil, t.options.Binaries))
+	h := newHistory(newCatalog(nil, t.finder()))
 	var kernel *image.Space
 	if bundle.Kernel != nil {
 		kernel = withAll(h.catalog.place([]foreign.Module{*bundle.Kernel}), given)

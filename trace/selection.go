@@ -72,7 +72,7 @@ func (t *Trace) selectBuffers() error {
 	threads, wanted, unwanted := map[threadID]bool{}, map[int32]bool{}, map[int32]bool{}
 	for _, turn := range t.turns {
 		id := threadID{turn.thread.PID, turn.thread.TID}
-		if id.tid >= 0 {
+		if id.tid >= 0 || id.pid >= 0 && len(s.TIDs) == 0 {
 			threads[id] = true
 		}
 		if s.hasThread(id.pid, id.tid) {

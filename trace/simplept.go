@@ -98,7 +98,8 @@ func (t *Trace) pagedProcesses(sideband *foreign.Sideband) (processes map[uint64
 		return nil, nil, nil, err
 	}
 	// sptarchive unpacks the binaries beside the sideband.
-	c := newCatalog(nil, append(slices.Clone(t.options.Binaries), sideband.Dir))
+	c := newCatalog(nil, t.finder())
+	c.finder.Dirs = append(slices.Clone(c.finder.Dirs), sideband.Dir)
 	kernel := c.module(moduleKey{path: kernelName}, nil, func() (*image.File, error) { return nil, ErrKernel })
 	unlisted = &pagedProcess{pid: -1, space: withAll(nil, []*image.Mapping{{Start: kernelStart, End: math.MaxUint64, Module: kernel}})}
 	for _, m := range sideband.Maps {

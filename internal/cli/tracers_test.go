@@ -147,6 +147,7 @@ func TestSimplePT(t *testing.T) {
 	for _, text := range append(resaved(strings.ReplaceAll(sideband, "\n", "\r\n")), sideband) {
 		dir := folderOf(t, append(files, "ptout.sideband", text)...)
 		wantThreads(t, map[string]int{"30/0 one": 2, "31/0 two": 3}, filepath.Join(dir, "ptout.0"))
+		wantThreads(t, map[string]int{"31/0 two": 3}, dir, "--pid", "31")
 		for _, name := range []string{"", "ptout.sideband"} {
 			wantThreads(t, map[string]int{"30/0 one": 2, "31/0 two": 3, "0/0 two": 3, "0/0 one": 2}, filepath.Join(dir, name))
 		}

@@ -120,6 +120,13 @@ func (p *printer) enter(t *trace.Thread, heading bool) {
 		return
 	}
 	if p.thread, p.tid = t, nil; t.TID < 0 {
+		// Some tracers tell only CPUs apart, or also processes.
+		if t.PID >= 0 {
+			p.tid = fmt.Appendf(nil, `"pid":%d,`, t.PID)
+		}
+		if heading && !p.JSON && t.Name != "" {
+			p.printf("%s\n", text.Printable(t.Name))
+		}
 		return
 	}
 	p.tid = fmt.Appendf(nil, `"pid":%d,"tid":%d,`, t.PID, t.TID)
