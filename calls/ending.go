@@ -48,12 +48,21 @@ type Branch struct {
 	From, To Place
 }
 
+// historyCalls is how many of a thread's latest calls are kept.
+const historyCalls = 256
+
+type pastCall struct {
+	path         pathID
+	depth        int32
+	instructions uint64
+}
+
 // history keeps a thread's latest calls and blocks.
 type history struct {
-	calls [256]struct {
-		path         pathID
-		depth        int32
-		instructions uint64
+	// Each entry is a call, or the start of a shortcut that has some.
+	calls [historyCalls]struct {
+		pastCall
+		shortcut *shortcut
 	}
 	blocks                [128]*pt.Block
 	callCount, blockCount uint
@@ -62,9 +71,32 @@ type history struct {
 }
 
 func (h *history) called(path pathID, depth int, instructions uint64) {
-	c := &h.calls[h.callCount%uint(len(h.calls))]
-	c.path, c.depth, c.instructions = path, int32(depth), instructions
+	c := &h.calls[h.callCount%historyCalls]
+	c.path, c.depth, c.instructions, c.shortcut = path, int32(depth), instructions, nil
 	h.callCount++
+}
+
+func (h *history) took(shortcut *shortcut, depth int, instructions uint64) {
+	if len(shortcut.calls) > 0 {
+		c := &h.calls[h.callCount%historyCalls]
+		c.depth, c.instructions, c.shortcut = int32(depth), instructions, shortcut
+		h.callCount++
+	}
+}
+
+// latestCalls returns the oldest first.
+func (h *history) latestCalls() (list []pastCall) {
+	for n := h.callCount - min(h.callCount, historyCalls); n < h.callCount; n++ {
+		entry := &h.calls[n%historyCalls]
+		if entry.shortcut == nil {
+			list = append(list, entry.pastCall)
+			continue
+		}
+		for _, c := range entry.shortcut.calls {
+			list = append(list, pastCall{c.path, entry.depth + c.depth, entry.instructions + c.instructions})
+		}
+	}
+	return list[max(len(list)-historyCalls, 0):]
 }
 
 func (h *history) ran(runs []pt.RunID, graph *pt.Graph) {
@@ -83,8 +115,7 @@ func (h *history) ran(runs []pt.RunID, graph *pt.Graph) {
 func (s *stack) ending() *Ending {
 	h := &s.history
 	e := &Ending{Stack: s.places(), Space: s.space}
-	for n := h.callCount - min(h.callCount, uint(len(h.calls))); n < h.callCount; n++ {
-		c := &h.calls[n%uint(len(h.calls))]
+	for _, c := range h.latestCalls() {
 		e.Calls = append(e.Calls, PastCall{s.functionOf(c.path), int(c.depth), s.instructions - c.instructions})
 	}
 	for n := h.blockCount - min(h.blockCount, uint(len(h.blocks))); n < h.blockCount; n++ {

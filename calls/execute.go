@@ -5,68 +5,100 @@ import (
 	"github.com/backtrail/backtrail/pt"
 )
 
-// execute is the hot loop. It does plain calls, tail calls and returns itself, exactly as arrive would.
+// execute is the hot loop.
 func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
 	s.history.stopped = false
-	current, quiet := s.watched(), s.OnChange == nil
-	for _, run := range runs {
-		p := &script.first[run]
-		if p.count == 0 {
-			script.write(&s.catalog, graph, run)
+	current := s.watched()
+	for i := 0; i < len(runs); i++ {
+		run := runs[i]
+		if script.calm[run].region == current && s.last <= jumps && current != 0 {
+			i += s.glide(runs[i:], script, current) - 1
+			continue
 		}
-		for {
+		if parts := graph.Parts(run); len(parts) > 0 {
+			s.executeParts(run, parts, script, graph)
+			current = s.watched()
+			continue
+		}
+		for p := script.pieceOf(&s.catalog, graph, run); ; p = &script.more[p.next] {
 			if s.last > jumps || p.region != current {
-				n := len(s.frames)
-				top := &s.frames[n-1]
-				plain := quiet && top.kind == functionFrame && n > 1
-				if plain {
-					s.paths.all[top.path].self += s.instructions - s.charged
-					s.charged = s.instructions
-				}
-				switch current = p.region; {
-				case !plain:
-					s.arrive(&p.site)
-					current = s.watched()
-				case s.last == returns && top.resume == p.addr && s.frames[n-2].region == p.region && s.frames[n-2].kind == functionFrame:
-					s.settleSP(top)
-					s.frames = s.frames[:n-1]
-					s.depth--
-				case s.last == calls && p.start && p.named && n < cap(s.frames):
-					s.frames = s.frames[:n+1]
-					callee := &s.frames[n]
-					callee.resume, callee.entry, callee.kind, callee.probe = s.resume, s.sp, functionFrame, 0
-					s.call(callee, p, top.path)
-				case s.last <= jumps && p.start && p.named && s.sp <= top.entry:
-					s.depth--
-					s.call(top, p, s.frames[n-2].path)
-				default:
+				if current = p.region; !s.arrivePlainly(p) {
 					s.arrive(&p.site)
 					current = s.watched()
 				}
 			}
-			s.instructions += uint64(p.count)
-			s.last, s.resume = p.exit, p.resume
-			if s.sp += uint64(p.delta); p.stack != stackop.Add {
+			if s.pass(p); p.stack != stackop.Add {
 				s.setSP(p)
 				current = s.watched()
 			}
 			if p.next == 0 {
 				break
 			}
-			p = &script.more[p.next]
 		}
 	}
 }
 
-// call makes the top frame that of the function which a piece begins.
-func (s *stack) call(f *frame, p *piece, caller pathID) {
+// glide executes the first runs that stay in a region and leave the frames alone. It returns their number.
+func (s *stack) glide(runs []pt.RunID, script *script, within region) int {
+	var instructions, delta uint64
+	calms := script.calm
+	for i, run := range runs {
+		c := &calms[run]
+		if c.region != within {
+			runs = runs[:i]
+			break
+		}
+		instructions += uint64(c.count)
+		delta += uint64(c.delta)
+	}
+	last := &calms[runs[len(runs)-1]]
+	s.instructions, s.sp, s.last, s.resume = s.instructions+instructions, s.sp+delta, last.exit, last.resume
+	return len(runs)
+}
+
+// pass executes a piece, but for what setSP does.
+func (s *stack) pass(p *piece) {
+	s.instructions += uint64(p.count)
+	s.last, s.resume = p.exit, p.resume
+	s.sp += uint64(p.delta)
+}
+
+// arrivePlainly does plain calls, tail calls and returns, exactly as arrive would.
+// It reports false for anything else.
+func (s *stack) arrivePlainly(p *piece) bool {
+	n := len(s.frames)
+	top := &s.frames[n-1]
+	if s.OnChange != nil || top.kind != functionFrame || n < 2 {
+		return false
+	}
+	below, callee, caller := &s.frames[n-2], top, top.path
+	s.paths.all[caller].self += s.instructions - s.charged
+	s.charged = s.instructions
+	switch {
+	case s.last == returns && top.resume == p.addr && below.region == p.region && below.kind == functionFrame:
+		s.settleSP(top)
+		s.frames = s.frames[:n-1]
+		s.depth--
+		return true
+	case !p.start || !p.named:
+		return false
+	case s.last == calls:
+		s.frames = append(s.frames, frame{})
+		callee = &s.frames[n]
+		callee.resume, callee.entry = s.resume, s.sp
+		s.depth++
+	case s.last <= jumps && s.sp <= top.entry:
+		caller = below.path
+	default:
+		return false
+	}
 	if p.caller != caller {
 		p.caller, p.callee = caller, s.paths.child(caller, p.function)
 	}
-	f.path, f.region = p.callee, p.region
+	callee.path, callee.region = p.callee, p.region
 	s.paths.all[p.callee].calls++
-	s.history.called(p.callee, s.depth, s.instructions)
-	s.depth++
+	s.history.called(p.callee, s.depth-1, s.instructions)
+	return true
 }
 
 // setSP follows a piece that does more than add to the stack pointer. In an exact

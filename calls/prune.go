@@ -143,9 +143,8 @@ var incomplete = &Function{Symbol: IncompleteName}
 // account holds what a tracker has seen inside the selection.
 type account struct {
 	*Tracker
-	weights  []weight // by path
-	threads  map[*trace.Thread]bool
-	inferred uint64
+	weights []weight // by path
+	threads map[*trace.Thread]bool
 
 	midway bool     // some thread's beginning was left out
 	sound  []pathID // the first roots of the others
@@ -171,15 +170,14 @@ func (a *account) meet(s *trace.Stretch) *stack {
 
 func (a *account) add(s *trace.Stretch) {
 	a.meet(s)
-	before := a.Tracker.inferred
 	if a.Add(s); !s.Outside && len(s.Runs) > 0 {
 		a.threads[s.Thread] = true
-		a.inferred += a.Tracker.inferred - before
 	}
 }
 
 // settle empties the tracker's own counts, into the weights if they are to be kept.
 func (a *account) settle(keep bool) {
+	a.catchUp()
 	for id := range a.paths.all {
 		p := &a.paths.all[id]
 		if keep && p.calls+p.self > 0 {
@@ -222,12 +220,9 @@ func (a *account) tree(t *trace.Trace) *Tree {
 			node.Calls, node.Self, node.SelfTime = node.Calls+w.calls, node.Self+w.self, node.SelfTime+w.time
 		}
 	}
-	tree := &Tree{Root: g.finish(), Inferred: a.inferred, last: map[int32]*stack{}}
+	tree := &Tree{Root: g.finish()}
 	ran := map[int32]bool{}
 	for _, s := range a.order {
-		if s.instructions > 0 {
-			tree.last[s.thread.TID] = s
-		}
 		if a.threads[s.thread] {
 			ran[s.thread.TID] = true
 		}

@@ -24,6 +24,7 @@ type rewinder struct {
 func (r *rewinder) NumPaths() int { return len(r.tracker.paths.all) }
 
 func (r *rewinder) Path(id rewind.PathID) rewind.Path {
+	r.tracker.catchUp()
 	p := &r.tracker.paths.all[id]
 	entries := p.calls
 	if int(id) < len(r.joins) {

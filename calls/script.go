@@ -67,15 +67,51 @@ type script struct {
 	first      []piece // by run
 	more       []piece
 	blocks     []piece // by block
+	calm       []calm  // by run
+	shortcuts  shortcuts
+}
+
+// calm is all that a run does if it stays in one region, makes no call or return,
+// and only adds to the stack pointer. For other runs, the region is mixedRegions.
+type calm struct {
+	resume uint64
+	region region
+	delta  int32
+	count  uint32
+	exit   transfer
 }
 
 // fit makes room for the graph's runs and blocks.
 func (s *script) fit(g *pt.Graph) {
 	if s.generation != g.Generation || s.more == nil {
-		*s = script{generation: g.Generation, more: make([]piece, 1)}
+		*s = script{generation: g.Generation, more: make([]piece, 1), shortcuts: newShortcuts()}
 	}
 	s.first = append(s.first, make([]piece, max(g.NumRuns()-len(s.first), 0))...)
+	s.calm = append(s.calm, make([]calm, len(s.first)-len(s.calm))...)
 	s.blocks = append(s.blocks, make([]piece, max(g.NumBlocks()-len(s.blocks), 0))...)
+}
+
+// pieceOf returns the first piece of a run that has no parts.
+func (s *script) pieceOf(c *catalog, g *pt.Graph, run pt.RunID) *piece {
+	p := &s.first[run]
+	if p.count == 0 {
+		s.write(c, g, run)
+	}
+	return p
+}
+
+// writeCalm works out the parts of a long run, and whether they are calm together.
+func (s *script) writeCalm(c *catalog, g *pt.Graph, run pt.RunID, parts []pt.RunID) {
+	whole := &s.calm[run]
+	for i, part := range parts {
+		s.pieceOf(c, g, part)
+		next := s.calm[part]
+		if i > 0 && next.region != whole.region {
+			next.region = mixedRegions
+		}
+		next.count, next.delta = next.count+whole.count, next.delta+whole.delta
+		*whole = next
+	}
 }
 
 func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
@@ -112,6 +148,10 @@ func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
 			add(&s.blocks[id])
 		}
 		last.exit, last.resume = c.transferOf(b), b.End()
+	}
+	s.calm[run] = calm{last.resume, last.region, last.delta, last.count, last.exit}
+	if p := &s.first[run]; p.next != 0 || p.exit > jumps || p.stack != stackop.Add {
+		s.calm[run].region = mixedRegions
 	}
 }
 

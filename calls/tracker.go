@@ -34,6 +34,7 @@ type Tracker struct {
 	change       Change
 	foundCallers int          // how many of the functions being reported are Outer
 	probed       trace.Values // belong to the call or return in progress
+	used         []*shortcut  // those whose counts are not yet in paths
 }
 
 // NewTracker returns a tracker that has seen nothing yet.
@@ -66,6 +67,9 @@ func (t *Tracker) Add(stretch *trace.Stretch) {
 		}
 	}
 	s.charge()
+	if len(t.used) > maxShortcuts {
+		t.catchUp()
+	}
 }
 
 func (t *Tracker) stackOf(thread *trace.Thread) *stack {

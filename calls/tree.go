@@ -28,8 +28,6 @@ type Tree struct {
 	Threads int
 	// Timed says that the nodes have times. See [Filter.Build].
 	Timed bool
-	// Inferred counts the switches to a stack that the trace does not tell for certain.
-	Inferred uint64
 	// Stretched, unless 0, is how long the program took to run while it was
 	// slowed down by recording.
 	Stretched time.Duration
@@ -37,7 +35,6 @@ type Tree struct {
 	// Crashes holds the threads that a signal killed.
 	Crashes []Crash
 
-	last map[int32]*stack // by thread ID
 	// Sampling is nil unless the tree is a profile's. Then Self and Total count
 	// samples, and Calls is 0.
 	Sampling *Sampling
@@ -81,15 +78,16 @@ func (t *Tracker) crashes(tr *trace.Trace) (crashes []Crash) {
 
 // Tree returns the call tree of all that has been added.
 func (t *Tracker) Tree() *Tree {
+	t.catchUp()
 	t.catalog.nameLate()
 	merged, root := t.mergeThreads()
-	last := map[int32]*stack{}
+	ran := map[int32]bool{}
 	for _, s := range t.order {
 		if s.instructions > 0 {
-			last[s.thread.TID] = s
+			ran[s.thread.TID] = true
 		}
 	}
-	return &Tree{Root: merged.nodes(root, t.catalog.functions), Threads: len(last), Inferred: t.inferred, last: last}
+	return &Tree{Root: merged.nodes(root, t.catalog.functions), Threads: len(ran)}
 }
 
 // nodes turns paths into nodes, and returns the root's. Parents must precede their children.
@@ -119,14 +117,6 @@ func (p *paths) nodes(root pathID, functions []*Function) *Node {
 		})
 	}
 	return &nodes[root]
-}
-
-// Ending returns how a thread's trace ends, or nil if it has none.
-func (t *Tree) Ending(tid int32) *Ending {
-	if s := t.last[tid]; s != nil {
-		return s.ending()
-	}
-	return nil
 }
 
 // mergeThreads adds up the threads' trees in one, whose parents precede their children.

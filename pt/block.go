@@ -19,9 +19,11 @@ type Graph struct {
 	Slot       int // a small number; a newer generation retires the older ones in its slot
 	Generation int
 
-	blocks []Block
-	paths  []BlockID
-	starts []uint32 // of each run in paths, and then the end of the last
+	blocks     []Block
+	paths      []BlockID
+	starts     []uint32 // of each run in paths, and then the end of the last
+	parts      []RunID
+	partStarts []uint32 // likewise
 }
 
 // NumRuns returns a number above every RunID.
@@ -32,6 +34,11 @@ func (g *Graph) NumBlocks() int { return len(g.blocks) }
 
 // Path returns the blocks of a run. There is at least one.
 func (g *Graph) Path(id RunID) []BlockID { return g.paths[g.starts[id]:g.starts[id+1]] }
+
+// Parts returns the runs that a long one was joined from, which have no parts
+// themselves, or none. Whether runs are joined depends on what a worker has seen,
+// but where those without parts begin and end depends only on the trace.
+func (g *Graph) Parts(id RunID) []RunID { return g.parts[g.partStarts[id]:g.partStarts[id+1]] }
 
 // Block returns a block, which the caller must not change.
 func (g *Graph) Block(id BlockID) *Block { return &g.blocks[id] }

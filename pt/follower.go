@@ -64,6 +64,7 @@ type follower struct {
 	leftNear   bool            // a near branch stopped tracing
 	overflowIP uint64          // where an overflow ended, if nothing has confirmed it
 	gapAt      place           // where the current gap began
+	unfinished key             // what takeSteps has left of a TNT packet
 	route      []nodeID
 	remark     []uint64 // the payloads so far of an unfinished one
 }
@@ -229,7 +230,7 @@ func (f *follower) gap(cause Cause, ip uint64) {
 	if cause == NoCode {
 		f.gapAt = place{ip, f.view.space.Find(ip), f.view.mode}
 	}
-	f.returns = returnStack{}
+	f.returns.depth = 0
 }
 
 // desync reports damage. Addresses are compressed against earlier ones, so
@@ -265,15 +266,6 @@ func (f *follower) emitSwitch(context Context) {
 
 func (f *follower) resolve(ip uint64) nodeID { return f.graph.resolve(ip, f.view, f.viewID) }
 
-// rebindReturns makes the return stack, whose nodes belong to old, mean the
-// same addresses in the current graph and in any address space.
-func (f *follower) rebindReturns(old *graph) {
-	for i := f.returns.top - 1; i != f.returns.top && f.returns.nodes[i] != 0; i-- {
-		at := old.nodes[f.returns.nodes[i]].place
-		f.returns.nodes[i] = f.graph.nodeAt(place{at.addr, nil, at.mode})
-	}
-}
-
 // renewGraph replaces a graph that has grown too large.
 func (f *follower) renewGraph() {
 	f.flush()
@@ -282,26 +274,4 @@ func (f *follower) renewGraph() {
 	f.viewID = f.graph.viewID(f.view)
 	f.at = f.graph.nodeAt(old.nodes[f.at].place)
 	f.rebindReturns(old)
-}
-
-// returnStack mirrors the processor's stack of return addresses. It is a ring
-// deeper than the processor's 64, and its unused entries are 0.
-type returnStack struct {
-	nodes [256]nodeID
-	top   uint8
-}
-
-// push does nothing if n is 0, and does so without a branch.
-func (r *returnStack) push(n nodeID) {
-	r.nodes[r.top] = n
-	r.top += uint8((uint64(n) + 1<<32 - 1) >> 32)
-}
-
-func (r *returnStack) peek() nodeID { return r.nodes[r.top-1] }
-
-func (r *returnStack) pop() nodeID {
-	r.top--
-	n := r.nodes[r.top]
-	r.nodes[r.top] = 0
-	return n
 }

@@ -44,6 +44,7 @@ const (
 type graph struct {
 	Graph
 	tallies  []tally // by run
+	origins  []key   // by run: the key that it answers, or 0
 	soloRuns []RunID // by block: the run of just that block, or 0
 
 	nodes    []node
@@ -54,6 +55,7 @@ type graph struct {
 	views   map[view]uint32
 	targets *[1 << targetBits]targetEntry
 	memo    memo
+	leaps   leaps
 }
 
 // view is an address space as seen in one processor mode.
@@ -77,7 +79,7 @@ const maxGraphSize = 1 << 21
 func newGraph(slot, generation int) *graph {
 	return &graph{
 		// The zero IDs are never used, so that they can mean "none".
-		Graph:    Graph{Slot: slot, Generation: generation, blocks: make([]Block, 1), starts: make([]uint32, 2)},
+		Graph:    Graph{Slot: slot, Generation: generation, blocks: make([]Block, 1), starts: make([]uint32, 2), partStarts: make([]uint32, 2)},
 		tallies:  make([]tally, 1),
 		soloRuns: make([]RunID, 1),
 		nodes:    make([]node, 1),
@@ -87,10 +89,12 @@ func newGraph(slot, generation int) *graph {
 		views:    map[view]uint32{},
 		targets:  new([1 << targetBits]targetEntry),
 		memo:     newMemo(),
+		leaps:    newLeaps(),
+		origins:  make([]key, 1),
 	}
 }
 
-func (g *graph) size() int { return len(g.nodes) + len(g.memo.keys) }
+func (g *graph) size() int { return len(g.nodes) + len(g.memo.keys) + 8*len(g.leaps.all) }
 
 func (g *graph) viewID(v view) uint32 {
 	id, ok := g.views[v]

@@ -109,7 +109,7 @@ func (f *follower) handleEnable(ip uint64) {
 	}
 	f.refresh()
 	// A call into untraced code has returned, which the trace doesn't show.
-	if f.leftNear && f.graph.nodes[f.returns.peek()].addr == ip {
+	if f.leftNear && f.graph.nodes[f.returns.peek(0)].addr == ip {
 		f.returns.pop()
 	}
 	f.emit(Enable, ip)

@@ -149,7 +149,7 @@ func (g *graph) explore(k key) step {
 	if len(g.paths) == first {
 		return step{key: k, next: k, word: uint32(endsStuck)}
 	}
-	return step{k, makeKey(at, left), push, uint32(g.finishRun())<<endingBits | uint32(end)}
+	return step{k, makeKey(at, left), push, uint32(g.finishRun(k))<<endingBits | uint32(end)}
 }
 
 // branch follows a branch that needs trace, as far as the outcomes allow.
@@ -187,19 +187,19 @@ func (n *node) branch(exit Exit, o outcomes, open nodeID) (to nodeID, left outco
 func (g *graph) soloRun(id BlockID) RunID {
 	if g.soloRuns[id] == 0 {
 		g.paths = append(g.paths, id)
-		g.soloRuns[id] = g.finishRun()
+		g.soloRuns[id] = g.finishRun(0)
 	}
 	return g.soloRuns[id]
 }
 
 // finishRun makes a run of the blocks appended to paths since the last one.
-func (g *graph) finishRun() RunID {
+func (g *graph) finishRun(origin key) RunID {
 	id := RunID(g.NumRuns())
-	g.starts = append(g.starts, uint32(len(g.paths)))
+	g.starts, g.partStarts = append(g.starts, uint32(len(g.paths))), append(g.partStarts, uint32(len(g.parts)))
 	var sum tally
 	for _, block := range g.Path(id) {
 		sum += tallyOf(&g.blocks[block])
 	}
-	g.tallies = append(g.tallies, sum)
+	g.tallies, g.origins = append(g.tallies, sum), append(g.origins, origin)
 	return id
 }

@@ -36,6 +36,9 @@ type scanner struct {
 
 func (s *scanner) reset(stream *Stream) {
 	s.stream, s.window, s.base = stream, stream.whole, 0
+	if data, ok := stream.Data.(interface{ Packets() []byte }); ok {
+		s.window = data.Packets()
+	}
 }
 
 func (s *scanner) fill(offset int64) error {

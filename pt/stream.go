@@ -8,6 +8,7 @@ import (
 
 // Stream is an unbroken sequence of packets.
 type Stream struct {
+	// Data is read in place if it has a method Packets() []byte that returns all of it.
 	Data io.ReaderAt
 	Size int64
 

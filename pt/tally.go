@@ -1,16 +1,18 @@
 package pt
 
-// tally packs a run's Totals into one word, so that adding them is one addition.
+// tally packs a run's Totals into one word, 16 bits for each. No count can
+// exceed that of the instructions.
 type tally uint64
 
 const (
-	tallyCall        tally = 1 << 24
-	tallyConditional tally = 1 << 40
-	tallyReturn      tally = 1 << 52
+	tallyCall tally = 1 << (16 * (iota + 1))
+	tallyConditional
+	tallyReturn
 
-	// tallyRuns is how many runs can be added before a field may overflow.
-	tallyRuns = 256
+	maxRunInstructions = int(tallyCall - 1)
 )
+
+func (t tally) instructions() int { return int(t % tallyCall) }
 
 func tallyOf(b *Block) tally {
 	t := tally(b.Count)
@@ -25,21 +27,14 @@ func tallyOf(b *Block) tally {
 	return t
 }
 
-// count adds up runs.
-func (g *graph) count(runs []RunID) (totals Totals) {
-	for len(runs) > 0 {
-		n := min(len(runs), tallyRuns)
-		var sum tally
-		for _, run := range runs[:n] {
-			sum += g.tallies[run]
-		}
-		totals.Add(Totals{
-			Instructions: uint64(sum % tallyCall),
-			Calls:        uint64(sum % tallyConditional / tallyCall),
-			Conditionals: uint64(sum % tallyReturn / tallyConditional),
-			Returns:      uint64(sum / tallyReturn),
-		})
-		runs = runs[n:]
+// count adds up at most a batch of runs.
+func (g *graph) count(runs []RunID) Totals {
+	const everyOther = 0x0000ffff0000ffff
+	var even, odd uint64
+	for _, run := range runs {
+		t := uint64(g.tallies[run])
+		even += t & everyOther
+		odd += t >> 16 & everyOther
 	}
-	return totals
+	return Totals{Instructions: even & (1<<32 - 1), Conditionals: even >> 32, Calls: odd & (1<<32 - 1), Returns: odd >> 32}
 }

@@ -37,9 +37,17 @@ func (r *reading) readLive() error {
 	return r.resumePaused(forever)
 }
 
+// inPlace is data that the decoder need not copy.
+type inPlace struct {
+	*bytes.Reader
+	packets []byte
+}
+
+func (p inPlace) Packets() []byte { return p.packets }
+
 // readPiece decodes all of a piece. What comes after a move that has to wait is held.
 func (r *reading) readPiece(p piece, c *cursor, settled uint64) error {
-	p.stream.Data, p.stream.Context = bytes.NewReader(p.data), p.thread.context
+	p.stream.Data, p.stream.Context = inPlace{bytes.NewReader(p.data), p.data}, p.thread.context
 	c.reader = r.decoder.NewReader(p.stream)
 	defer c.close()
 	if c.move == 0 {

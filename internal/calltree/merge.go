@@ -35,7 +35,6 @@ func (s *Sum) Add(tree *calls.Tree) error {
 	s.addNodes(tree)
 	s.tree.Timed = s.tree.Timed && tree.Timed
 	s.tree.Threads += tree.Threads
-	s.tree.Inferred += tree.Inferred
 	s.tree.Stretched += tree.Stretched
 	s.tree.Crashes = append(s.tree.Crashes, tree.Crashes...)
 	return nil

@@ -18,12 +18,20 @@ func (r *run) readStack(p *Parting, thread *trace.Thread, instructions uint64) e
 		if stretch.Thread == thread {
 			lengths := counter.Of(&stretch.Graph)
 			for i, run := range stretch.Runs {
-				n := lengths.Instructions(run)
-				if n > instructions {
-					r.describe(p, callersBefore(tracker, stretch, i), &stretch.Graph, run, instructions)
-					return errEnough
+				if n := lengths.Instructions(run); n <= instructions {
+					instructions -= n
+					continue
 				}
-				instructions -= n
+				// The tracker goes as far into a long run as it can.
+				var done []pt.RunID
+				for _, run = range stretch.Graph.Parts(run) {
+					if lengths.Instructions(run) > instructions {
+						break
+					}
+					done, instructions = append(done, run), instructions-lengths.Instructions(run)
+				}
+				r.describe(p, callersBefore(tracker, stretch, i, done, run), &stretch.Graph, run, instructions)
+				return errEnough
 			}
 		}
 		tracker.Add(stretch)
@@ -32,22 +40,17 @@ func (r *run) readStack(p *Parting, thread *trace.Thread, instructions uint64) e
 	return unlessEnough(err)
 }
 
-// callersBefore returns the thread's callers, outermost first, where one of a stretch's runs starts.
-func callersBefore(tracker *calls.Tracker, stretch *trace.Stretch, index int) []calls.Place {
+// callersBefore returns the thread's callers, outermost first, where the run next
+// starts. That is after a stretch's runs up to index, and then some more.
+func callersBefore(tracker *calls.Tracker, stretch *trace.Stretch, index int, more []pt.RunID, next pt.RunID) []calls.Place {
 	head := *stretch
-	head.Runs = stretch.Runs[:index]
+	head.Runs = slices.Concat(stretch.Runs[:index], more)
 	head.Events = slices.DeleteFunc(slices.Clone(stretch.Events), func(e pt.Event) bool { return int(e.Index) > index })
 	// An interrupt lets the tracker know where the last branch went.
-	start := stretch.Graph.Block(stretch.Graph.Path(stretch.Runs[index])[0]).Addr
-	head.Events = append(head.Events, pt.Event{Kind: pt.Interrupt, IP: start, Index: uint32(index)})
+	start := stretch.Graph.Block(stretch.Graph.Path(next)[0]).Addr
+	head.Events = append(head.Events, pt.Event{Kind: pt.Interrupt, IP: start, Index: uint32(len(head.Runs))})
 	tracker.Add(&head)
-	ending := tracker.Tree().Ending(stretch.Thread.TID)
-	if ending == nil || len(ending.Stack) == 0 {
-		return nil
-	}
-	callers := ending.Stack[1:]
-	slices.Reverse(callers)
-	return callers
+	return tracker.Callers(stretch.Thread)
 }
 
 // describe follows a run from its start, where the callers are known, to one of its instructions.

@@ -16,7 +16,7 @@ func IndexPSB(data []byte) int {
 	// Every PSB covers one of the words at multiples of eight, starting
 	// with either of the pattern's two bytes.
 	const topBits = 0x8080808080808080
-	for at := 0; at+8 <= len(data); at += 8 {
+	for at := skipUnlikePSB(data); at+8 <= len(data); at += 8 {
 		if binary.LittleEndian.Uint64(data[at:at+8:at+8])|topBits != psbWord|topBits {
 			continue
 		}

@@ -1,0 +1,253 @@
+package calls
+
+import (
+	"slices"
+
+	"github.com/backtrail/backtrail/internal/stackop"
+	"github.com/backtrail/backtrail/pt"
+)
+
+const (
+	// shortcutSightings is how often a long run must come on one path before it gets a shortcut.
+	shortcutSightings = 3
+	// maxShortcuts bounds a table, which is then started afresh.
+	maxShortcuts = 1 << 16
+	// maxProbes bounds a search, since a run can have many shortcuts on one path.
+	maxProbes = 8
+)
+
+// A shortcut is the memoised effect of a long run that makes only plain calls and returns.
+// The frame that stays on top of the stack, once the run has popped all that it
+// will, is its base. Stack pointers are relative to that at the start.
+type shortcut struct {
+	// It applies to a stack in this state, whose top frames are these, from the base up.
+	manner manner
+	resume uint64 // of a call that is under way, or 0
+	finds  []frame
+	// entryMask is 0 if the base's entry makes no difference.
+	entryMask uint64
+	below     pathID // of the frame under the base
+
+	// It leaves these frames, from the base up.
+	exit         transfer
+	leaves       []frame
+	endResume    uint64
+	delta        uint64
+	instructions uint64
+
+	// What it adds to the tree is put off, and multiplied by the number of uses.
+	uses      uint64
+	uncharged uint64 // instructions that came before its uses, on the same path
+	charges   []charge
+	calls     []pastCall // relative to the depth and the instructions at its start
+}
+
+// manner is the rest of what decides how a stack takes a run.
+type manner struct {
+	last  transfer
+	exact bool
+	word  uint8
+}
+
+type charge struct {
+	path        pathID
+	calls, self uint32
+}
+
+// shortcuts is a hash table, by run and the path on top of the stack.
+type shortcuts struct {
+	slots     []shortcutSlot
+	count     int
+	sightings []uint8
+}
+
+type shortcutSlot struct {
+	key uint64
+	*shortcut
+}
+
+func newShortcuts() shortcuts {
+	return shortcuts{slots: make([]shortcutSlot, 1<<8), sightings: make([]uint8, 1<<14)}
+}
+
+func shortcutHash(key uint64) uint64 { return key * 0x9e3779b97f4a7c15 >> 40 }
+
+func (t *shortcuts) add(added shortcutSlot) {
+	if t.count++; t.count > maxShortcuts {
+		*t = newShortcuts()
+	} else if old := t.slots; 4*t.count > len(old) {
+		t.slots = make([]shortcutSlot, 2*len(old))
+		for _, slot := range old {
+			if slot.key != 0 {
+				t.insert(slot)
+			}
+		}
+	}
+	t.insert(added)
+}
+
+// insert takes the place of another if there is no room.
+func (t *shortcuts) insert(added shortcutSlot) {
+	at, mask := shortcutHash(added.key), uint64(len(t.slots)-1)
+	for end := at + maxProbes - 1; at < end && t.slots[at&mask].key != 0; {
+		at++
+	}
+	t.slots[at&mask] = added
+}
+
+// sight notes that a key has no shortcut that fits, and reports whether it deserves one.
+func (t *shortcuts) sight(key uint64) bool {
+	hash := shortcutHash(key)
+	seen, tag := &t.sightings[hash%uint64(len(t.sightings))], uint8(hash>>16)<<2
+	count := *seen - tag
+	if count >= shortcutSightings {
+		count = 0
+	}
+	count = (count + 1) % shortcutSightings
+	*seen = tag + count
+	return count == 0
+}
+
+func (s *stack) manner() manner { return manner{s.last, s.exact, uint8(s.word)} }
+
+// executeParts executes a long run, by a shortcut if it can.
+func (s *stack) executeParts(run pt.RunID, parts []pt.RunID, script *script, graph *pt.Graph) {
+	table, key := &script.shortcuts, uint64(run)<<32|uint64(s.top().path)
+	if s.OnChange == nil {
+		at, mask := shortcutHash(key), uint64(len(table.slots)-1)
+		for end := at + maxProbes; at < end && table.slots[at&mask].key != 0; at++ {
+			if slot := &table.slots[at&mask]; slot.key == key && s.take(slot.shortcut) {
+				return
+			}
+		}
+	}
+	if script.calm[run].count == 0 {
+		script.writeCalm(&s.catalog, graph, run, parts)
+	}
+	if s.OnChange != nil || !table.sight(key) {
+		s.execute(parts, script, graph)
+	} else if c := s.learn(parts, script); c != nil {
+		table.add(shortcutSlot{key, c})
+	}
+}
+
+// take applies a shortcut, unless it doesn't fit the stack.
+func (s *stack) take(c *shortcut) bool {
+	base, sp := len(s.frames)-len(c.finds), s.sp
+	if base < 1 || c.manner != s.manner() || c.resume != 0 && c.resume != s.resume || base+len(c.leaves) > cap(s.frames) {
+		return false
+	}
+	frames := s.frames[base:]
+	f, want := &frames[0], &c.finds[0]
+	differs := (f.entry-sp^want.entry)&c.entryMask | f.differences(want) | uint64(s.frames[base-1].path^c.below)
+	for i := 1; i < len(frames); i++ {
+		f, want := &frames[i], &c.finds[i]
+		differs |= f.entry - sp ^ want.entry | f.differences(want) | (f.resume ^ want.resume)
+	}
+	if differs != 0 {
+		return false
+	}
+
+	s.frames = s.frames[:base+len(c.leaves)]
+	frames = s.frames[base:]
+	f.path, f.region = c.leaves[0].path, c.leaves[0].region
+	for i := 1; i < len(frames); i++ {
+		frames[i] = c.leaves[i]
+		frames[i].entry = c.leaves[i].entry + sp
+	}
+	if c.uses == 0 {
+		s.used = append(s.used, c)
+	}
+	c.uses++
+	c.uncharged += s.instructions - s.charged
+	s.history.took(c, s.depth, s.instructions)
+	s.depth += len(c.leaves) - len(c.finds)
+	s.instructions += c.instructions
+	s.charged, s.sp, s.last, s.resume = s.instructions, sp+c.delta, c.exit, c.endResume
+	return true
+}
+
+// differences is 0 if two frames are of the same function, reached in the same way.
+func (f *frame) differences(other *frame) uint64 {
+	return uint64(uint32(f.path^other.path) | uint32(f.region^other.region) | uint32(f.kind^other.kind))
+}
+
+// catchUp adds to the tree what shortcuts have put off. It must come before paths' counts are read.
+func (t *Tracker) catchUp() {
+	for _, c := range t.used {
+		t.paths.all[c.finds[len(c.finds)-1].path].self += c.uncharged
+		for _, charge := range c.charges {
+			p := &t.paths.all[charge.path]
+			p.calls += c.uses * uint64(charge.calls)
+			p.self += c.uses * uint64(charge.self)
+		}
+		c.uses, c.uncharged = 0, 0
+	}
+	t.used = t.used[:0]
+}
+
+// learn executes some runs, and returns their shortcut, or nil if they do more than one can.
+func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
+	c := &shortcut{manner: s.manner(), finds: []frame{*s.top()}}
+	if s.last == calls {
+		c.resume = s.resume
+	}
+	sp, depth, instructions, base, plain := s.sp, s.depth, s.instructions, len(s.frames)-1, true
+	for _, run := range parts {
+		for p := &script.first[run]; ; p = &script.more[p.next] {
+			callCount := s.history.callCount
+			if s.last > jumps || p.region != s.watched() {
+				if s.last <= jumps && len(s.frames)-1 == base {
+					c.entryMask = ^uint64(0) // a tail call is told by it
+				}
+				if !s.arrivePlainly(p) {
+					s.arrive(&p.site)
+					plain = false
+				}
+			}
+			if len(s.frames) == base {
+				base, c.finds, c.entryMask = base-1, append(c.finds, *s.top()), 0
+			}
+			own := c.chargeOf(s.top().path)
+			if own.self += p.count; s.history.callCount != callCount {
+				own.calls++
+				c.calls = append(c.calls, pastCall{own.path, int32(s.depth - 1 - depth), s.instructions - instructions})
+			}
+			if s.pass(p); p.stack != stackop.Add {
+				if p.stack == stackop.FromFrame && len(s.frames)-1 == base {
+					c.entryMask = ^uint64(0)
+				}
+				plain = plain && (s.exact || !p.stack.MaySwitch())
+				s.setSP(p)
+			}
+			if p.next == 0 {
+				break
+			}
+		}
+	}
+	if !plain || base < 1 {
+		return nil
+	}
+	slices.Reverse(c.finds)
+	for i := range c.finds {
+		// An unknown entry is handled otherwise, and is no distance from anything.
+		if c.finds[i].entry == 0 && (i > 0 || c.entryMask != 0) {
+			return nil
+		}
+		c.finds[i].entry -= sp
+	}
+	c.below, c.leaves = s.frames[base-1].path, slices.Clone(s.frames[base:])
+	for i := range c.leaves {
+		c.leaves[i].entry -= sp
+	}
+	c.exit, c.endResume, c.delta, c.instructions = s.last, s.resume, s.sp-sp, s.instructions-instructions
+	return c
+}
+
+func (c *shortcut) chargeOf(path pathID) *charge {
+	i := slices.IndexFunc(c.charges, func(other charge) bool { return other.path == path })
+	if i < 0 {
+		i, c.charges = len(c.charges), append(c.charges, charge{path: path})
+	}
+	return &c.charges[i]
+}

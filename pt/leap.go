@@ -1,0 +1,230 @@
+package pt
+
+import "math/bits"
+
+const (
+	windowSize = 128
+	// windowStarts is the part of a window in which a leap's packets may start.
+	windowStarts = windowSize - longestTIP + 1
+
+	// leapSightings is how often a window must come before it gets a leap. Making
+	// one costs about as much as decoding the window that often.
+	leapSightings = 8
+
+	maxLeapBlocks  = 1024
+	maxLeapReturns = 6
+)
+
+// A window is some bytes of trace.
+type window [windowSize]byte
+
+// takeoff is all of a follower's state, but for its return stack, that decides what a window means.
+type takeoff struct {
+	at     nodeID
+	view   uint32
+	highIP uint64 // every packet replaces the low 16 bits of the last address
+}
+
+// A leap is the memoised effect of a window: of dozens of packets at once.
+type leap struct {
+	from takeoff
+	next uint32 // the leap that came after it last time
+
+	lastIP uint64
+	run    RunID
+	to     nodeID
+	size   uint8 // of the packets that it covers
+
+	// It pops the return stack, and then pushes. The first nodes are those pushed.
+	// The rest, from the end, are what must be popped if that is checked; 0 is anything.
+	pops, pushes, checked uint8
+	minDepth, maxDepth    uint8 // of the return stack afterwards
+	nodes                 [maxLeapReturns]nodeID
+
+	window window
+}
+
+// leaps is a hash table of leaps, with linear probing.
+type leaps struct {
+	all   []leap
+	slots []leapSlot
+	// sightings counts the windows that have no leap. One evicts another, so only
+	// those that come often get far.
+	sightings *[1 << sightingBits]uint16
+}
+
+// leapSlot is 0, or an index into leaps.all above some bits of that leap's hash.
+type leapSlot uint32
+
+const (
+	slotTagBits  = 12
+	sightingBits = 16
+)
+
+func newLeaps() leaps {
+	return leaps{all: make([]leap, 1), slots: make([]leapSlot, 1<<10), sightings: new([1 << sightingBits]uint16)}
+}
+
+func fold(a, b uint64) uint64 {
+	high, low := bits.Mul64(a, b)
+	return high ^ low
+}
+
+func (w *window) hash(from takeoff) uint64 {
+	hash := fold(uint64(from.at)^uint64(from.view)<<32^0x9e3779b97f4a7c15, from.highIP^0x4d5a2da51de1aa47)
+	for i := 0; i < windowSize; i += 32 {
+		part := w[i : i+32]
+		hash = hash*5 + fold(le.Uint64(part)^0xa0761d6478bd642f, le.Uint64(part[8:])^0xe7037ed1a0b428db) +
+			fold(le.Uint64(part[16:])^0x8ebc6af09c88c6e3, le.Uint64(part[24:])^0x589965cc75374cc3)
+	}
+	return hash
+}
+
+func (l *leaps) insert(index int) {
+	hash, mask := l.all[index].window.hash(l.all[index].from), uint64(len(l.slots)-1)
+	i := hash >> 32 & mask
+	for l.slots[i] != 0 {
+		i = (i + 1) & mask
+	}
+	l.slots[i] = leapSlot(index)<<slotTagBits | leapSlot(hash)&(1<<slotTagBits-1)
+}
+
+func (l *leaps) add(added *leap) {
+	l.all = append(l.all, *added)
+	if 4*len(l.all) > len(l.slots) {
+		l.slots = make([]leapSlot, 2*len(l.slots))
+		for i := 1; i < len(l.all)-1; i++ {
+			l.insert(i)
+		}
+	}
+	l.insert(len(l.all) - 1)
+}
+
+// sight notes a window that has no leap, and reports whether it deserves one.
+func (l *leaps) sight(hash uint64) bool {
+	const countBits = 4
+	s, tag := &l.sightings[hash>>(64-sightingBits)], uint16(hash)<<countBits
+	count := *s - tag
+	if count >= 1<<countBits {
+		count = 0
+	}
+	count = (count + 1) % leapSightings
+	*s = tag + count
+	return count == 0
+}
+
+func (f *follower) takeoff() takeoff { return takeoff{f.at, f.viewID, f.lastIP >> 16} }
+
+func (l *leap) fits(w *window, from takeoff, r *returnStack) bool {
+	if l.from != from || l.window != *w {
+		return false
+	}
+	for i := range int(l.checked) {
+		if want := l.nodes[maxLeapReturns-1-i]; want != 0 && want != r.peek(i) {
+			return false
+		}
+	}
+	return true
+}
+
+// find returns the index of the leap that fits, or 0, and the window's hash.
+func (l *leaps) find(w *window, from takeoff, r *returnStack) (index uint32, hash uint64) {
+	hash, mask := w.hash(from), uint64(len(l.slots)-1)
+	for probe := hash >> 32; ; probe++ {
+		slot := l.slots[probe&mask]
+		index = uint32(slot >> slotTagBits)
+		if slot == 0 || (uint64(slot)^hash)&(1<<slotTagBits-1) == 0 && l.all[index].fits(w, from, r) {
+			return index, hash
+		}
+	}
+}
+
+// takeLeaps goes from index i by leaps for as long as it has them. It returns
+// the index reached, and the hash of the window there if it has looked at that.
+func (f *follower) takeLeaps(data []byte, i int) (int, uint64) {
+	table, r := &f.graph.leaps, &f.returns
+	for l := &table.all[0]; i+windowSize <= len(data) && len(f.batch.Runs) < batchRuns; {
+		w, from := (*window)(data[i:]), f.takeoff()
+		if !table.all[l.next].fits(w, from, r) {
+			index, hash := table.find(w, from, r)
+			if index == 0 {
+				return i, hash
+			}
+			l.next = index
+		}
+		l = &table.all[l.next]
+		f.batch.Runs = append(f.batch.Runs, l.run)
+		f.at, f.lastIP = l.to, l.lastIP
+		i += int(l.size)
+		top := r.top - l.pops
+		r.nodes[top], r.nodes[top+1], r.nodes[top+2] = l.nodes[0], l.nodes[1], l.nodes[2]
+		r.nodes[top+3], r.nodes[top+4], r.nodes[top+5] = l.nodes[3], l.nodes[4], l.nodes[5]
+		r.top = top + l.pushes
+		r.depth = min(max(r.depth-int32(l.pops)+int32(l.pushes), int32(l.minDepth)), int32(l.maxDepth))
+	}
+	return i, 0
+}
+
+// learnLeap steps through the window at index i, and memoises the effect.
+func (f *follower) learnLeap(data []byte, i int) int {
+	l := leap{window: window(data[i:]), from: f.takeoff()}
+	before, first := f.returns, len(f.batch.Runs)
+	end := f.takeSteps(data, i, i+windowStarts)
+	l.to, l.lastIP, l.size = f.at, f.lastIP, uint8(end-i)
+	if runs := f.batch.Runs[first:]; len(runs) > 2 && f.unfinished == 0 && l.noteReturns(f.graph, runs, &before) {
+		if l.run = f.graph.join(runs); l.run != 0 {
+			f.graph.leaps.add(&l)
+		}
+	}
+	return end
+}
+
+// noteReturns works out what some runs do to the return stack. It reports false
+// if that is more than a leap can hold.
+func (l *leap) noteReturns(g *graph, runs []RunID, before *returnStack) bool {
+	// What becomes of an empty and of a full stack bounds what becomes of any.
+	own, full := returnStack{}, returnStack{depth: maxReturns}
+	var popped [maxLeapReturns]nodeID
+	for _, run := range runs {
+		s := g.memo.find(g.origins[run])
+		own.push(s.push)
+		full.push(s.push)
+		if s.ending() != endsCompressed && s.ending() != endsReturn {
+			continue
+		}
+		full.pop()
+		if own.pop() != 0 {
+			continue
+		}
+		if l.pops++; s.ending() == endsCompressed && l.pops <= maxLeapReturns {
+			popped[maxLeapReturns-l.pops], l.checked = before.peek(int(l.pops)-1), l.pops
+		} else if s.ending() == endsCompressed {
+			return false
+		}
+	}
+	if int(own.depth)+int(l.checked) > maxLeapReturns {
+		return false
+	}
+	l.nodes, l.pushes, l.minDepth, l.maxDepth = popped, uint8(own.depth), uint8(own.depth), uint8(full.depth)
+	for i := range int(own.depth) {
+		l.nodes[i] = own.peek(int(own.depth) - 1 - i)
+	}
+	return true
+}
+
+// join returns a run that consists of others, or 0 if that would be too long.
+func (g *graph) join(runs []RunID) RunID {
+	blocks, instructions := 0, 0
+	for _, run := range runs {
+		blocks += len(g.Path(run))
+		instructions += g.tallies[run].instructions()
+	}
+	if len(runs) > maxReturns/2 || blocks > maxLeapBlocks || instructions > maxRunInstructions {
+		return 0
+	}
+	for _, run := range runs {
+		g.paths = append(g.paths, g.Path(run)...)
+	}
+	g.parts = append(g.parts, runs...)
+	return g.finishRun(0)
+}

@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package packet
+
+func skipUnlikePSB([]byte) int { return 0 }
