@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/jitdump"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -82,7 +83,7 @@ func (h *history) apply(record perfdata.Record) {
 
 func (h *history) mmap(r *perfdata.Mmap) {
 	// perf inject gives a file's mode where the protection belongs.
-	if r.Kernel() || r.Prot&perfdata.ProtExec == 0 && !isInjected(r) {
+	if r.Kernel() || r.Prot&perfdata.ProtExec == 0 && !jitdump.IsInjected(r.Filename) {
 		return
 	}
 	h.thread(r.PID, r.TID)

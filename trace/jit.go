@@ -7,22 +7,13 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/jitdump"
 	"github.com/backtrail/backtrail/internal/perfmap"
 	"github.com/backtrail/backtrail/internal/regular"
 	"github.com/backtrail/backtrail/perfdata"
-)
-
-var (
-	// A compiler maps its log so that the recording names it.
-	dumpName = regexp.MustCompile(`/jit-[0-9]+(-[0-9A-Za-z]+)?\.dump( \(deleted\))?$`)
-	// perf inject --jit makes a file of each function in that log.
-	injectedName = regexp.MustCompile(`/jitted-[0-9]+-[0-9]+\.so$`)
 )
 
 var dumpMachines = map[elf.Machine]image.Machine{
@@ -42,9 +33,9 @@ func (t *Trace) addJITCode(c *contents, h *history, events []*perfdata.Attr) {
 	for _, record := range c.sideband {
 		switch r, ok := record.(*perfdata.Mmap); {
 		case !ok:
-		case isInjected(r):
+		case jitdump.IsInjected(r.Filename):
 			injected[r.PID], h.compilers[r.PID] = true, true
-		case isDump(r):
+		case jitdump.IsLog(r.Filename):
 			markers = append(markers, r)
 			// The file holds what the last to write it wrote. A child that was
 			// running already when recording began maps its parent's.
@@ -69,15 +60,6 @@ func (t *Trace) addJITCode(c *contents, h *history, events []*perfdata.Attr) {
 	} else if n == 1 {
 		t.warn("%v", problems[0])
 	}
-}
-
-// isDump and isInjected try a cheap test first, since there can be millions of records.
-func isDump(r *perfdata.Mmap) bool {
-	return strings.Contains(r.Filename, "/jit-") && dumpName.MatchString(r.Filename)
-}
-
-func isInjected(r *perfdata.Mmap) bool {
-	return strings.Contains(r.Filename, "/jitted-") && injectedName.MatchString(r.Filename)
 }
 
 func (t *Trace) addDump(c *contents, h *history, marker *perfdata.Mmap, monotonic bool) error {

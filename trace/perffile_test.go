@@ -10,9 +10,10 @@ import (
 // perfFile builds the kind of perf.data that only PT hardware gives: a buffer
 // for each CPU, with context switches. A TSC tick is half a nanosecond.
 type perfFile struct {
-	wide    bool // trace all threads on the CPUs
-	records bytes.Buffer
-	offsets [4]uint64
+	wide      bool // trace all threads on the CPUs
+	snapshots bool
+	records   []byte
+	offsets   [4]uint64
 }
 
 const (
@@ -35,7 +36,7 @@ func encode(fields ...any) (data []byte) {
 }
 
 func (f *perfFile) record(kind perfdata.Type, misc uint16, body []byte) {
-	f.records.Write(encode(uint32(kind), misc, uint16(8+len(body)), body))
+	f.records = append(f.records, encode(uint32(kind), misc, uint16(8+len(body)), body)...)
 }
 
 // where is the thread, time and CPU that end each of the kernel's records.
@@ -76,7 +77,7 @@ func (f *perfFile) handOver(at where, pid, tid int32) {
 func (f *perfFile) trace(cpu uint32, packets []byte) {
 	padded := append(bytes.Clone(packets), make([]byte, -len(packets)&7)...)
 	f.record(perfdata.TypeAuxtrace, 0, encode(uint64(len(padded)), f.offsets[cpu], uint64(1), cpu, int32(-1), cpu, uint32(0)))
-	f.records.Write(padded)
+	f.records = append(f.records, padded...)
 	f.offsets[cpu] += uint64(len(packets))
 }
 
@@ -95,9 +96,13 @@ func (f *perfFile) bytes() []byte {
 	if f.wide {
 		switches = 3
 	}
+	var snapshots uint64
+	if f.snapshots {
+		snapshots = 1
+	}
 	var info perfFile
-	info.record(perfdata.TypeAuxtraceInfo, 0, encode(uint64(1), []uint64{testPMU, 1, 1, 0, 1, tscBit, noRetCompBit, switches, 0, 1}))
-	data := append(info.records.Bytes(), f.records.Bytes()...)
+	info.record(perfdata.TypeAuxtraceInfo, 0, encode(uint64(1), []uint64{testPMU, 1, 1, 0, 1, tscBit, noRetCompBit, switches, snapshots, 1}))
+	data := append(info.records, f.records...)
 
 	attr := make([]byte, attrSize)
 	copy(attr, encode(uint32(testPMU), uint32(attrSize), []uint64{tscBit, 1, sampleType, 0, flags}))

@@ -36,17 +36,32 @@ type snapshot struct {
 }
 
 func readSnapshot(file io.ReaderAt, piece *perfdata.Auxtrace) (*snapshot, error) {
-	s := &snapshot{Auxtrace: piece, data: io.NewSectionReader(file, piece.DataOffset, piece.DataSize), lastPSB: -1}
+	s := &snapshot{Auxtrace: piece, data: io.NewSectionReader(file, piece.DataOffset, piece.DataSize)}
 	s.tail = make([]byte, min(piece.DataSize, maxTail))
 	if _, err := s.data.ReadAt(s.tail, piece.DataSize-int64(len(s.tail))); err != nil {
 		return nil, err
 	}
 	zeros := min(len(s.tail)-len(bytes.TrimRight(s.tail, "\x00")), maxPadding)
 	s.tail, s.end = s.tail[:len(s.tail)-zeros], piece.DataSize-int64(zeros)
+	s.findLastPSB()
+	return s, nil
+}
+
+// follow lengthens the tail of a short snapshot with that of the one it continues at end.
+func (s *snapshot) follow(previous *snapshot, end int64) {
+	if len(s.tail) < maxTail-maxPadding {
+		s.tail = slices.Concat(previous.tail, make([]byte, end-previous.end), s.tail)
+		s.tail = s.tail[max(len(s.tail)-maxTail, 0):]
+		s.findLastPSB()
+	}
+}
+
+func (s *snapshot) findLastPSB() {
+	s.lastPSB, s.tsc = -1, 0
 	for at := 0; ; at += packet.PSBSize {
 		next := packet.IndexPSB(s.tail[at:])
 		if next < 0 {
-			return s, nil
+			return
 		}
 		at += next
 		if tsc, whole := headerTime(s.tail[at+packet.PSBSize:]); whole {
@@ -90,6 +105,9 @@ func (b *bufferBuilder) addSnapshots(pieces []*perfdata.Auxtrace) error {
 			if joint.start == next.DataSize && joint.apart {
 				continue // it is all older
 			}
+			if joint.start == 0 && !joint.apart {
+				next.follow(previous, joint.end)
+			}
 			joint.start += max(from-joint.end, 0)
 			b.extend(previous.Auxtrace, previous.AuxOffset+uint64(from), previous.AuxOffset+uint64(max(joint.end, from)))
 		}
@@ -116,7 +134,7 @@ func (s *snapshot) jointWith(next *snapshot) (joint, error) {
 	expected := int64(s.AuxOffset-next.AuxOffset) + s.end
 	for ring := int64(0); ring < 1<<40; ring = max(2*ring, ringUnit) {
 		for _, size := range []int64{expected - ring, expected + ring} {
-			if (ring == 0 || ring >= max(s.DataSize, next.DataSize)) && size >= minOverlap && s.isRepeatedIn(next, size) {
+			if (ring == 0 || ring >= max(s.DataSize, next.DataSize)) && s.isRepeatedIn(next, size) {
 				return joint{end: s.end, start: size}, nil
 			}
 		}
@@ -139,12 +157,9 @@ func (s *snapshot) jointWith(next *snapshot) (joint, error) {
 	return joint{s.DataSize, firstNew, true}, nil
 }
 
-// minOverlap is the fewest bytes that are not taken to be equal by chance.
-const minOverlap = 32
-
 // isRepeatedIn reports whether the first size bytes of next end as s does.
 func (s *snapshot) isRepeatedIn(next *snapshot, size int64) bool {
-	if size > next.DataSize {
+	if size <= 0 || size > next.DataSize {
 		return false
 	}
 	want := s.tail
@@ -152,12 +167,26 @@ func (s *snapshot) isRepeatedIn(next *snapshot, size int64) bool {
 		want = want[s.lastPSB:] // a time occurs once
 	}
 	want = want[max(int64(len(want))-size, 0):]
-	if len(bytes.Trim(want, "\x00")) == 0 {
+	if !isTelling(want) {
 		return false
 	}
 	found := make([]byte, len(want))
 	_, err := next.data.ReadAt(found, size-int64(len(want)))
 	return err == nil && bytes.Equal(found, want)
+}
+
+// isTelling reports whether bytes are unlikely to match by chance, as padding or a loop's would.
+func isTelling(data []byte) bool {
+	const enough = 12
+	var seen []byte
+	for _, b := range data {
+		if !slices.Contains(seen, b) {
+			if seen = append(seen, b); len(seen) == enough {
+				return true
+			}
+		}
+	}
+	return packet.IndexPSB(data) >= 0
 }
 
 // search goes through the PSBs of next. It returns the sizes that the overlap

@@ -99,15 +99,19 @@ func TestPerCPUBuffersAreJoinedByThread(t *testing.T) {
 	}
 }
 
-func TestPerfReadsPerCPUBuffersTheSameWay(t *testing.T) {
-	data, want := twoCPUs(t)
+// perfFlow is like flowOf, by perf script.
+func perfFlow(t *testing.T, path string) string {
 	t.Setenv("HOME", t.TempDir())
-	out := testenv.Output(t, "perf", "script", "-f", "-i", writeFile(t, "perf.data", data), "--itrace=i1i", "-F", "tid,ip")
 	var words []string
-	for line := range strings.Lines(string(out)) {
+	for line := range strings.Lines(string(testenv.Output(t, "perf", "script", "-f", "-i", path, "--itrace=i1i", "-F", "tid,ip"))) {
 		words = append(words, strings.Join(strings.Fields(line), ":"))
 	}
-	if got := strings.Join(words, " "); got != want {
+	return strings.Join(words, " ")
+}
+
+func TestPerfReadsPerCPUBuffersTheSameWay(t *testing.T) {
+	data, want := twoCPUs(t)
+	if got := perfFlow(t, writeFile(t, "perf.data", data)); got != want {
 		t.Errorf("perf has %s\nwe want  %s", got, want)
 	}
 }

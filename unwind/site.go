@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/jitdump"
 )
 
 // site is what is known of a frame's PC.
@@ -113,13 +114,19 @@ func (u *Unwinder) newSite(key siteKey) *site {
 }
 
 func (u *Unwinder) fileOf(m *image.Mapping) *image.File {
-	if m == nil {
+	if m == nil || isLogged(m) {
 		return nil
 	}
 	if file, err := m.Module.File(); err == nil && file.Machine.Arch() == u.target.arch && file.Size() > 0 {
 		return file
 	}
 	return nil
+}
+
+// isLogged reports whether code comes from a JIT compiler's log. Its functions
+// lie there at other distances than they ran at, so it is no binary to analyse.
+func isLogged(m *image.Mapping) bool {
+	return jitdump.IsLog(m.Module.Path) || jitdump.IsInjected(m.Module.Path)
 }
 
 // inCode reports whether s is in a part of its file that holds instructions.
@@ -144,7 +151,7 @@ func (s *site) generated() bool {
 			return true
 		}
 	}
-	return !strings.Contains(path, "/") && path != "[vdso]"
+	return isLogged(s.mapping) || !strings.Contains(path, "/") && path != "[vdso]"
 }
 
 // maxCode bounds one read of the code around a site.

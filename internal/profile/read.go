@@ -230,12 +230,17 @@ func describe(sampling *calls.Sampling, event *perfdata.Attr) {
 	}
 }
 
+const unnamedKernel = "kernel code without names is shown as " + kernelName +
+	" (--binaries DIR takes the recording machine's /proc/kallsyms as DIR/kallsyms)"
+
 // missingBinaries says why the files of modules in the tree cannot be read.
 func missingBinaries(tree *calls.Tree) []string {
 	problems := map[string]bool{}
 	for _, cost := range tree.Costs() {
 		if module := cost.Function.Module; module != nil {
-			if _, err := module.File(); isMissing(err) {
+			if module == kernelSite.Mapping.Module {
+				problems[unnamedKernel] = true
+			} else if _, err := module.File(); isMissing(err) {
 				problems[err.Error()+"; its code has no names (--binaries DIR adds a place to look)"] = true
 			}
 		}

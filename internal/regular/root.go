@@ -8,7 +8,8 @@ import (
 )
 
 // InRoot returns where a Linux path leads if root is taken for "/". It follows
-// symbolic links itself, since an absolute one would lead out of the root.
+// symbolic links itself, since an absolute one would lead out of the root. If
+// they go round in circles it returns "", where there is no file.
 func InRoot(root, name string) string {
 	const maxLinks = 40
 	done, rest := "/", name
@@ -21,11 +22,13 @@ func InRoot(root, name string) string {
 			continue
 		}
 		target, err := os.Readlink(filepath.Join(root, next))
-		if err != nil || links == maxLinks {
+		if err != nil {
 			done = next
 			continue
 		}
-		links++
+		if links++; links > maxLinks {
+			return ""
+		}
 		if rest = filepath.ToSlash(target) + "/" + rest; path.IsAbs(rest) {
 			done = "/"
 		}
