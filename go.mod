@@ -2,6 +2,8 @@ module github.com/backtrail/backtrail
 
 go 1.26.8
 
+ignore ./node_modules
+
 require (
 	github.com/ianlancetaylor/demangle v0.0.0-20260724033716-83e58baca724
 	github.com/klauspost/compress v1.20.5

@@ -19,6 +19,7 @@ type rewinder struct {
 	tracker *Tracker
 	piles   map[pile]*pile
 	joins   []uint64 // by path
+	rewound bool
 }
 
 func (r *rewinder) NumPaths() int { return len(r.tracker.paths.all) }
@@ -113,6 +114,10 @@ type mark struct {
 
 func (m *mark) Return(visit func(*rewind.Step)) {
 	s := m.s
+	if !s.rewinder.rewound {
+		s.rewinder.rewound, s.rewinder.piles = true, nil
+		s.scripts = nil // parts come from another decoder, with other IDs
+	}
 	s.parked = &parking{at: map[uint64]*strand{}}
 	s.strand = &strand{identity: &identity{user: s}}
 	s.restore(&m.state)

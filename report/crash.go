@@ -3,6 +3,7 @@ package report
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -24,6 +25,13 @@ const (
 )
 
 const sigsegv = 11
+
+// WriteCrashes writes what Top and Tree begin with: how each crashed thread got there.
+func WriteCrashes(w io.Writer, crashes []calls.Crash, options Options) error {
+	out := bufio.NewWriter(w)
+	writeCrashes(out, crashes, options)
+	return out.Flush()
+}
 
 func writeCrashes(w *bufio.Writer, crashes []calls.Crash, options Options) {
 	for i, crash := range crashes {

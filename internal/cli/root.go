@@ -67,7 +67,7 @@ info, no rebuild and no special CPU. To begin: backtrail run -- CMD`,
 	}
 	root.SetVersionTemplate(thisBuild().String())
 	root.AddCommand(
-		newRun(), newRecord(), newReport(), newDecode(), newDiff(), newStack(), newProfile(), newProbe(), newRegs(),
+		newRun(), newRecord(), newReport(), newView(), newDecode(), newDiff(), newStack(), newProfile(), newProbe(), newRegs(),
 		newDisasm(), newFuncs(), newIntervals(), newCPU(), newVersion(),
 	)
 	return root

@@ -56,6 +56,10 @@ var Formats = []*Format{
 		Binary: true, Profiles: true, Merges: true, Flags: filtered(), Write: writePprof,
 	},
 	{
+		Name: "html", Help: "one page with a flame graph and a table, to attach to a bug report", Files: []string{"*.html", "*.htm"},
+		Profiles: true, Merges: true, Flags: filtered(), Write: writeHTML,
+	},
+	{
 		Name: "drcov", Help: "the blocks that ran, for Lighthouse and Ghidra's coverage plug-ins", Files: []string{"*.drcov", "drcov.*.log"},
 		Binary: true, Merges: true, Flags: filtered(), Write: writeDrcov,
 	},
