@@ -82,7 +82,7 @@ type pieceRef struct {
 func (x *Index) Tree(ctx context.Context, r Range, progress func(done, total int)) (*calls.Tree, error) {
 	split := make([]bool, len(x.epochs)) // by the range's edge
 	var touched []pieceRef
-	tree := &calls.Tree{}
+	ran := map[int32]bool{} // a thread keeps its ID through exec
 	for _, t := range x.Threads {
 		s := r.spanOf(t)
 		for i := range t.pieces {
@@ -93,7 +93,7 @@ func (x *Index) Tree(ctx context.Context, r Range, progress func(done, total int
 			split[p.epoch] = split[p.epoch] || p.start < s.from || p.end >= s.to
 		}
 		if s.from < min(s.to, t.Instructions) {
-			tree.Threads++
+			ran[t.TID] = true
 		}
 	}
 	counts := make([]count, len(x.nodes.all))
@@ -112,8 +112,7 @@ func (x *Index) Tree(ctx context.Context, r Range, progress func(done, total int
 			return nil, err
 		}
 	}
-	tree.Root = x.grow(counts)
-	return tree, nil
+	return &calls.Tree{Root: x.grow(counts), Threads: len(ran)}, nil
 }
 
 // count adds the part of a piece that lies in a span.
