@@ -42,7 +42,8 @@ func (r *reading) clip(c *cursor, s *Stretch, offset int64) error {
 	k := &c.clipper
 	if e := &c.extents[s.Stream]; e != k.extent {
 		r.leaveExtent(k)
-		k.extent, k.now, k.skipped, offset = e, e.first, e.From > 0, e.Offset+e.From
+		offset = e.Offset + e.From
+		*k = clipper{extent: e, now: e.first, since: offset, skipped: e.From > 0}
 	}
 	// What comes before a buffer says who runs may be anybody's.
 	wanted := r.selected.hasThread(s.Thread.PID, s.Thread.TID) ||

@@ -27,8 +27,10 @@ type Selection struct {
 type selector struct {
 	Selection
 	periods []period
+	whole   period           // the recording's, if there are periods
 	buffers map[*Buffer]bool // those that may hold a selected thread; nil for all
 	shared  bool             // one of those also holds another thread
+	checked bool             // that its threads exist
 	warned  bool             // that nothing is selected
 }
 
@@ -110,6 +112,7 @@ func (t *Trace) warnOfThreads(known map[threadID]bool) {
 			}
 		}
 	}
+	s.checked = true
 	check("thread", s.TIDs, tids)
 	check("process", s.PIDs, pids)
 	if s.warned = !some; s.warned && len(t.Warnings) == before {
@@ -138,14 +141,16 @@ func (t *Trace) warnOfNothing() {
 	if s.warned {
 		return
 	}
-	warning := "nothing was recorded of the selected threads"
+	warning := "nothing was recorded"
+	if len(s.TIDs)+len(s.PIDs) > 0 {
+		warning += " of the selected threads"
+	}
 	if len(s.periods) > 0 {
-		if len(s.TIDs)+len(s.PIDs) == 0 {
-			warning = "nothing was recorded"
-		}
-		warning += " in the selected time"
-		if whole, err := t.extentInTime(); err == nil {
-			warning += "; the recording's times go from " + t.formatInstant(whole.first) + " to " + t.formatInstant(whole.last)
+		hull := s.hull()
+		if warning += " in the selected time"; hull.first > s.whole.last || hull.last < s.whole.first {
+			warning += "; the recording's times go from " + t.formatInstant(s.whole.first) + " to " + t.formatInstant(s.whole.last)
+		} else if t.Profile == nil {
+			warning += ", or no timestamp fell in it; what runs between two has the time of the first"
 		}
 	}
 	t.Warnings, s.warned = append(t.Warnings, warning), true
@@ -163,7 +168,7 @@ func (p *Profile) readSelected(visit func(*perfdata.Sample, *image.Space)) error
 			visit(sample, space)
 		}
 	})
-	if err == nil && len(s.TIDs)+len(s.PIDs) > 0 {
+	if err == nil && len(s.TIDs)+len(s.PIDs) > 0 && !s.checked {
 		p.trace.warnOfThreads(threads)
 	}
 	if err == nil && !found {

@@ -174,6 +174,7 @@ func (t *Trace) resolveWindows() error {
 	if err != nil {
 		return err
 	}
+	t.selected.whole = whole
 	for _, w := range t.selected.Windows {
 		p := period{0, math.MaxUint64}
 		if w.from.kind != openEdge && w.from != (edge{share, 0}) {

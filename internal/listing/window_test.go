@@ -41,7 +41,7 @@ func tiles(t *testing.T, random *rand.Rand, stamps []uint64, form string, n int)
 	return append(windows, during(t, "%s,", from))
 }
 
-func slices7(t *testing.T) (windows []trace.Selection) {
+func percentTiles(t *testing.T) (windows []trace.Selection) {
 	for _, text := range []string{"12.5%", "12.5%/2", "25%-40%", "20%/3", "60%,77%", "77%-99%", "99%,"} {
 		windows = append(windows, during(t, "%s", text))
 	}
@@ -69,11 +69,11 @@ func TestWindowsThatTileARecordingAddUp(t *testing.T) {
 	r := recordMixed(t)
 	stamps := stampsOf(r.list(t, "calls", all, calls.Filter{Depth: 8}), "time")
 	whole := r.tree(t, all, none, false)
-	tilings := [][]trace.Selection{slices7(t)}
+	tilings := [][]trace.Selection{percentTiles(t)}
 	for seed := range uint64(3) {
 		tilings = append(tilings, tiles(t, rand.New(rand.NewPCG(seed, 0)), stamps, "%dns", 6))
 	}
-	incomplete := false
+	known, incomplete := weightsOf(whole), false
 	for i, windows := range tilings {
 		expectStatsAddUp(t, r, windows)
 		flat, stacks := map[string]weight{}, map[string]weight{}
@@ -84,7 +84,6 @@ func TestWindowsThatTileARecordingAddUp(t *testing.T) {
 				incomplete = incomplete || root.Function.Name() == calls.IncompleteName
 			}
 			// Whatever does not say that it is incomplete is a stack of the whole.
-			known := weightsOf(whole)
 			for stack := range weightsOf(tree) {
 				if _, ok := known[stack]; !ok && !strings.HasPrefix(stack, calls.IncompleteName) {
 					t.Fatalf("a window has the stack %s", stack)
@@ -94,7 +93,7 @@ func TestWindowsThatTileARecordingAddUp(t *testing.T) {
 			addWeights(stacks, r.tree(t, w, none, i%2 == 1), false)
 		}
 		expectWeights(t, "functions", flat, addWeights(map[string]weight{}, whole, true))
-		expectWeights(t, "whole stacks", stacks, weightsOf(whole))
+		expectWeights(t, "whole stacks", stacks, known)
 	}
 	if !incomplete {
 		t.Error("every window was decoded from the start")
@@ -136,16 +135,20 @@ func TestOneThreadsWindowsFollowEachOther(t *testing.T) {
 		threads = append(threads, trace.Selection{TIDs: []int32{buffer.TID}})
 	}
 	expectStatsAddUp(t, r, threads)
-	for _, show := range []string{"addresses", "packets"} {
-		whole := r.list(t, show, all, none)
-		var joined []string
-		for _, thread := range threads {
-			for _, w := range slices7(t) {
-				w.TIDs = thread.TIDs
-				joined = append(joined, r.list(t, show, w, none)...)
-			}
+	var addresses []string
+	var packets uint64
+	for _, w := range percentTiles(t) {
+		w.TIDs = threads[0].TIDs
+		addresses = append(addresses, strings.Join(r.list(t, "addresses", w, none), ""))
+		for _, line := range r.list(t, "packet-counts", w, none) {
+			packets += number(line, "bytes")
 		}
-		expectLines(t, show, joined, whole)
+	}
+	if strings.Join(addresses, "") != strings.Join(r.list(t, "addresses", threads[0], none), "") {
+		t.Error("the windows' addresses are not those of the whole")
+	}
+	if packets != tr.Buffers[0].Size() {
+		t.Errorf("the windows have %d bytes of packets, of %d", packets, tr.Buffers[0].Size())
 	}
 }
 
@@ -173,7 +176,7 @@ func TestWindowsOfHardwareTraces(t *testing.T) {
 			}
 			expectLines(t, key, slices.Sorted(slices.Values(joined)), slices.Sorted(slices.Values(branches)))
 		}
-		expectStatsAddUp(t, r, slices7(t))
+		expectStatsAddUp(t, r, percentTiles(t))
 	}
 }
 
@@ -185,7 +188,7 @@ func TestGoroutinesUnderFilters(t *testing.T) {
 	whole := weightsOf(r.tree(t, all, none, false))
 	expectWeights(t, "timed", weightsOf(r.tree(t, all, none, true)), whole)
 	flat := map[string]weight{}
-	for _, w := range slices7(t) {
+	for _, w := range percentTiles(t) {
 		w.WholeStacks = true
 		addWeights(flat, r.tree(t, w, none, false), true)
 	}

@@ -33,7 +33,7 @@ void coroutine(void) {
 }
 
 void *helper(void *unused) {
-  work(100);
+  work(25);
   return unused;
 }
 
@@ -46,7 +46,7 @@ int main(void) {
   makecontext(&away, coroutine, 0);
   for (int i = 0; i < 3; i++) {
     swapcontext(&home, &away);
-    work(90);
+    work(100);
     nap();
   }
   return pthread_join(thread, NULL);
