@@ -178,7 +178,7 @@ func (s *Signature) String() string {
 	} else if len(s.Results) > 1 {
 		out += " (" + list(s.Results) + ")"
 	}
-	if s.Convention != Native {
+	if s.Convention != Native || strings.Contains(s.Function, " @") { // or that would pass for one
 		out += " @" + s.Convention.String()
 	}
 	return out

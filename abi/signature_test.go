@@ -122,6 +122,7 @@ func FuzzSignature(f *testing.F) {
 	for text := range signatures {
 		f.Add(text)
 	}
+	f.Add("0 @ @")
 	f.Fuzz(func(t *testing.T, text string) {
 		s, err := abi.ParseSignature(text)
 		if err != nil {
