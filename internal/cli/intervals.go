@@ -2,10 +2,12 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/cfi"
 	"github.com/backtrail/backtrail/internal/codelist"
 )
 
@@ -26,6 +28,11 @@ registers are saved. The rules never come from the file's own unwind tables;
 		Args: cobra.ExactArgs(1),
 		RunE: listCode(&opts, func(cmd *cobra.Command, file *image.File) error {
 			summary, err := codelist.Intervals(cmd.OutOrStdout(), file, opts)
+			if opts.Check {
+				if damage := cfi.Open(file).Err(); damage != nil {
+					warn(cmd.ErrOrStderr(), strings.Split(damage.Error(), "\n"))
+				}
+			}
 			if summary != "" && err == nil {
 				fmt.Fprintln(cmd.ErrOrStderr(), "backtrail:", summary)
 			}
