@@ -1,5 +1,11 @@
 package calls
 
+import (
+	"math/bits"
+
+	"github.com/backtrail/backtrail/internal/memcap"
+)
+
 // pathID indexes paths.all. Zero is no path.
 type pathID int32
 
@@ -17,6 +23,7 @@ type paths struct {
 	// long as all other work on a call.
 	table []pathEntry
 	shift uint8
+	final bool // it has room for all that it will get
 }
 
 type pathEntry struct {
@@ -27,6 +34,12 @@ type pathEntry struct {
 func newPaths() paths {
 	const initialBits = 10
 	return paths{all: make([]path, 1), table: make([]pathEntry, 1<<initialBits), shift: 64 - initialBits}
+}
+
+// newFinalPaths returns paths that will be at most count.
+func newFinalPaths(count int) paths {
+	size := bits.Len(uint(count + count/2))
+	return paths{all: make([]path, 1, count+1), table: make([]pathEntry, 1<<size), shift: uint8(64 - size), final: true}
 }
 
 func pathKey(parent pathID, function functionID) uint64 { return uint64(parent)<<32 | uint64(function) }
@@ -50,15 +63,22 @@ func (p *paths) child(parent pathID, function functionID) pathID {
 }
 
 func (p *paths) newRoot() pathID {
-	p.all = append(p.all, path{})
+	// Growing the table, and making and walking the tree, take this much more.
+	const step, bytesEach = 1 << 16, 192
+	if p.all = append(p.all, path{}); len(p.all)%step == 0 && !p.final {
+		memcap.Foresee(uint64(len(p.all)) * bytesEach)
+	}
 	return pathID(len(p.all) - 1)
 }
 
 // attach turns a root into a child.
 func (p *paths) attach(id, parent pathID, function functionID) {
-	if 2*len(p.all) >= len(p.table) {
-		old := p.table
-		p.table, p.shift = make([]pathEntry, 4*len(old)), p.shift-2
+	if 2*len(p.all) >= len(p.table) && !p.final {
+		old, growth := p.table, uint8(2)
+		if len(old) >= 1<<18 { // from here on, memory counts for more than time
+			growth = 1
+		}
+		p.table, p.shift = make([]pathEntry, len(old)<<growth), p.shift-growth
 		for _, entry := range old {
 			if entry.id != 0 {
 				*p.slot(entry.key) = entry

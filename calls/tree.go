@@ -121,7 +121,7 @@ func (p *paths) nodes(root pathID, functions []*Function) *Node {
 
 // mergeThreads adds up the threads' trees in one, whose parents precede their children.
 func (t *Tracker) mergeThreads() (merged paths, root pathID) {
-	merged = newPaths()
+	merged = newFinalPaths(len(t.paths.all))
 	root = merged.newRoot()
 	twins := make([]pathID, len(t.paths.all))
 	for id := 1; id < len(twins); id++ {
@@ -142,6 +142,7 @@ func (t *Tracker) mergeThreads() (merged paths, root pathID) {
 		}
 		chain = chain[:0]
 	}
+	merged.table = nil
 	return merged, root
 }
 

@@ -29,6 +29,10 @@ func ceilings(ours uint64) []ceiling {
 	}
 	add(unix.RLIMIT_AS, "the limit on address space (ulimit -v)", size)
 	add(unix.RLIMIT_DATA, "the limit on data (ulimit -d)", data)
+	var system unix.Sysinfo_t
+	if unix.Sysinfo(&system) == nil {
+		all = append(all, ceiling{(uint64(system.Totalram) + uint64(system.Totalswap)) * uint64(system.Unit), "this machine"}) //nolint:unconvert // not on 32 bits
+	}
 	return all
 }
 

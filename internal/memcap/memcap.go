@@ -65,7 +65,49 @@ func Check(size uint64) error {
 	return fmt.Errorf("no room for %d MiB more: %v", size>>20, c)
 }
 
-var exhausted atomic.Pointer[error]
+var (
+	watcher   atomic.Pointer[func(error)]
+	exhausted atomic.Pointer[error]
+)
+
+// Watch makes the collector work harder near the limit, and calls giveUp, from any
+// goroutine, whenever there is too little room to go on. It does nothing before the
+// first collection, and so costs a short run no time.
+func Watch(giveUp func(error)) {
+	watcher.Store(&giveUp)
+	afterCollection(func() {
+		if c := lowest(); c.heap != math.MaxUint64 {
+			if os.Getenv("GOMEMLIMIT") == "" {
+				debug.SetMemoryLimit(int64(c.heap / 4 * 3))
+			}
+			checkLive()
+		}
+	})
+}
+
+func afterCollection(f func()) {
+	runtime.AddCleanup(new([64]byte), func(f func()) { f() }, f)
+}
+
+func checkLive() {
+	afterCollection(checkLive)
+	if measure("/gc/heap/live:bytes") > lowest().usable() {
+		runOut()
+	}
+}
+
+// Foresee is [Check] for code that can't fail: [Watch] deals with a lack of room.
+func Foresee(size uint64) {
+	if watcher.Load() != nil && Exhausted() == nil && Check(size) != nil {
+		runOut()
+	}
+}
+
+func runOut() {
+	err := fmt.Errorf("out of memory: %v, and this takes more", lowest())
+	exhausted.Store(&err)
+	(*watcher.Load())(err)
+}
 
 // Exhausted returns an error once [Watch] has seen the memory run out.
 func Exhausted() error {
@@ -73,33 +115,4 @@ func Exhausted() error {
 		return *err
 	}
 	return nil
-}
-
-// Watch makes the collector work harder near the limit, and calls giveUp, from
-// another goroutine, whenever a collection leaves too little room. It does nothing
-// before the first collection, and so costs a short run no time.
-func Watch(giveUp func(error)) {
-	afterCollection(func() {
-		c := lowest()
-		if c.heap == math.MaxUint64 {
-			return
-		}
-		if os.Getenv("GOMEMLIMIT") == "" {
-			debug.SetMemoryLimit(int64(c.heap / 4 * 3))
-		}
-		c.watch(giveUp)
-	})
-}
-
-func (c ceiling) watch(giveUp func(error)) {
-	afterCollection(func() { c.watch(giveUp) })
-	if measure("/gc/heap/live:bytes") > c.usable() {
-		err := fmt.Errorf("out of memory: %v, and this takes more", c)
-		exhausted.Store(&err)
-		giveUp(err)
-	}
-}
-
-func afterCollection(f func()) {
-	runtime.AddCleanup(new([64]byte), func(f func()) { f() }, f)
 }
