@@ -111,7 +111,7 @@ func (f *follower) run(s *scanner, graphLimit int, done func() bool) error {
 		if err != nil {
 			return err
 		}
-		if f.graph.size() > graphLimit {
+		if f.graph.worn(graphLimit) {
 			f.renewGraph()
 		}
 		used := 0
@@ -271,6 +271,7 @@ func (f *follower) renewGraph() {
 	f.flush()
 	old := f.graph
 	f.graph = newGraph(old.Slot, old.Generation+1)
+	f.graph.placed.met = old.placed.met
 	f.viewID = f.graph.viewID(f.view)
 	f.at = f.graph.nodeAt(old.nodes[f.at].place)
 	f.rebindReturns(old)

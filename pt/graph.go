@@ -51,6 +51,7 @@ type graph struct {
 	byPlace  map[place]nodeID
 	prefixes map[prefix]BlockID
 	seams    map[seam]*image.Mapping
+	placed   placements
 
 	views   map[view]uint32
 	targets *[1 << targetBits]targetEntry
@@ -72,9 +73,6 @@ type targetEntry struct {
 }
 
 const targetBits = 14
-
-// maxGraphSize bounds the nodes and runs in a graph, which is then started afresh.
-const maxGraphSize = 1 << 21
 
 func newGraph(slot, generation int) *graph {
 	return &graph{
@@ -112,6 +110,7 @@ func (g *graph) resolve(addr uint64, v view, viewID uint32) nodeID {
 	entry := &g.targets[targetSlot(addr)]
 	if entry.addr != addr || entry.view != viewID {
 		at := place{addr, v.space.Find(addr), v.mode}
+		g.placed.note(at.mapping)
 		if at.mapping != nil && at.mapping.End-addr < x86.MaxLen {
 			at.mapping = g.bridge(at, v.space)
 		}

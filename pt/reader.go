@@ -39,7 +39,7 @@ func NewDecoder(config Config) *Decoder {
 	if config.Workers <= 0 {
 		config.Workers = min(runtime.GOMAXPROCS(0), maxWorkers)
 	}
-	return &Decoder{config: config, chunkSize: chunkSize, graphLimit: maxGraphSize, slots: make(chan struct{}, config.Workers)}
+	return &Decoder{config: config, chunkSize: chunkSize, graphLimit: graphLimitFor(config.Workers), slots: make(chan struct{}, config.Workers)}
 }
 
 func (d *Decoder) takeWorker() *worker {
