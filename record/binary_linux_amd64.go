@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sort"
 	"strings"
 
@@ -27,6 +28,8 @@ type module struct {
 	file    *image.File
 	image   *image.Module
 	version fileVersion
+
+	hasSequences bool // restartable ones
 
 	pages   map[uint64][]byte // the carried ones, by file offset
 	unnamed []uint64          // carried pages whose symbols are yet to be written
@@ -84,6 +87,7 @@ func (s *space) moduleOf(thread ptrace.Thread, m ptrace.Mapping) *module {
 	}
 	s.out.moduleCount++
 	added := &module{id: s.out.moduleCount, path: path, file: file, version: version, pages: map[uint64][]byte{}}
+	added.hasSequences = slices.ContainsFunc(file.Sections, func(s image.Section) bool { return s.Name == "__rseq_cs" })
 	added.image = image.NewModule(path, file.BuildID, func() (*image.File, error) { return file, nil })
 	s.out.modules[id] = added
 	s.out.write(s.pid, int(thread), &perfdata.Binary{ID: added.id, Layout: file.Layout(), File: file})

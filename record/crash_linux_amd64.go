@@ -2,7 +2,6 @@ package record
 
 import (
 	"cmp"
-	"encoding/binary"
 
 	"golang.org/x/sys/unix"
 
@@ -45,13 +44,8 @@ func (s *session) noteExit(space *space, stream *stream, regs *ptrace.Regs) {
 		Instruction: space.read(make([]byte, x86.MaxLen), regs.Rip),
 		Regsets:     abi.Regsets{abi.General: generalSet(regs)},
 	}
-	if area, err := thread.Regset(uint32(abi.XSave)); err == nil && regs.CodeBits() == 64 {
-		crash.Regsets[abi.XSave] = area
-		if cpu, err := xsave.Host(); err == nil {
-			crash.Regsets[perfdata.XSaveLayout] = layoutNote(cpu)
-		}
-	} else if area, err := thread.Regset(uint32(abi.Float)); err == nil && regs.CodeBits() == 64 {
-		crash.Regsets[abi.Float] = area
+	if regs.CodeBits() == 64 {
+		addVectorState(crash.Regsets, thread)
 	}
 	if end := s.walk(space, regs, maxCallers).End; end == unwind.BadReturn || end == unwind.BadStack || end == unwind.MemoryEnds {
 		crash.Damage = end.String()
@@ -59,14 +53,13 @@ func (s *session) noteExit(space *space, stream *stream, regs *ptrace.Regs) {
 	s.out.write(space.pid, int(thread), crash)
 }
 
-// layoutNote says where the XSAVE components lie, as the note in a core does.
-func layoutNote(cpu *xsave.CPU) (note []byte) {
-	for number, slot := range cpu.Layout.Slots {
-		if slot.Size != 0 && cpu.Enabled&(1<<number) != 0 {
-			for _, field := range []int{number, slot.Size, slot.Offset, 0} {
-				note = binary.LittleEndian.AppendUint32(note, uint32(field))
-			}
+func addVectorState(sets abi.Regsets, thread ptrace.Thread) {
+	if area, err := thread.Regset(uint32(abi.XSave)); err == nil {
+		sets[abi.XSave] = area
+		if cpu, err := xsave.Host(); err == nil {
+			sets[perfdata.XSaveLayout] = cpu.Layout.Note(cpu.Enabled)
 		}
+	} else if area, err := thread.Regset(uint32(abi.Float)); err == nil {
+		sets[abi.Float] = area
 	}
-	return note
 }

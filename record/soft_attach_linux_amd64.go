@@ -113,10 +113,7 @@ func (s *translator) welcome(t *softThread) error {
 // kernel could no longer tell that a thread is in one.
 func (s *translator) checkSequences(space *space) error {
 	for _, m := range space.mappings {
-		if m.module == nil || s.options.PID == 0 {
-			continue
-		}
-		if data, _, _ := m.module.file.SectionData("__rseq_cs"); len(data) > 0 {
+		if s.options.PID != 0 && m.module != nil && m.module.hasSequences {
 			return fmt.Errorf("%s uses restartable sequences", m.Name)
 		}
 	}

@@ -39,7 +39,7 @@ func (s *translator) placeHooks(t *softThread) error {
 // placeHook hooks a function for a probe or, if that is nil, for the trigger.
 func (s *translator) placeHook(t *softThread, addr uint64, probe *translate.Probe) error {
 	m := t.memory
-	if !m.hasBoard {
+	if !m.cache.HasBoard() {
 		board, err := s.share(t, translate.BoardSize, 0, 0)
 		if err != nil {
 			return err
@@ -49,7 +49,6 @@ func (s *translator) placeHook(t *softThread, addr uint64, probe *translate.Prob
 			slow = s.out.ticksIn(s.options.Trigger.SlowerThan)
 		}
 		m.cache.SetBoard(board.addr, board.bytes, slow)
-		m.hasBoard = true
 		s.arm(m)
 	}
 	switch old := m.cache.HookAt(addr); {

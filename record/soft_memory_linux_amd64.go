@@ -22,8 +22,7 @@ type softMemory struct {
 	spare     []sharedMemory // the states of threads that have ended
 	threads   int
 	hooked    []mapping // those that hooks have been placed for
-	hasBoard  bool
-	abandoned bool // its threads are let go at their next stop
+	abandoned bool      // its threads are let go at their next stop
 }
 
 // sharedMemory is System V shared memory. Unlike a memfd it takes no descriptor,

@@ -94,7 +94,7 @@ func (s *translator) armAll() {
 // arm lets the trigger fire, unless a snapshot is under way or all have been taken.
 func (s *translator) arm(m *softMemory) {
 	switch trigger := s.options.Trigger; {
-	case trigger == nil || !m.hasBoard:
+	case trigger == nil || !m.cache.HasBoard():
 	case s.snapshotsOwed > 0 || s.snapshots == trigger.Snapshots:
 		m.cache.Disarm()
 	default:

@@ -164,6 +164,18 @@ func ParseLayoutNote(note []byte) (*Layout, error) {
 	return l, nil
 }
 
+// Note returns the note that [ParseLayoutNote] reads, for those of the components that l has.
+func (l *Layout) Note(components Mask) (note []byte) {
+	for c := range (components &^ legacyMask).All() {
+		if slot := l.Slots[c]; slot.Size != 0 {
+			for _, field := range []int{int(c), slot.Size, slot.Offset, 0} {
+				note = le.AppendUint32(note, uint32(field))
+			}
+		}
+	}
+	return note
+}
+
 // IntelLayout returns the layout that all Intel processors so far are part of.
 // APX takes the place of MPX there, so a layout has one or the other: this one
 // has MPX unless wanted has APX.

@@ -73,11 +73,18 @@ func seizeAll(pid int, options uintptr) ([]Thread, error) {
 	return seized, nil
 }
 
-func (t Thread) seizeRunning(options uintptr) (alive bool, err error) {
-	if err = t.request(unix.PTRACE_SEIZE, options); errors.Is(err, unix.EPERM) {
-		time.Sleep(time.Millisecond) // the leader is dead for a moment while another thread's exec replaces it
-		err = t.request(unix.PTRACE_SEIZE, options)
+// retryRefused tries once more if seize is refused: a leader is dead for a moment
+// while another thread's exec replaces it.
+func retryRefused(seize func() error) error {
+	if err := seize(); !errors.Is(err, unix.EPERM) {
+		return err
 	}
+	time.Sleep(time.Millisecond)
+	return seize()
+}
+
+func (t Thread) seizeRunning(options uintptr) (alive bool, err error) {
+	err = retryRefused(func() error { return t.request(unix.PTRACE_SEIZE, options) })
 	if err == nil || IsGone(err) {
 		return err == nil, nil
 	}

@@ -67,3 +67,14 @@ func TestHoldStopsEveryThreadAndLetsGo(t *testing.T) {
 		t.Errorf("holding an ended process: %v", err)
 	}
 }
+
+func TestOnlyARefusalIsRetriedAndOnlyOnce(t *testing.T) {
+	refused := os.NewSyscallError("ptrace", unix.EPERM)
+	for _, answers := range [][]error{{nil}, {unix.ESRCH}, {refused, nil}, {refused, refused}} {
+		asked := 0
+		err := retryRefused(func() error { asked++; return answers[asked-1] })
+		if asked != len(answers) || !errors.Is(err, answers[asked-1]) {
+			t.Errorf("%v: asked %d times, and got %v", answers, asked, err)
+		}
+	}
+}

@@ -63,6 +63,9 @@ func (c *Cache) SetBoard(addr uint64, memory []byte, slow uint64) {
 	c.board.slow.Store(slow)
 }
 
+// HasBoard reports whether SetBoard has been called.
+func (c *Cache) HasBoard() bool { return c.board != nil }
+
 // Arm lets triggers fire once skip calls have been made in all.
 func (c *Cache) Arm(skip uint64) { c.board.skip.Store(skip) }
 
