@@ -50,16 +50,39 @@ func functionStart(module *image.Module, addr uint64) uint64 {
 	return addr
 }
 
-// decodeAt returns false where the recording lacks the code.
-func decodeAt(m *image.Mapping, addr uint64, mode x86.Mode, inst *x86.Inst) bool {
+// decodeAt takes an instruction from a mapping's binary, unless that is nil, or else from the recording.
+func decodeAt(binary *image.File, m *image.Mapping, addr uint64, mode x86.Mode, inst *x86.Inst) bool {
+	const longest = 15
+	if offset := addr - m.Start + m.Offset; binary != nil && offset < binary.Size() {
+		code, _ := binary.Bytes(offset, min(longest, binary.Size()-offset))
+		return x86.Decode(code, mode, inst) == nil
+	}
 	code, _ := m.Code()
 	return addr-m.Start < uint64(len(code)) && x86.Decode(code[addr-m.Start:], mode, inst) == nil
+}
+
+// binary returns the function's file, of which a recording may carry only the pages that ran, or nil.
+func (s *subject) binary(t *trace.Trace) *image.File {
+	if s.Module == nil {
+		return nil
+	}
+	file, err := t.Binary(s.Module)
+	if err != nil {
+		return nil
+	}
+	return file
 }
 
 // lines lists the instructions that ran and, within the function's known bounds, those that did not.
 func (s *subject) lines(t *trace.Trace) []*line {
 	lines := map[lineKey]*line{}
 	var inst x86.Inst
+	binary := s.binary(t)
+	// A trace has the code as it ran.
+	var ranIn *image.File
+	if t.Profile != nil {
+		ranIn = binary
+	}
 	add := func(m *image.Mapping, addr uint64) *line {
 		key := lineKey{addr - m.Bias(), string(inst.Bytes())}
 		if lines[key] == nil {
@@ -76,7 +99,7 @@ func (s *subject) lines(t *trace.Trace) []*line {
 	parts, ran := map[funcs.Func]*piece{}, map[uint64]bool{}
 	for _, p := range s.code.pieces {
 		m, addr := p.block.Mapping, p.block.Addr
-		for i := 0; i < p.end && decodeAt(m, addr, p.block.Mode, &inst); i, addr = i+1, addr+uint64(inst.Len) {
+		for i := 0; i < p.end && decodeAt(ranIn, m, addr, p.block.Mode, &inst); i, addr = i+1, addr+uint64(inst.Len) {
 			if i < p.first {
 				continue
 			}
@@ -92,7 +115,7 @@ func (s *subject) lines(t *trace.Trace) []*line {
 	for part, p := range parts {
 		m := p.block.Mapping
 		for linked := max(part.Start, m.Start-m.Bias()); linked < min(part.End, m.End-m.Bias(), part.Start+maxListed); linked++ {
-			if decodeAt(m, linked+m.Bias(), p.block.Mode, &inst) && !hidesAny(ran, linked, uint64(inst.Len)) {
+			if decodeAt(binary, m, linked+m.Bias(), p.block.Mode, &inst) && !hidesAny(ran, linked, uint64(inst.Len)) {
 				if !ran[linked] {
 					add(m, linked+m.Bias())
 				}
@@ -104,7 +127,9 @@ func (s *subject) lines(t *trace.Trace) []*line {
 	for _, key := range slices.SortedFunc(maps.Keys(lines), func(a, b lineKey) int { return cmp.Or(cmp.Compare(a.addr, b.addr), cmp.Compare(a.bytes, b.bytes)) }) {
 		sorted = append(sorted, lines[key])
 	}
-	s.addSources(t, sorted)
+	if binary != nil {
+		addSources(binary, sorted)
+	}
 	return sorted
 }
 
@@ -121,14 +146,7 @@ func hidesAny(ran map[uint64]bool, addr, size uint64) bool {
 	return false
 }
 
-func (s *subject) addSources(t *trace.Trace, lines []*line) {
-	if s.Module == nil || len(lines) == 0 {
-		return
-	}
-	file, err := t.Binary(s.Module)
-	if err != nil {
-		return
-	}
+func addSources(file *image.File, lines []*line) {
 	addrs := make([]uint64, len(lines))
 	for i, l := range lines {
 		addrs[i] = l.addr

@@ -22,6 +22,11 @@ type Report struct {
 	matcher  *calls.Matcher
 	subjects []*subject
 	known    map[*calls.Function]*subject // nil for the others
+	// recent spares most look-ups in known, of which each call would take several.
+	recent [4096]struct {
+		function *calls.Function
+		subject  *subject
+	}
 }
 
 // subject is all that is known of one function.
@@ -53,6 +58,14 @@ func newReport(t *trace.Trace, filter calls.Filter) (*Report, error) {
 
 // subject returns nil unless the filter names the function.
 func (r *Report) subject(f *calls.Function) *subject {
+	slot := &r.recent[f.Addr>>4%uint64(len(r.recent))]
+	if slot.function != f {
+		slot.function, slot.subject = f, r.lookUp(f)
+	}
+	return slot.subject
+}
+
+func (r *Report) lookUp(f *calls.Function) *subject {
 	s, known := r.known[f]
 	if !known {
 		if r.matcher.Function(f) && r.matcher.Module(f.Module) {
