@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/internal/reach"
-	"github.com/backtrail/backtrail/pt"
 )
 
 // unnamed stands for all functions without a name, where only names can be compared.
@@ -15,10 +15,10 @@ const unnamed = "[unnamed]"
 
 // function is a function of either run, or both.
 type function struct {
-	group    *group
-	name     string
-	work     [2]work
-	unsteady bool
+	group           *group
+	name, shortName string
+	work            [2]work
+	unsteady        bool
 }
 
 type functionKey struct {
@@ -33,15 +33,15 @@ func (c *comparison) functionOf(own *calls.Function) *function {
 		return f
 	}
 	g := c.groups[own.Module]
-	key, name := functionKey{group: g, addr: own.Addr}, own.Name()
+	key, name, shortName := functionKey{group: g, addr: own.Addr}, own.Name(), own.ShortName()
 	if g.byName {
 		if own.Symbol == "" {
-			name = unnamed
+			name, shortName = unnamed, unnamed
 		}
 		key = functionKey{group: g, name: name}
 	}
 	if c.byKey[key] == nil {
-		c.byKey[key] = &function{group: g, name: name}
+		c.byKey[key] = &function{group: g, name: name, shortName: shortName}
 		c.functions = append(c.functions, c.byKey[key])
 	}
 	c.byOwn[own] = c.byKey[key]
@@ -69,7 +69,7 @@ func (c *comparison) addUp(g *group) {
 // listFunctions fills in the totals, and the functions whose counts differ.
 func (c *comparison) listFunctions(r *Result) {
 	for _, f := range c.functions {
-		row := Function{name(f.name), name(f.group.name), f.work[0].instructions, f.work[1].instructions, f.group.kind != ordinary}
+		row := Function{name(f.name), name(f.group.name), f.work[0].instructions, f.work[1].instructions, name(f.shortName), f.group.kind != ordinary}
 		r.Instructions[0] += row.A
 		r.Instructions[1] += row.B
 		switch {
@@ -117,11 +117,9 @@ func (c *comparison) ways(m *reach.Module) map[uint64]map[way]Way {
 			all[from][key] = w
 		}
 	}
-	for _, in := range m.Instructions() {
-		if taken := min(m.Taken[in.Addr], in.Count); in.Exit == pt.ExitConditional {
-			add(in.Addr, way{taken: true}, Way{Outcome: Taken, Count: taken})
-			add(in.Addr, way{}, Way{Outcome: NotTaken, Count: in.Count - taken})
-		}
+	for addr, outcomes := range m.Branches {
+		add(addr, way{taken: true}, Way{Outcome: Taken, Count: outcomes.Taken})
+		add(addr, way{}, Way{Outcome: NotTaken, Count: outcomes.FellThrough})
 	}
 	for jump, count := range m.Jumps {
 		if jump.Module == nil {
@@ -156,7 +154,8 @@ func (c *comparison) listBranches(r *Result, g *group) {
 		}
 		m := g.ran[0][0]
 		f := c.functionOf(m.Function(addr))
-		if min(f.work[0].instructions, f.work[1].instructions) == 0 {
+		// Where a stub leads shows among the functions.
+		if min(f.work[0].instructions, f.work[1].instructions) == 0 || strings.HasSuffix(f.name, "@plt") {
 			continue
 		}
 		if f.unsteady {

@@ -63,7 +63,8 @@ type Function struct {
 	A        uint64 `json:"a"`
 	B        uint64 `json:"b"`
 
-	runtime bool
+	shortName name
+	runtime   bool
 }
 
 func (f Function) change() int64    { return int64(f.B - f.A) }
@@ -85,12 +86,12 @@ func placeIn(m *reach.Module, addr uint64) Place {
 	f := m.Function(addr)
 	p := Place{Addr: address(addr), Function: name(f.Name()), Module: name(m.Name())}
 	switch {
-	case f.Symbol == "" || addr < f.Addr:
+	case f.Symbol == "":
 		p.label = fmt.Sprintf("%s+%#x", m.Name(), addr-m.Base())
 	case addr == f.Addr:
 		p.label = f.ShortName()
 	default:
-		p.label = fmt.Sprintf("%s+%#x", f.ShortName(), addr-f.Addr)
+		p.label = fmt.Sprintf("%s%+#x", f.ShortName(), int64(addr-f.Addr)) // a cold part may come first
 	}
 	return p
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf8"
 
 	"github.com/backtrail/backtrail/internal/text"
 )
@@ -145,10 +146,13 @@ func (p *Place) source() string {
 const maxNameWidth = 70
 
 func (f Function) short() string {
-	if runes := []rune(f.Function.String()); len(runes) > maxNameWidth {
+	if utf8.RuneCountInString(f.Function.String()) <= maxNameWidth {
+		return f.Function.String()
+	}
+	if runes := []rune(f.shortName.String()); len(runes) > maxNameWidth {
 		return string(runes[:maxNameWidth/2]) + "…" + string(runes[len(runes)-maxNameWidth/2+1:])
 	}
-	return f.Function.String()
+	return f.shortName.String()
 }
 
 func (b Branch) ways(side int) string {

@@ -30,9 +30,6 @@ type Entry struct {
 // BranchPlace is a line, and which of its conditional branches is meant.
 type BranchPlace struct{ Line, Number int }
 
-// Outcomes counts how often a conditional branch went each way.
-type Outcomes struct{ FellThrough, Taken uint64 }
-
 func (s Sources) file(path string) *Source {
 	if s[path] == nil {
 		s[path] = &Source{map[string]Entry{}, map[int]uint64{}, map[BranchPlace]Outcomes{}}
@@ -148,9 +145,9 @@ func (a *annotation) addBranches(row source.Row, at copyOfLine) {
 		count := a.module.At(addr).Count
 		taken := count
 		if conditional {
-			taken = min(a.module.Taken[addr], count)
+			outcomes := a.module.Branches[addr]
 			branches, place := a.Sources.file(at.file).Branches, BranchPlace{at.line, a.numbers[at]}
-			branches[place] = Outcomes{branches[place].FellThrough + count - taken, branches[place].Taken + taken}
+			branches[place], taken = branches[place].plus(outcomes), outcomes.Taken
 			a.numbers[at]++
 			a.lines[at] = max(a.lines[at], count)
 		}

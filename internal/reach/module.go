@@ -19,10 +19,9 @@ type Module struct {
 	*image.Module // as first met
 	// Bias is what made them addresses in one of the processes that ran it.
 	Bias uint64
-	// Jumps counts where indirect jumps and calls led, and Taken how often
-	// conditional branches did not fall through.
-	Jumps map[Jump]uint64
-	Taken map[uint64]uint64
+	// Jumps counts where indirect jumps and calls led, and Branches where conditional ones did.
+	Jumps    map[Jump]uint64
+	Branches map[uint64]Outcomes
 
 	blocks       map[span]*countedBlock
 	instructions []Instruction
@@ -36,6 +35,20 @@ type Module struct {
 type Jump struct {
 	From, To uint64
 	Module   *Module
+}
+
+// Outcomes counts how often a conditional branch went each way. Right before a gap, it may have gone neither.
+type Outcomes struct{ FellThrough, Taken uint64 }
+
+func (o Outcomes) plus(other Outcomes) Outcomes {
+	return Outcomes{o.FellThrough + other.FellThrough, o.Taken + other.Taken}
+}
+
+func outcomesOf(b *pt.Block, to, count uint64) Outcomes {
+	if to == b.End() {
+		return Outcomes{FellThrough: count}
+	}
+	return Outcomes{Taken: count}
 }
 
 type span struct {

@@ -38,7 +38,7 @@ func Read(t *trace.Trace, filter calls.Filter, visit func(*trace.Stretch, iter.S
 	var counter tally.Counter
 	follower.OnShown = func(s *trace.Stretch, ranges []calls.Range) {
 		if s.Outside {
-			return
+			ranges = nil
 		}
 		if err := visit(s, func(yield func(Piece) bool) {
 			(&cutter{graph: &s.Graph, lengths: counter.Of(&s.Graph), ranges: ranges, yield: yield}).cut(s)

@@ -46,7 +46,7 @@ type mapped struct {
 	bias uint64
 }
 
-// New returns empty counts. Without branches they cost less, and lack Jumps and Taken.
+// New returns empty counts. Without branches they cost less, and lack Jumps and Branches.
 // Where a filter only names modules, the caller must pass over the others.
 func New(filter calls.Filter, branches bool) *Counts {
 	return &Counts{filter: filter, branches: branches, modules: map[identity]*Module{}, mapped: map[*image.Mapping]mapped{}}
@@ -61,7 +61,7 @@ func (c *Counts) Add(t *trace.Trace, also func(*trace.Stretch, iter.Seq[Piece]))
 		for len(slots) <= s.Graph.Slot {
 			slots = append(slots, newSlot(c))
 		}
-		if threads[s.Thread] == nil {
+		if threads[s.Thread] == nil || s.Midway {
 			threads[s.Thread] = &edges.Thread{}
 		}
 		slot, thread := slots[s.Graph.Slot], threads[s.Thread]
@@ -93,7 +93,7 @@ func (c *Counts) Module(recorded *image.Module) *Module {
 	m := c.modules[id]
 	if m == nil {
 		m = &Module{
-			Module: recorded, Jumps: map[Jump]uint64{}, Taken: map[uint64]uint64{},
+			Module: recorded, Jumps: map[Jump]uint64{}, Branches: map[uint64]Outcomes{},
 			blocks: map[span]*countedBlock{}, functions: map[uint64]*calls.Function{},
 		}
 		c.modules[id] = m
@@ -123,23 +123,23 @@ func (c *Counts) locate(m *image.Mapping) mapped {
 	return at
 }
 
-func (c *Counts) addBlock(b *pt.Block, count, taken uint64) {
+func (c *Counts) addBlock(b *pt.Block, count uint64, outcomes Outcomes) {
 	at := c.locate(b.Mapping)
 	key := span{b.Addr - at.bias, b.Size}
 	if at.blocks[key] == nil {
 		at.blocks[key] = &countedBlock{Block: *b}
 	}
-	if at.blocks[key].count += count; taken > 0 {
-		at.Taken[b.Last()-at.bias] += taken
+	if at.blocks[key].count += count; outcomes != (Outcomes{}) {
+		at.Branches[b.Last()-at.bias] = at.Branches[b.Last()-at.bias].plus(outcomes)
 	}
 }
 
 func (c *Counts) addEdge(from *pt.Block, to uint64, in *image.Mapping, count uint64) {
-	switch {
-	case from.Exit == pt.ExitConditional && to != from.End():
+	switch from.Exit {
+	case pt.ExitConditional:
 		at := c.locate(from.Mapping)
-		at.Taken[from.Last()-at.bias] += count
-	case from.Exit == pt.ExitIndirectCall || from.Exit == pt.ExitIndirectJump:
+		at.Branches[from.Last()-at.bias] = at.Branches[from.Last()-at.bias].plus(outcomesOf(from, to, count))
+	case pt.ExitIndirectCall, pt.ExitIndirectJump:
 		at := c.locate(from.Mapping)
 		jump := Jump{From: from.Last() - at.bias}
 		if in != nil {

@@ -16,7 +16,10 @@ type slot struct {
 	blocks  []blockCount // by block
 }
 
-type blockCount struct{ count, taken uint64 }
+type blockCount struct {
+	count    uint64
+	outcomes Outcomes
+}
 
 func newSlot(c *Counts) *slot {
 	s := &slot{counts: c}
@@ -64,7 +67,7 @@ func (s *slot) addPiece(p Piece, space *image.Space, thread *edges.Thread) {
 		if thread.Leave(p.Block); p.ID != 0 {
 			s.blocks[p.ID].count++
 		} else {
-			s.counts.addBlock(p.Block, 1, 0)
+			s.counts.addBlock(p.Block, 1, Outcomes{})
 		}
 	}
 }
@@ -78,7 +81,7 @@ func (s *slot) flush() {
 	}
 	for id, t := range s.blocks {
 		if t.count > 0 {
-			s.counts.addBlock(s.graph.Block(pt.BlockID(id)), t.count, t.taken)
+			s.counts.addBlock(s.graph.Block(pt.BlockID(id)), t.count, t.outcomes)
 		}
 	}
 	s.graph, s.runs, s.blocks = pt.Graph{}, nil, nil
@@ -98,8 +101,8 @@ func (s *slot) Run(g *pt.Graph, run pt.RunID, after pt.BlockID, count uint64) {
 		}
 		if from, to := g.Block(id), g.Block(next); from.Exit != pt.ExitConditional {
 			s.counts.addEdge(from, to.Addr, to.Mapping, count)
-		} else if to.Addr != from.End() {
-			s.blocks[id].taken += count
+		} else {
+			s.blocks[id].outcomes = s.blocks[id].outcomes.plus(outcomesOf(from, to.Addr, count))
 		}
 	}
 }
