@@ -185,9 +185,10 @@ func (c *comparison) newWalker(side int) *walker {
 		if m != last {
 			last, g, ran, bias = m, c.groups[m.Module], c.runs[side].counts.Module(m.Module), m.Bias()
 		}
-		if addr -= bias; !g.wanted || c.skipRuntime && g.kind != ordinary {
+		if !g.wanted || c.skipRuntime && g.kind != ordinary || !c.Exact && !g.byName && inStub(m, addr) {
 			return 0
 		}
+		addr -= bias
 		if c.counted && c.functionOf(ran.Function(addr)).unsteady {
 			return 0
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/pttest"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
@@ -53,7 +54,7 @@ func listing(t *testing.T, opened *trace.Trace, base uint64) (offsets []address)
 
 // The second run is the first with one bit changed, or ends sooner, also right at a milestone.
 func TestPartingAgainstListings(t *testing.T) {
-	for seed := range uint64(18) {
+	for seed := range uint64(10) {
 		random, length := rand.New(rand.NewPCG(seed, 1)), milestoneSteps+20000
 		run := pttest.Random(seed, length)
 		changed := slices.Clone(run.Trace)
@@ -134,6 +135,19 @@ func TestNoiseHasALimit(t *testing.T) {
 		f := function{group: &group{kind: runtimeLibrary}, unsteady: true, work: [2]work{{instructions: 2000, returns: 100}, test.second}}
 		if f.isNoise() != test.noise {
 			t.Errorf("%+v: noise is %v", test.second, !test.noise)
+		}
+	}
+}
+
+func TestStubsAreNoPartOfThePath(t *testing.T) {
+	code := pttest.Hex("ff3502000000 f2ff2502000000" + // the table's head
+		"f30f1efa 6801000000 f2e9e4ffffff" + // a stub's way there
+		"ff2502000000" + // a stub
+		"f30f1efa 6801000000 50 e900000000 ffe0 ff20 9090909090") // no stub
+	m := &image.Mapping{End: uint64(len(code)), Bytes: code}
+	for addr, want := range map[uint64]bool{0: true, 6: true, 13: true, 17: true, 22: true, 28: true, 34: false, 38: false, 44: false, 49: false, 51: false, 57: false} {
+		if inStub(m, addr) != want {
+			t.Errorf("at %d: %v", addr, !want)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package diff
 import (
 	"slices"
 
-	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/internal/reach"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/x86"
@@ -25,7 +24,7 @@ const (
 type work struct {
 	instructions, returns uint64
 	calls, vectors        bool // it ran such instructions
-	stubTarget            bool // an indirect jump from another function led to it
+	stubTarget            bool // a stub of its own module led to it
 }
 
 func (w *work) add(in *reach.Instruction, examine bool) {
@@ -92,15 +91,4 @@ func (c *comparison) isStatic(g *group) bool {
 		}
 		return reach.IsLibrary(m.Module)
 	})
-}
-
-// stubTargets returns the functions that a module's stubs lead to: lone jumps
-// through a pointer at a fixed place.
-func stubTargets(m *reach.Module) (targets []*calls.Function) {
-	for jump := range m.Jumps {
-		if code := m.At(jump.From).Bytes; jump.Module == m && len(code) >= 6 && string(code[len(code)-6:][:2]) == "\xff\x25" {
-			targets = append(targets, m.Function(jump.To))
-		}
-	}
-	return targets
 }

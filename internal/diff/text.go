@@ -86,7 +86,7 @@ func (r *Result) writeVerdict(out *printer) {
 	case p == nil && len(r.LoneThreads) > 0:
 		fmt.Fprintln(out, "\ncontrol flow does not part in the threads that both runs have")
 	case p == nil:
-		fmt.Fprintln(out, "\ncontrol flow parts only in string routines, the loader or the vDSO; --exact shows where")
+		fmt.Fprintln(out, "\ncontrol flow parts only in stubs, string routines, the loader or the vDSO; --exact shows where")
 	case r.OwnPathSame:
 		fmt.Fprint(out, "\nthe program's own code takes the same path\nin the C runtime, ")
 		p.write(out)
@@ -188,6 +188,9 @@ func (r *Result) writeNotes(out *printer) {
 	if len(r.SetAside)+r.BranchesSetAside > 0 {
 		notes = append(notes, fmt.Sprintf("set aside as noise: %s instructions and %s in string routines, the loader or the vDSO, whose paths depend on addresses and time; --exact shows them",
 			signed(totalChange(r.SetAside)), counted(uint64(r.BranchesSetAside), "branch")))
+	}
+	if r.OwnPathSame && r.Threads[0] > 1 {
+		notes = append(notes, "which thread waits for another, or is first to call a library, can be chance; --module leaves the C runtime out")
 	}
 	for side, summary := range r.Summaries {
 		if gaps, _ := summary.Count(); gaps > 0 {
