@@ -46,7 +46,7 @@ type Gaps struct {
 func NewDecoder(options Options) *Decoder {
 	d := &Decoder{}
 	d.counter = edges.NewCounter(&d.filler)
-	d.decoder = pt.NewSerialDecoder(pt.Config{Detail: pt.Flow, CPU: options.CPU, Traced: options.Traced}, d.add)
+	d.decoder = pt.NewSerialDecoder(pt.Config{Detail: pt.Runs, CPU: options.CPU, Traced: options.Traced}, d.add)
 	return d
 }
 

@@ -33,7 +33,7 @@ type innerEdge struct{ hash, count uint32 }
 
 type runEdges struct {
 	first, end uint32 // in filler.inner
-	last       pt.BlockID
+	branch     uint64 // of its last block
 }
 
 // moduleSeed spreads modules over the numbers that stand for places.
@@ -70,17 +70,17 @@ func (f *filler) Edge(from *pt.Block, to uint64, in *image.Mapping) {
 	hit(f.bitmap, edgeHash(f.place(from.Last(), from.Mapping), f.place(to, in)), 1)
 }
 
-func (f *filler) Run(g *pt.Graph, run pt.RunID, next pt.BlockID, count uint64) {
-	if g.Generation != f.generation || len(f.runs) < g.NumRuns() {
-		f.learn(g)
-	}
-	r := &f.runs[run]
-	count, bitmap := min(count, math.MaxUint8), f.bitmap
-	for _, edge := range f.inner[r.first:r.end] {
-		hit(bitmap, edge.hash, count*uint64(edge.count))
-	}
-	if branch := f.blocks[r.last].branch; branch != 0 && next != 0 {
-		hit(bitmap, edgeHash(branch, f.blocks[next].start), count)
+func (f *filler) Pairs(g *pt.Graph, pairs []edges.Pair) {
+	f.learn(g)
+	bitmap := f.bitmap
+	for _, p := range pairs {
+		r, count := &f.runs[p.Run], min(p.Count, math.MaxUint8)
+		for _, edge := range f.inner[r.first:r.end] {
+			hit(bitmap, edge.hash, count*uint64(edge.count))
+		}
+		if r.branch != 0 && p.Next != 0 {
+			hit(bitmap, edgeHash(r.branch, f.blocks[p.Next].start), count)
+		}
 	}
 }
 
@@ -113,6 +113,6 @@ func (f *filler) learn(g *pt.Graph) {
 			}
 			f.inner[len(f.inner)-1].count++
 		}
-		f.runs = append(f.runs, runEdges{uint32(first), uint32(len(f.inner)), path[len(path)-1]})
+		f.runs = append(f.runs, runEdges{uint32(first), uint32(len(f.inner)), f.blocks[path[len(path)-1]].branch})
 	}
 }

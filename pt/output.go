@@ -65,9 +65,15 @@ func (f *follower) flush() {
 	f.batch = newBatch()
 }
 
+// leastDetail says from which detail on each kind of event is reported.
+var leastDetail = [...]Detail{
+	Gap: Counts, Switch: Counts, Interrupt: Runs, Abort: Runs,
+	Enable: Flow, Disable: Flow, Begin: Flow, Commit: Flow, Note: Flow, Remark: Flow, Tick: Timed,
+}
+
 // emit adds an event, unless the detail asked for has no use for it.
 func (f *follower) emit(kind EventKind, ip uint64) *Event {
-	if f.config.Detail == Counts && kind != Gap && kind != Switch {
+	if f.config.Detail < leastDetail[kind] {
 		return &f.discarded
 	}
 	if len(f.batch.Events) == batchEvents {

@@ -13,7 +13,7 @@ func (f *follower) handleRemark(payload uint64) {
 	if f.remark = f.remark[:0]; f.status == following && header.Addr() != 0 {
 		f.walkTo(header.Addr())
 	}
-	if f.status != following || f.config.Detail == Counts {
+	if f.status != following || f.config.Detail < Flow {
 		return
 	}
 	event := f.emit(Remark, f.ip())

@@ -58,7 +58,8 @@ type Detail uint8
 // The levels of detail. Each includes those before it.
 const (
 	Counts Detail = iota // totals, gaps and context switches
-	Flow                 // runs and all events but Tick
+	Runs                 // runs, and the interrupts and aborts that come between them
+	Flow                 // all events but Tick
 	Timed                // Tick events too
 )
 

@@ -18,6 +18,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/reach"
 	"github.com/backtrail/backtrail/internal/text"
+	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
 )
 
@@ -147,7 +148,7 @@ func (c *comparison) firstParting(hashAgain bool) (*Parting, error) {
 	for side, r := range c.runs {
 		if hashAgain {
 			hash := c.pathHasher(side)
-			if _, err := reach.Read(r.Trace, c.Filter, func(s *trace.Stretch, pieces iter.Seq[reach.Piece]) error {
+			if _, err := reach.Read(r.Trace, c.Filter, pt.Flow, func(s *trace.Stretch, pieces iter.Seq[reach.Piece]) error {
 				hash(s, pieces)
 				return nil
 			}); err != nil {

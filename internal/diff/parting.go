@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/backtrail/backtrail/internal/reach"
+	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
 )
 
@@ -106,7 +107,7 @@ func (c *comparison) readWindows(side int, suspects []*suspect) error {
 		}
 	}
 	w := c.newWalker(side)
-	_, err := reach.Read(c.runs[side].Trace, c.Filter, func(stretch *trace.Stretch, pieces iter.Seq[reach.Piece]) error {
+	_, err := reach.Read(c.runs[side].Trace, c.Filter, pt.Flow, func(stretch *trace.Stretch, pieces iter.Seq[reach.Piece]) error {
 		if s := open[stretch.Thread]; s != nil && s.windows[side].fill(w.slot(&stretch.Graph), pieces, s.start) {
 			delete(open, stretch.Thread)
 		}

@@ -3,11 +3,13 @@
 //
 // The decoder gives runs of blocks. The edges inside a run are the same each
 // time, and only that from its last block can vary. So a [Counter] counts pairs
-// of a run and the block after it, with one look-up for each run and no test of
-// its kind, and what a pair stands for is worked out once, at the end.
+// of a run and the block after it, with no test of the run's kind, and
+// what a pair stands for is worked out once, at the end.
 package edges
 
 import (
+	"slices"
+
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/pt"
 )
@@ -16,11 +18,18 @@ import (
 // conditional one, an indirect one or a return.
 func Decides(b *pt.Block) bool { return b.Exit >= pt.ExitConditional && b.Exit != pt.ExitFar }
 
+// Pair says that a run was followed Count times by the block Next. If that is 0,
+// any edge from the run's last block is passed to [Sink.Edge] instead.
+type Pair struct {
+	Run   pt.RunID
+	Next  pt.BlockID
+	Count uint64
+}
+
 // Sink takes a counter's results.
 type Sink interface {
-	// Run says that a run was followed count times by the block next. If that is 0,
-	// any edge from the run's last block is passed to Edge instead.
-	Run(g *pt.Graph, run pt.RunID, next pt.BlockID, count uint64)
+	// Pairs must not keep its arguments.
+	Pairs(g *pt.Graph, pairs []Pair)
 	// Edge says that a branch led once to an address in a mapping, which may be nil.
 	Edge(from *pt.Block, to uint64, in *image.Mapping)
 }
@@ -52,22 +61,26 @@ func Breaks(event *pt.Event) bool {
 type Counter struct {
 	sink  Sink
 	graph pt.Graph
-	first []pt.BlockID // by run
 
-	pairs []pair // a hash table, with linear probing
-	shift uint8
-	used  []uint32 // indexes into pairs, in order of arrival
+	// Most runs are always followed by the same block, so each has room for one pair.
+	runs []runCount // by run
+	met  []pt.RunID // those that have a pair
+	more pairTable
+
+	results []Pair
 }
 
-type pair struct{ key, count uint64 }
+type runCount struct {
+	first, next pt.BlockID
+	count       uint64
+}
 
 // NewCounter returns a counter that has counted nothing.
 func NewCounter(sink Sink) *Counter {
-	const initialBits = 10
-	return &Counter{sink: sink, first: make([]pt.BlockID, 1), pairs: make([]pair, 1<<initialBits), shift: 64 - initialBits}
+	return &Counter{sink: sink, runs: make([]runCount, 1), more: newPairTable()}
 }
 
-// Add counts a thread's next batch, which was read at [pt.Flow] detail. A branch
+// Add counts a thread's next batch, which was read at [pt.Runs] detail or more. A branch
 // that leaves traced code leads to where tracing resumes.
 func (c *Counter) Add(b *pt.Batch, space *image.Space, thread *Thread) {
 	done := uint32(0)
@@ -84,14 +97,15 @@ func (c *Counter) Add(b *pt.Batch, space *image.Space, thread *Thread) {
 func (c *Counter) follow(g *pt.Graph) {
 	if g.Generation != c.graph.Generation {
 		c.Flush()
-		c.first = c.first[:1]
+		c.runs = c.runs[:1]
 	}
 	// Batches can come in another order than they were made in.
-	if len(c.first) == 1 || g.NumRuns() > len(c.first) {
+	if g.NumRuns() > len(c.runs) {
 		c.graph = *g
-	}
-	for run := len(c.first); run < g.NumRuns(); run++ {
-		c.first = append(c.first, g.Path(pt.RunID(run))[0])
+		for run := len(c.runs); run < g.NumRuns(); run++ {
+			c.runs = append(c.runs, runCount{first: g.Path(pt.RunID(run))[0]})
+		}
+		c.met = slices.Grow(c.met, len(c.runs)-len(c.met))
 	}
 }
 
@@ -101,72 +115,45 @@ func (c *Counter) AddRuns(g *pt.Graph, runs []pt.RunID, thread *Thread) {
 		return
 	}
 	c.follow(g)
-	start, last := c.graph.Block(c.first[runs[0]]), runs[len(runs)-1]
+	start, last := c.graph.Block(c.runs[runs[0]].first), runs[len(runs)-1]
 	thread.Arrive(c.sink, start.Addr, start.Mapping)
-	for runs = c.countKnown(runs); len(runs) > 1; runs = c.countKnown(runs[1:]) {
-		c.count(pairKey(runs[0], c.first[runs[1]]))
-	}
-	c.count(pairKey(last, 0))
+	c.countPairs(runs)
+	c.more.add(last, 0)
 	path := c.graph.Path(last)
 	thread.Leave(c.graph.Block(path[len(path)-1]))
 }
 
-func pairKey(run pt.RunID, next pt.BlockID) uint64 { return uint64(run)<<32 | uint64(next) }
-
-func home(key uint64, shift uint8) uint64 { return key * 0x9e3779b97f4a7c15 >> (shift & 63) }
-
-// countKnown is the hot loop. It returns the runs from the first whose pair is
-// not in its home slot, or else the last run.
-func (c *Counter) countKnown(runs []pt.RunID) []pt.RunID {
-	first, pairs, shift := c.first, c.pairs, c.shift
-	for i, next := range runs[1:] {
-		key := pairKey(runs[i], first[next])
-		p := &pairs[home(key, shift)]
-		if p.key != key {
-			return runs[i:]
+// countPairs is the hot loop. It counts all runs but the last.
+func (c *Counter) countPairs(runs []pt.RunID) {
+	all, met, n := c.runs, c.met[:cap(c.met)], len(c.met)
+	run := runs[0]
+	for _, after := range runs[1:] {
+		// In a short trace, whether a run is new can't be predicted, so this doesn't branch on it.
+		r, next := &all[run], all[after].first
+		expected := r.next
+		if met[n] = run; r.count == 0 {
+			expected = next
+			n++
 		}
-		p.count++
-	}
-	return runs[len(runs)-1:]
-}
-
-func (c *Counter) find(key uint64) uint32 {
-	mask := uint32(len(c.pairs) - 1)
-	for i := uint32(home(key, c.shift)); ; i = (i + 1) & mask {
-		if found := c.pairs[i].key; found == key || found == 0 {
-			return i
+		if r.next = expected; expected == next {
+			r.count++
+		} else {
+			c.more.add(run, next)
 		}
+		run = after
 	}
-}
-
-func (c *Counter) count(key uint64) {
-	i := c.find(key)
-	p := &c.pairs[i]
-	if p.count++; p.key == 0 {
-		p.key, c.used = key, append(c.used, i)
-		// A sparse table makes second probes, which are mispredicted branches, rare.
-		if 4*len(c.used) > len(c.pairs) {
-			c.grow()
-		}
-	}
-}
-
-func (c *Counter) grow() {
-	old := c.pairs
-	c.pairs, c.shift = make([]pair, 2*len(old)), c.shift-1
-	for n, i := range c.used {
-		c.used[n] = c.find(old[i].key)
-		c.pairs[c.used[n]] = old[i]
-	}
+	c.met = met[:n]
 }
 
 // Flush passes the counts to the sink and forgets them, in time that follows the
 // number of pairs met since the last flush.
 func (c *Counter) Flush() {
-	for _, i := range c.used {
-		p := &c.pairs[i]
-		c.sink.Run(&c.graph, pt.RunID(p.key>>32), pt.BlockID(p.key), p.count)
-		*p = pair{}
+	results := c.more.drain(c.results[:0])
+	for _, run := range c.met {
+		r := &c.runs[run]
+		results, r.count = append(results, Pair{run, r.next, r.count}), 0
 	}
-	c.used = c.used[:0]
+	if c.met, c.results = c.met[:0], results; len(results) > 0 {
+		c.sink.Pairs(&c.graph, results)
+	}
 }

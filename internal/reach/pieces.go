@@ -27,9 +27,9 @@ func FollowsCalls(filter calls.Filter) bool {
 
 // Read visits each stretch of a trace, cut where the filter's verdict changes.
 // Unless the filter follows calls, nothing is hidden.
-func Read(t *trace.Trace, filter calls.Filter, visit func(*trace.Stretch, iter.Seq[Piece]) error) (*trace.Summary, error) {
+func Read(t *trace.Trace, filter calls.Filter, detail pt.Detail, visit func(*trace.Stretch, iter.Seq[Piece]) error) (*trace.Summary, error) {
 	if !FollowsCalls(filter) {
-		return t.Read(pt.Flow, func(s *trace.Stretch) error { return visit(s, uncut(s)) })
+		return t.Read(detail, func(s *trace.Stretch) error { return visit(s, uncut(s)) })
 	}
 	follower, err := calls.NewFollower(t, filter)
 	if err != nil {

@@ -52,12 +52,15 @@ func New(filter calls.Filter, branches bool) *Counts {
 	return &Counts{filter: filter, branches: branches, modules: map[identity]*Module{}, mapped: map[*image.Mapping]mapped{}}
 }
 
-// Add reads a trace. also, unless nil, sees each stretch too.
+// Add reads a trace. also, unless nil, sees each stretch too, with all its events.
 func (c *Counts) Add(t *trace.Trace, also func(*trace.Stretch, iter.Seq[Piece])) (*trace.Summary, error) {
 	var slots []*slot
 	threads := map[*trace.Thread]*edges.Thread{}
-	cut := FollowsCalls(c.filter)
-	summary, err := Read(t, c.filter, func(s *trace.Stretch, pieces iter.Seq[Piece]) error {
+	cut, detail := FollowsCalls(c.filter), pt.Runs
+	if also != nil {
+		detail = pt.Flow
+	}
+	summary, err := Read(t, c.filter, detail, func(s *trace.Stretch, pieces iter.Seq[Piece]) error {
 		for len(slots) <= s.Graph.Slot {
 			slots = append(slots, newSlot(c))
 		}

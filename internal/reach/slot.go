@@ -76,7 +76,7 @@ func (s *slot) flush() {
 	s.counter.Flush()
 	for run, count := range s.runs {
 		if count > 0 {
-			s.Run(&s.graph, pt.RunID(run), 0, count)
+			s.addPair(&s.graph, pt.RunID(run), 0, count)
 		}
 	}
 	for id, t := range s.blocks {
@@ -87,8 +87,14 @@ func (s *slot) flush() {
 	s.graph, s.runs, s.blocks = pt.Graph{}, nil, nil
 }
 
-// Run is part of [edges.Sink].
-func (s *slot) Run(g *pt.Graph, run pt.RunID, after pt.BlockID, count uint64) {
+// Pairs is part of [edges.Sink].
+func (s *slot) Pairs(g *pt.Graph, pairs []edges.Pair) {
+	for _, p := range pairs {
+		s.addPair(g, p.Run, p.Next, p.Count)
+	}
+}
+
+func (s *slot) addPair(g *pt.Graph, run pt.RunID, after pt.BlockID, count uint64) {
 	path := g.Path(run)
 	for i, id := range path {
 		s.blocks[id].count += count
