@@ -88,6 +88,7 @@ func (r *Reader) readFeatures(bitmap []byte, tableOffset uint64) {
 		r.warnFeature("feature list", err)
 		return
 	}
+	r.hasFeatures = true
 	for _, id := range ids {
 		switch s, name := parseSection(table), featureName(id); {
 		case id == featureDirFormat:

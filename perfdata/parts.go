@@ -9,6 +9,10 @@ type part struct {
 	size int64
 }
 
+// MayHaveParts reports whether records may lie in other files: the header says
+// so, or the list of features that would is missing.
+func (r *Reader) MayHaveParts() bool { return r.hasParts || !r.hasFeatures }
+
 // AddPart adds a file that perf record --threads wrote beside the one being read,
 // such as data.0. Its records follow those of the files before it, and their
 // offsets are into it. The name is for warnings.

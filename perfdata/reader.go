@@ -45,6 +45,8 @@ type Reader struct {
 	partName string // of the one being read, or "" for the main file
 	hasParts bool   // the header says that there are some
 
+	hasFeatures bool // their list could be read
+
 	attrs      []*Attr
 	attrByID   map[uint64]*Attr
 	earlyNames map[uint64]string // by ID: a pipe can name events before it describes them

@@ -1,7 +1,6 @@
 package trace
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -72,8 +71,11 @@ func isPerfData(in *input) bool { return perfdata.HasMagic(in.head) }
 func (t *Trace) loadPerfFile(in *input) error {
 	files := &perfFiles{main: in}
 	if dir := files.folder(); dir != "" {
-		var err error
-		if files.parts, err = t.openThreadFiles(dir); err != nil {
+		reader, err := files.newReader()
+		if err == nil && reader.MayHaveParts() {
+			files.parts, err = t.openThreadFiles(dir)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -99,7 +101,7 @@ func (t *Trace) openThreadFiles(dir string) ([]*seekable, error) {
 			numbers = append(numbers, n)
 		}
 	}
-	slices.SortFunc(numbers, cmp.Compare)
+	slices.Sort(numbers)
 	var parts []*seekable
 	for _, n := range numbers {
 		part, err := t.openPart(filepath.Join(dir, fmt.Sprint(mainFileName, ".", n)))

@@ -128,7 +128,7 @@ func (c *catalog) mappedKernel(r *perfdata.Mmap, key mappingKey) *image.Mapping 
 		key.start, key.end, key.offset = r.Addr+code.Addr, r.Addr+code.Addr+code.Size, code.Offset
 	}
 	names := &image.Names{}
-	key.module = c.module(moduleKey{name, fmt.Sprint(r.Addr, size), names}, buildID, func() (*image.File, error) {
+	key.module = c.module(moduleKey{path: name, names: names}, buildID, func() (*image.File, error) {
 		symbols := k.functions(r, size)
 		if code != nil {
 			return k.core.Relabel(path.Base(name), image.Layout{Machine: k.core.Machine, Segments: []image.Segment{*code}}, symbols), nil

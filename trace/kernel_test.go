@@ -153,6 +153,13 @@ func TestBigEndianProfileWithCachedKernelNames(t *testing.T) {
 	}
 }
 
+func TestStrangersBesideAWholeFileAreNoParts(t *testing.T) {
+	dir := writeFolder(t, map[string][]byte{"data": ownFile(t, carriedProgram(), 0, pttest.Script(carriedFlow)), "data.1": []byte("some other data")})
+	if tr := openPath(t, filepath.Join(dir, "data"), Options{}); len(tr.Warnings) > 0 {
+		t.Errorf("got %q", tr.Warnings)
+	}
+}
+
 func TestThreadFiles(t *testing.T) {
 	const sampleSize = 8 + 16 + 6*8
 	whole := bigEndianProfile(0x100000, make([]byte, 20))

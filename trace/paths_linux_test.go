@@ -12,6 +12,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/pttest"
+	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -95,6 +96,19 @@ func TestPipesInTheBuildIDCache(t *testing.T) {
 	name, _ := kernel.Find(0x100000).Describe(0x100000)
 	if _, err := new(image.Finder).Find("/absent", id); name != "" || err == nil || !strings.Contains(err.Error(), "is a pipe") {
 		t.Errorf("got %q, %v", name, err)
+	}
+}
+
+func TestDebugLinkToAPipe(t *testing.T) {
+	program := testenv.Compile(t, "gcc", "program", "-s", "-nostdlib", writeFile(t, "start.s", []byte(".globl _start\n_start: ret\n")))
+	link := program + ".debug"
+	must(t, os.WriteFile(link, nil, 0o600))
+	testenv.Output(t, "objcopy", "--add-gnu-debuglink", link, program)
+	must(t, os.Remove(link), unix.Mkfifo(link, 0o600))
+	file, err := new(image.Finder).Find(program, nil)
+	must(t, err)
+	if file.Symbols(); !strings.Contains(fmt.Sprint(file.Warnings()), "is a pipe") {
+		t.Errorf("got %q", file.Warnings())
 	}
 }
 

@@ -123,8 +123,8 @@ func TestPerfJoinsSnapshotsTheSameWay(t *testing.T) {
 	whole := append(timedLoop(60), pttest.Script("tnt:N tip_pgd")...)
 	data := snapshotFile(f, whole, snapshotsOf(4096, []int{4096, 6001, 6001, 9003, 12000, len(whole)}), 4096)
 	flow, summary := flowOf(t, open(t, data, Options{}))
-	if gaps, _ := summary.Count(); gaps != 0 || summary.Totals.Instructions != 60*200*6+2 {
-		t.Errorf("%d instructions and %d gaps", summary.Totals.Instructions, gaps)
+	if gaps, _ := summary.Count(); gaps != 0 || strings.Count(flow, ":") != 60*200*6+2 {
+		t.Errorf("%d instructions and %d gaps", strings.Count(flow, ":"), gaps)
 	}
 	if theirs := perfFlow(t, writeFile(t, "perf.data", data)); theirs != flow {
 		t.Errorf("perf has %d instructions, and we have %d", strings.Count(theirs, ":"), strings.Count(flow, ":"))
