@@ -77,6 +77,7 @@ func TestPipesAmongARecordingsFiles(t *testing.T) {
 	if _, summary := flowOf(t, tr); len(summary.Gaps) != 2 || !strings.Contains(fmt.Sprint(tr.Warnings), "kcore is a pipe") {
 		t.Errorf("got %+v, with %q", summary.Gaps, tr.Warnings)
 	}
+	dir = writeFolder(t, map[string][]byte{"data": bigEndianProfile(0x100000, make([]byte, 20))})
 	for _, name := range []string{"data.0", "data"} {
 		os.Remove(filepath.Join(dir, name))
 		must(t, unix.Mkfifo(filepath.Join(dir, name), 0o600))
