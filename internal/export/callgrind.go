@@ -42,7 +42,7 @@ func writeCallgrind(w io.Writer, job *Job) error {
 	fmt.Fprintf(out, "# callgrind format\nversion: 1\ncreator: backtrail\npositions: line\nevent: %s : %s\nevents: %[1]s\nsummary: %[3]d\n",
 		event, meaning, tree.Root.Total)
 	objects, files, names := abbreviations{}, abbreviations{}, abbreviations{}
-	for _, v := range callGraph(tree) {
+	for _, v := range callGraph(tree, job) {
 		fmt.Fprintf(out, "\nob=%s\nfl=%s\nfn=%s\n%d %d\n", objects.of(v.object), files.of(v.file), names.of(v.name), v.line, v.self)
 		for _, a := range v.arcs {
 			if a.callee.object != v.object {
@@ -65,8 +65,10 @@ func writeCallgrind(w io.Writer, job *Job) error {
 
 // callGraph returns the root and every function. A call of a function that is running
 // already costs nothing, so that the calls of a function add up to its total.
-func callGraph(tree *calls.Tree) []*vertex {
-	all, byFunction := vertices(tree)
+func callGraph(tree *calls.Tree, job *Job) []*vertex {
+	costs := tree.Costs()
+	all, byFunction := vertices(costs, job.origins(costs))
+	all[0].self = tree.Root.Self
 	arcs := map[[2]*vertex]*arc{}
 	stack := all[:1:1]
 	tree.Walk(func(chain []*calls.Node) bool {
@@ -92,11 +94,9 @@ func callGraph(tree *calls.Tree) []*vertex {
 	return all
 }
 
-func vertices(tree *calls.Tree) (all []*vertex, byFunction map[*calls.Function]*vertex) {
+func vertices(costs []calls.Cost, places origins) (all []*vertex, byFunction map[*calls.Function]*vertex) {
 	const unknown = "???"
-	costs := tree.Costs()
-	places := origins(costs)
-	all, byFunction = []*vertex{{object: unknown, file: unknown, name: callgrindRoot, self: tree.Root.Self}}, map[*calls.Function]*vertex{}
+	all, byFunction = []*vertex{{object: unknown, file: unknown, name: callgrindRoot}}, map[*calls.Function]*vertex{}
 	// Readers go by file and name alone, and would take namesakes for one function.
 	taken := map[[2]string]bool{{unknown, callgrindRoot}: true}
 	for _, cost := range costs {

@@ -111,7 +111,3 @@ func (j *Job) drcovBlocks(m *reach.Module, id uint16) (blocks []drcovBlock) {
 	}
 	return blocks
 }
-
-func (j *Job) note(format string, args ...any) {
-	fmt.Fprintf(j.Notes, "backtrail: %s\n", text.Printable(fmt.Sprintf(format, args...)))
-}

@@ -9,6 +9,7 @@ import (
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/profile"
+	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/report"
 	"github.com/backtrail/backtrail/trace"
 )
@@ -35,8 +36,17 @@ type Job struct {
 	Notes io.Writer
 }
 
-// Note makes a remark of one line.
-func (j *Job) Note(remark string) { fmt.Fprintf(j.Notes, "backtrail: %s\n", remark) }
+// note makes a remark of one line.
+func (j *Job) note(format string, args ...any) {
+	fmt.Fprintf(j.Notes, "backtrail: %s\n", text.Printable(fmt.Sprintf(format, args...)))
+}
+
+// noteDepth says that [calltree.Shallow] will change a tree, if it will.
+func (j *Job) noteDepth(tree *calls.Tree) {
+	if calltree.IsDeep(tree) {
+		j.note("beyond %s frames, stacks leave out recursion; each function's counts stay exact", text.Count(calltree.MaxDepth))
+	}
+}
 
 // Check says why the recordings cannot be written in a format.
 func (j *Job) Check(format *Format) error {

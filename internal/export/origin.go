@@ -3,19 +3,31 @@ package export
 import (
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/reach"
 	"github.com/backtrail/backtrail/internal/source"
 )
 
-// origins returns where each function starts in its source, if debug information tells.
-func origins(costs []calls.Cost) map[*calls.Function]source.Place {
-	byFile := map[*image.File][]*calls.Function{}
+// origins holds where functions start in their source, if debug information tells.
+type origins map[*calls.Function]source.Place
+
+// origins passes over the system's libraries, whose sources are seldom at hand.
+func (j *Job) origins(costs []calls.Cost) origins {
+	byModule := map[*image.Module][]*calls.Function{}
 	for _, cost := range costs {
-		if module := cost.Function.Module; module != nil && module.Opened() != nil {
-			byFile[module.Opened()] = append(byFile[module.Opened()], cost.Function)
+		if module := cost.Function.Module; module != nil {
+			byModule[module] = append(byModule[module], cost.Function)
 		}
 	}
-	found := map[*calls.Function]source.Place{}
-	for file, functions := range byFile {
+	found := origins{}
+	for module, functions := range byModule {
+		if reach.IsSystemLibrary(module) {
+			continue
+		}
+		// Without a build ID, the file may have changed since its code was recorded.
+		file, err := j.Recordings[0].Binary(module)
+		if err != nil || file != module.Opened() && module.BuildID == nil {
+			continue
+		}
 		addrs := make([]uint64, len(functions))
 		for i, f := range functions {
 			addrs[i] = f.Addr

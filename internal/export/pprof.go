@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/hex"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -96,7 +95,8 @@ func writePprof(w io.Writer, job *Job) error {
 	if tree.Stretched != 0 {
 		p.out.Write(wire.Message{}.Uint(profileComment, p.intern("software recording stretches time, but counts are exact")))
 	}
-	p.addSamples(tree, all, p.addFunctions(tree.Costs()))
+	costs := tree.Costs()
+	p.addSamples(tree, all, p.addFunctions(costs, job.origins(costs)))
 	if err := cmp.Or(p.out.Flush(), zipped.Close()); err != nil {
 		return err
 	}
@@ -121,8 +121,8 @@ func (p *pprofWriter) intern(s string) uint64 {
 }
 
 // addFunctions gives each function one location, at its link address, and returns their IDs.
-func (p *pprofWriter) addFunctions(costs []calls.Cost) map[*calls.Function]uint64 {
-	ids, places, mappings := map[*calls.Function]uint64{}, origins(costs), p.addMappings(costs)
+func (p *pprofWriter) addFunctions(costs []calls.Cost, places origins) map[*calls.Function]uint64 {
+	ids, mappings := map[*calls.Function]uint64{}, p.addMappings(costs)
 	for i, cost := range costs {
 		f, id := cost.Function, uint64(i+1)
 		ids[f] = id
@@ -219,11 +219,4 @@ func (p *pprofWriter) addSamples(tree *calls.Tree, measures []measure, ids map[*
 		sample = sample[:0].Nested(sampleLocations, locations).Nested(sampleValues, values)
 		return p.add(profileSample, sample) == nil
 	})
-}
-
-// noteDepth says that [calltree.Shallow] will change a tree, if it will.
-func (j *Job) noteDepth(tree *calls.Tree) {
-	if calltree.IsDeep(tree) {
-		j.Note(fmt.Sprintf("beyond %s frames, stacks leave out recursion; each function's counts stay exact", text.Count(calltree.MaxDepth)))
-	}
 }

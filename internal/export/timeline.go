@@ -17,7 +17,7 @@ func writePerfetto(w io.Writer, job *Job) error {
 	}
 	r.Summary = summary
 	for _, note := range notes {
-		job.Note(note)
+		job.note("%s", note)
 	}
 	return nil
 }
