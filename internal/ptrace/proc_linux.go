@@ -141,9 +141,20 @@ func parseMappings(text string, onlyCode bool) ([]Mapping, error) {
 			return nil, fmt.Errorf("unexpected mapping %q", line)
 		}
 		if len(fields) == 6 {
-			m.Name = strings.Clone(strings.TrimLeft(fields[5], " "))
+			m.Name = unescapePath(strings.Clone(strings.TrimLeft(fields[5], " ")))
 		}
 		mappings = append(mappings, m)
 	}
 	return mappings, nil
+}
+
+// unescapePath undoes the kernel's \012 for a newline. That does not escape a
+// backslash, so only the file system can tell which was meant.
+func unescapePath(name string) string {
+	if strings.Contains(name, `\012`) {
+		if _, err := os.Lstat(name); err != nil {
+			return strings.ReplaceAll(name, `\012`, "\n")
+		}
+	}
+	return name
 }
