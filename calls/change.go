@@ -73,6 +73,10 @@ func (s *stack) reportReturn() {
 	s.report(Return, s.top().path, s.depth, probed)
 }
 
+func (s *stack) reportPlainly(kind ChangeKind, path pathID, depth int) {
+	s.report(kind, path, depth, trace.Values{})
+}
+
 func (s *stack) reportSwitch() { s.report(Switch, s.top().path, s.depth-1, trace.Values{}) }
 
 // announce reports all of a stack that has not been seen in this form.

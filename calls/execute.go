@@ -68,7 +68,7 @@ func (s *stack) pass(p *piece) {
 func (s *stack) arrivePlainly(p *piece) bool {
 	n := len(s.frames)
 	top := &s.frames[n-1]
-	if s.OnChange != nil || top.kind != functionFrame || n < 2 {
+	if top.kind != functionFrame || n < 2 {
 		return false
 	}
 	below, callee, caller := &s.frames[n-2], top, top.path
@@ -77,8 +77,10 @@ func (s *stack) arrivePlainly(p *piece) bool {
 	switch {
 	case s.last == returns && top.resume == p.addr && below.region == p.region && below.kind == functionFrame:
 		s.settleSP(top)
+		if s.depth--; s.OnChange != nil {
+			s.reportPlainly(Return, caller, s.depth)
+		}
 		s.frames = s.frames[:n-1]
-		s.depth--
 		return true
 	case !p.start || !p.named:
 		return false
@@ -88,6 +90,9 @@ func (s *stack) arrivePlainly(p *piece) bool {
 		callee.resume, callee.entry = s.resume, s.sp
 		s.depth++
 	case s.last <= jumps && s.sp <= top.entry:
+		if s.OnChange != nil {
+			s.reportPlainly(Return, caller, s.depth-1)
+		}
 		caller = below.path
 	default:
 		return false
@@ -98,6 +103,9 @@ func (s *stack) arrivePlainly(p *piece) bool {
 	callee.path, callee.region = p.callee, p.region
 	s.paths.all[p.callee].calls++
 	s.history.called(p.callee, s.depth-1, s.instructions)
+	if s.OnChange != nil {
+		s.reportPlainly(Call, p.callee, s.depth-1)
+	}
 	return true
 }
 

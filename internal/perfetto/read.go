@@ -61,6 +61,7 @@ func (r *reader) begin(s *trace.Stretch, instructions uint64) {
 		th.isInside, th.mayAdopt, th.stack = true, true, 0
 		th.instructions, th.counted, th.last = instructions, instructions, instructions
 	}
+	th.brief = uint64(float64(min(r.store.cutoff.shortest(), 1<<40)) / th.usualRate())
 	r.thread, r.stretch, r.since = th, s, 0
 }
 
@@ -84,6 +85,11 @@ func (th *thread) onChange(c *calls.Change, instructions uint64) {
 	if c.Kind == calls.Join && c.Borrowed < 0 {
 		return // of a goroutine that another thread runs by now
 	}
+	if c.Kind == calls.Return && th.endsBriefCall(c, instructions) {
+		th.waiting = th.waiting[:len(th.waiting)-1]
+		th.slices++
+		return
+	}
 	th.waiting = append(th.waiting, step{})
 	s := &th.waiting[len(th.waiting)-1]
 	s.kind, s.function, s.instructions = stepKind(c.Kind), c.Function, instructions
@@ -96,4 +102,16 @@ func (th *thread) onChange(c *calls.Change, instructions uint64) {
 	case c.Outer:
 		s.kind = finds
 	}
+}
+
+// endsBriefCall reports whether a return ends the last step's call, too soon for that
+// to be kept. Nearly all calls of a large trace go no further than this.
+func (th *thread) endsBriefCall(c *calls.Change, instructions uint64) bool {
+	n := len(th.waiting) - 1
+	if n < 0 {
+		return false
+	}
+	call := &th.waiting[n]
+	return instructions-call.instructions < th.brief && call.kind == enters && call.remark == nil && c.Probe == nil &&
+		call.depth == int32(c.Depth) && call.stack == int32(c.Stack)
 }

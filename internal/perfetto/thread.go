@@ -37,6 +37,7 @@ type thread struct {
 
 	now, counted uint64 // the time and the instructions at the last step
 	last         uint64 // the instructions at the end of its last stretch
+	brief        uint64 // a call of fewer instructions is too short for the budget, at its usual rate
 	tsc          uint64
 }
 
