@@ -27,7 +27,7 @@ const (
 // callersOf selects each slice of a name with all that it lies in, the outermost first.
 func callersOf(name string) string {
 	return fmt.Sprintf(`select (select group_concat(name, ';') from (select name from ancestor_slice(s.id) order by depth)), name
-		from slice s where name glob '%s' order by ts`, name)
+		from slice s where name like '%s' order by ts`, name)
 }
 
 func sameAsSlices(t *testing.T, rows []string, want map[string]cost) {
@@ -67,14 +67,14 @@ func checkTimeline(t *testing.T, e exported) {
 		"select count(distinct utid), count(distinct upid) from slice s join thread_track t on t.id = track_id join thread using (utid)", "2\t1",
 		"select display_value from slice join args using (arg_set_id) where name = 'scale' and key != 'debug.instructions' order by key",
 		`-3\n"it's \\"so\\"\\n"\n1.5\n-4.5`,
-		callersOf("[[]signal]"), `.*;main;(raise|gsignal);.*`,
+		callersOf("[signal]"), `.*;main;(raise|gsignal);.*`,
 		"select count(*) from slice a, slice b where a.name = '[signal]' and b.name = 'handler' and a.ts = b.ts", "1",
 		callersOf("sys_getuid"), `.*;main;syscall\t.*`,
 		"select s.name from slice u, descendant_slice(u.id) s where u.name = 'unknowable' and s.category = 'syscall'", `\[syscall\]`,
 		// The time that passed goes to the sleep, and not to the instructions before it.
 		"select dur > 45e6 from slice where name = 'sys_clock_nanosleep'", "1",
 		"select t.name, count(*) from slice s join process_track t on t.id = track_id where s.name = 'yield' group by 1", `stack \d+: fiber\t3`,
-		callersOf("stack *"), `(.*;main;swapcontext\tstack \d+: fiber\n?){4}`,
+		callersOf("stack %"), `(.*;main;swapcontext\tstack \d+: fiber\n?){4}`,
 		"select extract_arg(arg_set_id, 'debug.address') from slice where name = 'SIGSEGV'", "16",
 	)
 }
@@ -93,7 +93,7 @@ func checkBudget(t *testing.T, e exported) {
 		"select count(*) from slice where name like 'calls shorter than %'", "1",
 	)
 
-	const shown = 400
+	const shown = 200
 	path, stderr = exportTo(t, "deep.pftrace", e.deep, "--function", "ping", "--max-size", "0")
 	mustSay(t, stderr, fmt.Sprintf("%s calls are left out for being more than %d deep", text.Count(2*deepCalls+2-shown), shown))
 	queryTimeline(t, path, nil, "select count(*), max(depth) + 1, min(name) from slice where "+isCall, fmt.Sprintf("%d\t%[1]d\tping", shown))

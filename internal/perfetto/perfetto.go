@@ -166,7 +166,7 @@ func (e *exporter) notes() (notes []string) {
 			which, text.Size(e.store.budget), text.Count(kept), text.Count(e.slices)))
 	}
 	if e.tooDeep > 0 {
-		notes = append(notes, fmt.Sprintf("%s calls are left out for being more than %d deep", text.Count(e.tooDeep), MaxDepth))
+		notes = append(notes, fmt.Sprintf("%s calls are left out for being more than %d deep", text.Count(e.tooDeep), maxDepth))
 	}
 	return notes
 }

@@ -8,11 +8,12 @@ import (
 	"github.com/backtrail/backtrail/internal/wire"
 )
 
-// MaxDepth is how deep calls are shown. With the callers that are found later,
-// that stays below the 512 levels at which Perfetto gives up.
-const MaxDepth = 400
-
-const maxBackdated = 100
+// Calls are shown to maxDepth. With the callers that are found later, that stays
+// below the 255 levels at which Perfetto gives up.
+const (
+	maxDepth     = 200
+	maxBackdated = 50
+)
 
 // A label is the name and the category of slices.
 type label struct {
@@ -66,7 +67,7 @@ type track struct {
 func (t *track) reach(time uint64) { t.now = max(t.now, time) }
 
 func (t *track) push(depth int32, function *calls.Function, r *remark) {
-	if function != nil && len(t.open) >= MaxDepth {
+	if function != nil && len(t.open) >= maxDepth {
 		t.tooDeep++
 		return
 	}
