@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"testing"
 
+	_ "github.com/backtrail/backtrail/internal/testenv" // keeps the user's debuginfod servers out
 	"github.com/backtrail/backtrail/machine"
 )
 

@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/backtrail/backtrail/calls"
+	_ "github.com/backtrail/backtrail/internal/testenv" // keeps the user's debuginfod servers out
 )
 
 // chainOf returns a tree in which each function calls the next.

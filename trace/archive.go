@@ -37,7 +37,7 @@ func (t *Trace) loadArchive(in *input) error {
 			}
 		}
 	}
-	return errors.New("this archive holds no perf.data; if it is from perf archive, name the recording and add --binaries ARCHIVE")
+	return errors.New("this archive holds no perf.data; if it is from perf archive, name the recording and add --binaries ARCHIVE, or else unpack it first")
 }
 
 // unpackArchives replaces each archive among the places to look for binaries

@@ -26,7 +26,10 @@ func (t *Trace) loadBundleFile(in *input) error {
 }
 
 func (t *Trace) loadBundleFolder(dir string) error {
-	return t.loadBundle(filepath.Join(dir, foreign.BundleName))
+	if err := t.loadBundle(filepath.Join(dir, foreign.BundleName)); err != nil {
+		return fmt.Errorf("%s: %w", foreign.BundleName, err)
+	}
+	return nil
 }
 
 func (t *Trace) loadBundle(path string) error {

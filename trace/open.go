@@ -60,8 +60,8 @@ func folderKinds() []folderKind {
 	return []folderKind{
 		{isPerfFolder, (*Trace).loadPerfFolder},
 		{foreign.IsWindowsFolder, (*Trace).loadWindowsFolder},
-		{foreign.IsBundleFolder, (*Trace).loadBundleFolder},
 		{isSimplePTFolder, (*Trace).loadSimplePTFolder},
+		{foreign.IsBundleFolder, (*Trace).loadBundleFolder},
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/backtrail/backtrail/abi"
+	_ "github.com/backtrail/backtrail/internal/testenv" // keeps the user's debuginfod servers out
 	"github.com/backtrail/backtrail/probe"
 )
 

@@ -22,7 +22,8 @@ type symbolServer struct {
 	asked []string
 }
 
-// serveSymbols names a new server and an empty cache in the environment.
+// serveSymbols names a new server and an empty cache in the environment. The
+// server stays open, since a later one on its port could count as dead.
 func serveSymbols(t *testing.T, handle http.HandlerFunc) *symbolServer {
 	s := &symbolServer{}
 	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -31,7 +32,6 @@ func serveSymbols(t *testing.T, handle http.HandlerFunc) *symbolServer {
 		s.mu.Unlock()
 		handle(w, r)
 	}))
-	// Closing it only at exit keeps its port from a later server, which would count as dead.
 	t.Setenv("DEBUGINFOD_URLS", s.URL+"/")
 	t.Setenv("DEBUGINFOD_CACHE_PATH", t.TempDir())
 	return s

@@ -24,8 +24,9 @@ func newDecode() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "decode FILE [--show WHAT]",
 		Short: "List a trace: its packets, instructions, branches or calls",
-		Long: `List a trace. FILE is a perf.data, from "backtrail record" or "perf record", or raw
-Intel PT packets, whose code --image supplies. "-" reads standard input.
+		Long: `List a trace. FILE is a perf.data, from "backtrail record" or "perf record"; raw
+Intel PT packets, whose code --image supplies; or what WindowsIntelPT, LLDB's
+"trace save" or simple-pt wrote. "-" reads standard input.
 
   stats           how many instructions, conditional branches, calls and returns ran
   calls           each function as it is entered and left

@@ -161,9 +161,17 @@ func TestFilesThatWeDoNotRead(t *testing.T) {
 	elf := func(kind string) string {
 		return "\x7fELF\x02\x01\x01" + strings.Repeat("\x00", 9) + kind + "\x3e\x00" + strings.Repeat("\x00", 44)
 	}
+	// A perf.data in the pipe format, with only the record that names the kind of trace.
+	aux := func(kind string) string {
+		return "PERFILE2\x10\x00\x00\x00\x00\x00\x00\x00" + "\x46\x00\x00\x00\x00\x00\x10\x00" + kind + strings.Repeat("\x00", 7)
+	}
 	psb := packetsOf("")
 	for _, c := range []struct{ command, name, contents, want string }{
 		{"decode", "f", "", "is empty"},
+		{"decode", "f", aux("\x02"), "Intel BTS; only Intel PT can be decoded, so read it with 'perf script'"},
+		{"decode", "f", aux("\x03"), "ARM CoreSight"},
+		{"report", "f", aux("\x04"), "ARM SPE"},
+		{"report", "f", aux("\x05"), "s390"},
 		{"decode", "f", elf("\x04\x00") + psb, "a core dump, not a trace; 'backtrail stack'"},
 		{"report", "f", elf("\x03\x00") + psb, "an ELF program or library, not a trace; 'backtrail run'"},
 		{"decode", "f", "MZ" + strings.Repeat("\x00", 58) + "\x40\x00\x00\x00PE\x00\x00", "a Windows (PE) program"},
@@ -194,10 +202,15 @@ func TestFilesThatWeDoNotRead(t *testing.T) {
 		if c.name != "" {
 			path = filepath.Join(folderOf(t, c.name, c.contents), c.name)
 		}
-		var stdout, stderr bytes.Buffer
-		status := execute([]string{c.command, path}, &stdout, &stderr)
-		if line := stderr.String(); status != 1 || stdout.Len() > 0 || strings.Count(line, "\n") != 1 || !strings.Contains(line, c.want) {
-			t.Errorf("%s of %q: status %d, %q; want one line with %q", c.command, c.contents, status, line, c.want)
-		}
+		wantRefusal(t, c.want, c.command, path)
+	}
+}
+
+func wantRefusal(t *testing.T, want string, args ...string) {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	status := execute(args, &stdout, &stderr)
+	if line := stderr.String(); status != 1 || stdout.Len() > 0 || strings.Count(line, "\n") != 1 || !strings.Contains(line, want) {
+		t.Errorf("%q: status %d, %q; want one line with %q", args, status, line, want)
 	}
 }

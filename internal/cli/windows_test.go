@@ -157,6 +157,11 @@ func TestWindowsDump(t *testing.T) {
 				!strings.Contains(stacks, "work;numbered ") || strings.Contains(stacks, "abs;choose") {
 				t.Errorf("stacks:\n%s", stacks)
 			}
+			for format, want := range map[string]string{"pprof": "a pprof profile", "perfetto": "for Perfetto", "callgrind": "a callgrind", "folded": "folded stacks"} {
+				export := filepath.Join(t.TempDir(), "export")
+				outputOf(t, "report", dump, "--format", format, "-o", export)
+				wantRefusal(t, want, "decode", export)
+			}
 			listing := disasmText(t, placed)
 			if _, code, _ := strings.Cut(disasmText(t, asLoaded), "\n"); !strings.HasSuffix(listing, code) {
 				t.Errorf("the moved file is not listed as the one linked there:\n%s", listing)

@@ -69,8 +69,16 @@ func (r *request) fetch(server string) error {
 	defer stalled.Stop()
 	overdue := time.AfterFunc(seconds(setting("DEBUGINFOD_MAXTIME", 0)), func() { cancel(errors.New("takes longer than DEBUGINFOD_MAXTIME")) })
 	defer overdue.Stop()
-	slow := time.AfterFunc(2*time.Second, func() { logf("fetching %s from %s", r.what(), shown(server)) })
-	defer slow.Stop()
+	told := make(chan struct{})
+	slow := time.AfterFunc(2*time.Second, func() {
+		logf("fetching %s from %s", r.what(), shown(server))
+		close(told)
+	})
+	defer func() {
+		if !slow.Stop() {
+			<-told
+		}
+	}()
 
 	err := r.download(ctx, server, func() { stalled.Reset(patience) })
 	if err != nil && ctx.Err() != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/pttest"
+	_ "github.com/backtrail/backtrail/internal/testenv" // keeps the user's debuginfod servers out
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
 )

@@ -132,19 +132,21 @@ func Guess(head []byte) (Kind, bool) {
 	if kind, ok := Of(head); ok {
 		return kind, true
 	}
-	switch {
+	// Perfetto's packets are all field 1. pprof has sample types there, and more.
+	const first = 1 << 1
+	switch numbers, fields := protobufFields(head); {
 	case isText(head):
 		return textKind(strings.TrimSpace(strings.TrimPrefix(string(head), "\ufeff"))), true
 	case bytes.HasPrefix(head, []byte("\xff\xfe")) || bytes.HasPrefix(head, []byte("\xfe\xff")):
 		return Kind{What: "text"}, true
 	case bytes.Contains(head, bytes.Repeat([]byte{0x02, 0x82}, 8)):
 		return Kind{"a raw Intel PT trace", "'backtrail decode' and 'report' read it, given its code by --image"}, true
-	case isPprof(head):
+	case numbers&first != 0 && numbers != first && fields > 3:
 		return Kind{"a pprof profile", "'go tool pprof' reads it; " + fromSource}, true
-	case isPerfetto(head):
-		return Kind{"a Perfetto trace", "Perfetto's UI reads it; " + fromSource}, true
+	case numbers == first && fields > 1:
+		return Kind{"a timeline for Perfetto", "Perfetto's UI reads it; " + fromSource}, true
 	case bytes.HasPrefix(head, []byte("\x10\x00\x04FxT\x16\x00")):
-		return Kind{"a Fuchsia trace, as magic-trace writes", "Perfetto's UI reads it; " + fromSource}, true
+		return Kind{"a timeline as magic-trace writes", "Perfetto's UI reads it; " + fromSource}, true
 	}
 	return Kind{}, false
 }
@@ -168,28 +170,26 @@ func textKind(text string) Kind {
 		return Kind{"a text log of WindowsIntelPT", "give its dump folder, with the files' own names"}
 	case strings.HasPrefix(text, "{") || strings.HasPrefix(text, "[{"):
 		return Kind{What: "JSON text"}
-	case strings.Contains(line, ";") && strings.HasSuffix(strings.TrimRight(line, "0123456789"), " "):
+	case strings.Contains(text, ";") && strings.HasSuffix(strings.TrimRight(line, "0123456789"), " "):
 		return Kind{"a list of folded stacks", "flame graph tools read it; " + fromSource}
 	}
 	return Kind{What: "text"}
 }
 
-// isPprof knows a profile that starts with a sample type, or with its time.
-func isPprof(head []byte) bool {
-	return len(head) > 6 && (head[0] == 0x0a && head[1] == 4 && head[2] == 0x08 && head[4] == 0x10 ||
-		head[0] == 0x48 && len(head) > 10 && head[9] < 0x80 && head[8] >= 0x80 && head[10]&7 == 2)
-}
-
-// isPerfetto reports whether head is a row of protocol buffer fields with number 1.
-func isPerfetto(head []byte) bool {
-	packets := 0
-	for ; len(head) > 2; packets++ {
-		size, n := binary.Uvarint(head[1:])
-		if head[0] != 0x0a || n <= 0 || size == 0 {
-			return false
+// protobufFields returns the numbers of the fields in head, as a set of bits, and
+// how many there are. It returns 0 if head does not start a protocol buffer.
+func protobufFields(head []byte) (numbers uint16, count int) {
+	const varint, sized = 0, 2
+	for ; len(head) > binary.MaxVarintLen64; count++ {
+		number, kind := head[0]>>3, head[0]&7
+		value, n := binary.Uvarint(head[1:])
+		if number == 0 || number > 15 || kind != varint && kind != sized || n <= 0 {
+			return 0, 0
 		}
-		head = head[1+n:]
-		head = head[min(size, uint64(len(head))):]
+		if head = head[1+n:]; kind == sized {
+			head = head[min(value, uint64(len(head))):]
+		}
+		numbers |= 1 << number
 	}
-	return packets > 1
+	return numbers, count
 }

@@ -99,8 +99,8 @@ func (n *number) UnmarshalJSON(data []byte) error {
 
 // IsBundleFolder reports whether dir has a bundle's description.
 func IsBundleFolder(dir string) bool {
-	data, err := readStart(filepath.Join(dir, BundleName), 512)
-	return err == nil && IsBundle(data)
+	_, err := os.Lstat(filepath.Join(dir, BundleName))
+	return err == nil
 }
 
 // IsBundle reports whether a file that starts with head describes a bundle.

@@ -123,6 +123,9 @@ func ParseSideband(text, cpuid string) (*Sideband, error) {
 		}
 		s.Warnings = append(s.Warnings, fmt.Sprintf("sideband: %s; %d of its lines are left out", problem, bad))
 	}
+	if len(s.Maps) == 0 {
+		s.Warnings = append(s.Warnings, "the sideband names no code")
+	}
 	slices.SortStableFunc(s.Maps, func(a, b Map) int { return cmp.Compare(a.Time, b.Time) })
 	s.describeCPU(meta)
 	return s, nil

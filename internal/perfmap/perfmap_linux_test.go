@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	_ "github.com/backtrail/backtrail/internal/testenv" // keeps the user's debuginfod servers out
 )
 
 func TestPerfMapIsFollowed(t *testing.T) {
