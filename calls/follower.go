@@ -133,7 +133,7 @@ func (f *Follower) read() (*trace.Summary, error) {
 	return summary, err
 }
 
-// Stop, called from a callback, makes Read return soon with an error.
+// Stop lets a callback make Read return soon, with an error.
 func (f *Follower) Stop(err error) {
 	if f.err == nil {
 		f.err = err

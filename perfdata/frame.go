@@ -61,7 +61,11 @@ func (s *scanner) peek(n int) ([]byte, error) {
 		}
 	}
 	if s.pos < s.windowStart || s.pos+int64(n) > s.windowStart+int64(len(s.window)) {
-		size := int(min(int64(max(n, readAhead)), s.end-s.pos))
+		ahead := readAhead
+		if s.pos > s.windowStart+int64(len(s.window))+readAhead {
+			ahead = readAhead / 16 // one long payload tends to follow another
+		}
+		size := int(min(int64(max(n, ahead)), s.end-s.pos))
 		if cap(s.window) < size {
 			s.window = make([]byte, size)
 		}

@@ -1,6 +1,10 @@
 package trace
 
-import "github.com/backtrail/backtrail/pt"
+import (
+	"slices"
+
+	"github.com/backtrail/backtrail/pt"
+)
 
 // clipper is where a cursor stands in relation to the selection.
 type clipper struct {
@@ -79,7 +83,7 @@ func (r *reading) pass(c *cursor, s *Stretch, wanted bool) error {
 	if r.detail == pt.Counts {
 		s.Totals = r.counter.Of(&s.Graph).Totals(s.Runs)
 	}
-	r.found = r.found || len(s.Runs) > 0
+	r.found = r.found || len(s.Runs) > 0 || slices.ContainsFunc(s.Events, func(e pt.Event) bool { return e.Kind == pt.Gap })
 	r.summary.add(s)
 	return r.deliver(c, s)
 }

@@ -119,12 +119,12 @@ func (r *reading) read(interleaved bool) (*Summary, error) {
 	if r.decoder = r.newDecoder(r.detail); r.feed != nil {
 		return r.summary, r.readLive()
 	}
-	whole := r.around && r.selected.WholeStacks
+	whole := r.around && r.selected.WholeStacks && r.detail != pt.Counts
 	plan, err := r.plan(whole)
 	if err != nil {
 		return r.summary, err
 	}
-	r.total, r.clips = sizeOf(plan), r.selected.clips() || whole && r.detail != pt.Counts
+	r.total, r.clips = sizeOf(plan), r.selected.clips() || whole
 	if interleaved && r.config.Remarks {
 		err = r.readInterleaved(plan)
 	} else {

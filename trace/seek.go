@@ -33,7 +33,7 @@ func (r *reading) plan(fromStart bool) (plan [][]extent, err error) {
 	t, s := r.Trace, &r.selected
 	for _, b := range t.Buffers {
 		// Only our recordings let a call stack pass from thread to thread.
-		if s.buffers != nil && !s.buffers[b] && !(fromStart && t.config.Remarks) {
+		if s.buffers != nil && !s.buffers[b] && (!fromStart || !t.config.Remarks) {
 			continue
 		}
 		var extents []extent

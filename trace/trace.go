@@ -34,7 +34,7 @@ type Options struct {
 	// Profiles lets a sampled profile open too, which otherwise gives [ErrProfile].
 	Profiles bool
 
-	// Selection limits all reading to some threads and times.
+	// Selection limits all reading to some threads and times. It does not apply to a live trace.
 	Selection Selection
 
 	// Workers is the most cores to decode on; 0 means all.

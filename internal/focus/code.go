@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/source"
@@ -44,8 +45,8 @@ func partAt(module *image.Module, addr uint64) (funcs.Func, bool) {
 
 // functionStart returns the address by which the call tree knows the function around another.
 func functionStart(module *image.Module, addr uint64) uint64 {
-	if part, ok := partAt(module, addr); ok {
-		return cmp.Or(part.Parent, part.Start)
+	if f := calls.FunctionAt(module, addr); f != nil {
+		return f.Addr
 	}
 	return addr
 }
