@@ -16,5 +16,6 @@ func (t *Trace) Binary(m *image.Module) (*image.File, error) {
 	if file, err := m.File(); err != nil || file.Size() > 0 {
 		return file, err
 	}
-	return (&image.Finder{Dirs: t.options.Binaries}).Find(m.Path, m.BuildID)
+	finder := t.finder()
+	return finder.Find(m.Path, m.BuildID)
 }

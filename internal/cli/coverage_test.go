@@ -101,6 +101,16 @@ func TestCoverage(t *testing.T) {
 		out, _ = exits(t, 0, "report", first, "--format", "drcov", "--module", "libc")
 		mustSay(t, out, `count 1\n.*\n.*/libc\.so\.6\n`)
 	})
+	t.Run("names stay text", func(t *testing.T) {
+		hostile := filepath.Join(t.TempDir(), "a, b\r\x1b")
+		testenv.Output(t, "gcc", "-g", "-o", hostile, "-fdebug-prefix-map=testdata=/x\nend_of_record\x1b", "testdata/coverage/words.c")
+		testenv.Output(t, "objcopy", "--redefine-sym", "shout=s,\nDA:1,1\xff", hostile)
+		recording := recordWords(t, hostile, someWords)
+		out, _ := exits(t, 0, "report", recording, "--format", "lcov")
+		mustSay(t, out, `^SF:/x\\nend_of_record\\x1b/coverage/words\.c$`, `^FNDA:0,s\\x2c\\nDA:1\\x2c1\\xff$`)
+		out, _ = exits(t, 0, "report", recording, "--format", "drcov")
+		mustSay(t, out, `^ +\d+(, 0x\w+){3}, /[^,\n]*/a_ b\\r\\x1b$`)
+	})
 	t.Run("missing lines", func(t *testing.T) {
 		moved := filepath.Join(t.TempDir(), "words")
 		if err := os.Rename(program, moved); err != nil {

@@ -58,7 +58,7 @@ more instructions than A.`,
 	return cmd
 }
 
-// check returns the percentage of --fail-over, which is infinite without that.
+// check returns the percentage of --fail-over, if that is given.
 func (f *diffFlags) check(cmd *cobra.Command, paths []string) (float64, error) {
 	switch {
 	case f.limit < 0:
@@ -66,7 +66,7 @@ func (f *diffFlags) check(cmd *cobra.Command, paths []string) (float64, error) {
 	case paths[0] == "-" && paths[1] == "-":
 		return 0, usageErrorf("standard input can be read only once")
 	case !cmd.Flags().Changed("fail-over"):
-		return math.Inf(1), nil
+		return 0, nil
 	}
 	// A bare 0.02 could be meant as either a share or a percentage.
 	number, ok := strings.CutSuffix(f.failOver, "%")
@@ -119,7 +119,7 @@ func (f *diffFlags) run(cmd *cobra.Command, paths []string) error {
 			return err
 		}
 	}
-	if math.IsInf(limit, 1) {
+	if !cmd.Flags().Changed("fail-over") {
 		return nil
 	}
 	return result.Check(limit)

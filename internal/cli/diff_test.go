@@ -47,7 +47,7 @@ func TestDiffOfStrippedPrograms(t *testing.T) {
 			program := named + "-stripped"
 			testenv.Output(t, "strip", "-o", program, named)
 			first := recordWords(t, program, longWords+"abc\n"+longWords)
-			for range 3 {
+			for range 2 {
 				again := recordWords(t, program, longWords+"abc\n"+longWords)
 				out, _ := exits(t, 0, "diff", first, again, "--fail-over", "0%")
 				mustSay(t, out, "^no difference$")

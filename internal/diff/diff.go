@@ -6,9 +6,7 @@
 package diff
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"hash/maphash"
 	"iter"
 	"maps"
@@ -17,7 +15,6 @@ import (
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/reach"
-	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
 )
@@ -39,9 +36,11 @@ type run struct {
 
 type comparison struct {
 	Options
-	runs   [2]*run
-	groups map[*image.Module]*group
-	seed   maphash.Seed
+	runs     [2]*run
+	matcher  *calls.Matcher
+	groups   []*group
+	byModule map[*image.Module]*group
+	seed     maphash.Seed
 
 	// skipRuntime leaves the C runtime out of paths.
 	skipRuntime bool
@@ -59,13 +58,14 @@ func Compare(a, b *trace.Trace, options Options) (*Result, error) {
 		return nil, err
 	}
 	c := &comparison{
-		Options: options, runs: [2]*run{{Trace: a}, {Trace: b}}, groups: map[*image.Module]*group{}, seed: maphash.MakeSeed(),
-		skipRuntime: !options.Exact && len(options.Filter.Modules) == 0, byKey: map[functionKey]*function{}, byOwn: map[*calls.Function]*function{},
+		Options: options, runs: [2]*run{{Trace: a}, {Trace: b}}, matcher: matcher, seed: maphash.MakeSeed(),
+		groups: groupModules([2][]*image.Module{a.Modules(), b.Modules()}), byModule: map[*image.Module]*group{},
+		skipRuntime: !options.Exact && len(options.Filter.Modules) == 0,
+		byKey:       map[functionKey]*function{}, byOwn: map[*calls.Function]*function{},
 	}
-	groups := groupModules([2][]*image.Module{a.Modules(), b.Modules()})
-	for _, g := range groups {
+	for _, g := range c.groups {
 		for _, m := range slices.Concat(g.recorded[0], g.recorded[1]) {
-			c.groups[m], g.wanted = g, matcher.Module(m) || g.wanted
+			c.byModule[m], g.wanted = g, matcher.Module(m) || g.wanted
 		}
 	}
 	result := &Result{}
@@ -78,11 +78,11 @@ func Compare(a, b *trace.Trace, options Options) (*Result, error) {
 			return nil, err
 		}
 		for _, m := range r.counts.Modules() {
-			g := c.groups[m.Module]
+			g := c.groupOf(m.Module)
 			g.ran[side] = append(g.ran[side], m)
 		}
 	}
-	stale := c.compareCounts(result, slices.DeleteFunc(groups, func(g *group) bool { return !g.wanted }))
+	stale := c.compareCounts(result, slices.DeleteFunc(slices.Clone(c.groups), func(g *group) bool { return !g.wanted }))
 	if result.Instructions == [2]uint64{} {
 		if !options.Filter.IsZero() {
 			return nil, errors.New("nothing in either run passes the filters")
@@ -184,7 +184,7 @@ func (c *comparison) newWalker(side int) *walker {
 	)
 	return &walker{stepOf: func(m *image.Mapping, addr uint64) uint64 {
 		if m != last {
-			last, g, ran, bias = m, c.groups[m.Module], c.runs[side].counts.Module(m.Module), m.Bias()
+			last, g, ran, bias = m, c.groupOf(m.Module), c.runs[side].counts.Module(m.Module), m.Bias()
 		}
 		if !g.wanted || c.skipRuntime && g.kind != ordinary || !c.Exact && !g.byName && inStub(m, addr) {
 			return 0
@@ -203,19 +203,4 @@ func (c *comparison) newWalker(side int) *walker {
 		}
 		return maphash.Comparable(c.seed, key) | 1
 	}}
-}
-
-// Check says why the second run fails a limit on how much more it may execute, in percent.
-func (r *Result) Check(limit float64) error {
-	growth := r.Growth()
-	if growth <= 0 || 100*float64(growth) <= limit*float64(r.Instructions[0]) {
-		return nil
-	}
-	reason := fmt.Sprintf("B ran %s more instructions than A, which is over the limit of %v%%", text.Count(uint64(growth)), limit)
-	if r.Instructions[0] > 0 {
-		reason = fmt.Sprintf("B ran %.4g%% more instructions than A (%s), which is over the limit of %v%%",
-			100*float64(growth)/float64(r.Instructions[0]), signed(growth), limit)
-	}
-	worst := slices.MaxFunc(r.Changes, func(a, b Function) int { return cmp.Compare(a.change(), b.change()) })
-	return fmt.Errorf("%s; %s grew most, by %s", reason, worst.Function, text.Count(worst.distance()))
 }

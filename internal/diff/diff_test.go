@@ -133,7 +133,7 @@ func TestNoiseHasALimit(t *testing.T) {
 		{work{instructions: 2300, returns: 101}, false},
 		{work{instructions: 20000, returns: 100}, false},
 	} {
-		f := function{group: &group{kind: runtimeLibrary}, unsteady: true, work: [2]work{{instructions: 2000, returns: 100}, test.second}}
+		f := function{group: &group{kind: cLibrary}, unsteady: true, work: [2]work{{instructions: 2000, returns: 100}, test.second}}
 		if f.isNoise() != test.noise {
 			t.Errorf("%+v: noise is %v", test.second, !test.noise)
 		}

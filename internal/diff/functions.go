@@ -32,7 +32,7 @@ func (c *comparison) functionOf(own *calls.Function) *function {
 	if f := c.byOwn[own]; f != nil {
 		return f
 	}
-	g := c.groups[own.Module]
+	g := c.groupOf(own.Module)
 	key, name, shortName := functionKey{group: g, addr: own.Addr}, own.Name(), own.ShortName()
 	if g.byName {
 		if own.Symbol == "" {
@@ -51,13 +51,14 @@ func (c *comparison) functionOf(own *calls.Function) *function {
 // addUp shares a group's instructions out among its functions.
 func (c *comparison) addUp(g *group) {
 	static, first := c.isStatic(g), len(c.functions)
+	examine := static || g.kind == cLibrary
 	for side, modules := range g.ran {
 		for _, m := range modules {
 			for _, in := range m.Instructions() {
-				c.functionOf(m.Function(in.Addr)).work[side].add(&in, static || g.kind == runtimeLibrary)
+				c.functionOf(m.Function(in.Addr)).work[side].add(&in, examine)
 			}
-			for _, target := range stubTargets(m) {
-				c.functionOf(target).work[side].stubTarget = true
+			if examine {
+				c.noteCallers(m, side)
 			}
 		}
 	}
@@ -126,7 +127,7 @@ func (c *comparison) ways(m *reach.Module) map[uint64]map[way]Way {
 			continue
 		}
 		// Where only names can be compared, so can only the functions that were reached.
-		if g := c.groups[jump.Module.Module]; !g.byName {
+		if g := c.groupOf(jump.Module.Module); !g.byName {
 			add(jump.From, way{group: g, addr: jump.To}, Way{Outcome: Jumped, Count: count, module: jump.Module, addr: jump.To})
 		}
 	}

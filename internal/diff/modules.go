@@ -25,13 +25,15 @@ type moduleKind uint8
 
 const (
 	ordinary moduleKind = iota
-	runtimeLibrary
+	cLibrary
+	runtimeLibrary // any other of the C and C++ runtime
 	loader
 	vdso
 )
 
 var (
-	runtimeName = regexp.MustCompile(`^(lib(c|m|mvec|pthread|dl|rt|gcc_s|stdc\+\+|c\+\+|c\+\+abi)|ld-musl-\w+)(-[\d.]+)?\.so($|\.)`)
+	cName       = regexp.MustCompile(`^(libc|ld-musl-\w+)(-[\d.]+)?\.so($|\.)`)
+	runtimeName = regexp.MustCompile(`^lib(m|mvec|pthread|dl|rt|gcc_s|stdc\+\+|c\+\+|c\+\+abi)(-[\d.]+)?\.so($|\.)`)
 	loaderName  = regexp.MustCompile(`^ld-(linux[\w-]*|[\d.]+)\.so($|\.)`)
 )
 
@@ -41,6 +43,8 @@ func kindOf(name string) moduleKind {
 		return vdso
 	case loaderName.MatchString(name):
 		return loader
+	case cName.MatchString(name):
+		return cLibrary
 	case runtimeName.MatchString(name):
 		return runtimeLibrary
 	}
@@ -107,6 +111,18 @@ func groupModules(modules [2][]*image.Module) (all []*group) {
 		}
 	}
 	return all
+}
+
+// groupOf also serves for a module that its recording does not list.
+func (c *comparison) groupOf(m *image.Module) *group {
+	if c.byModule[m] == nil {
+		i := slices.IndexFunc(c.groups, func(g *group) bool { return g.name == m.Name() })
+		if i < 0 {
+			i, c.groups = len(c.groups), append(c.groups, &group{name: m.Name(), kind: kindOf(m.Name()), wanted: c.matcher.Module(m)})
+		}
+		c.byModule[m] = c.groups[i]
+	}
+	return c.byModule[m]
 }
 
 // settle checks, once it is known what ran, that the group's addresses can be

@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"github.com/backtrail/backtrail/internal/reach"
@@ -23,52 +24,77 @@ const (
 // work is what one run did in a function.
 type work struct {
 	instructions, returns uint64
-	calls, vectors        bool // it ran such instructions
-	stubTarget            bool // a stub of its own module led to it
+	traits
 }
+
+// traits tell string routines from other functions, since they seldom have names.
+type traits uint8
+
+const (
+	makesCalls traits = 1 << iota
+	movesVectors
+	comparesVectors
+	calledDirectly
+	reachedByStub // of its own module
+)
 
 func (w *work) add(in *reach.Instruction, examine bool) {
 	w.instructions += in.Count
-	switch in.Exit {
-	case pt.ExitReturn:
+	switch {
+	case in.Exit == pt.ExitReturn:
 		w.returns += in.Count
-	case pt.ExitCall, pt.ExitIndirectCall:
-		w.calls = true
-	case pt.ExitNone:
-		w.vectors = w.vectors || examine && isVector(in.Bytes)
+	case in.Exit == pt.ExitCall || in.Exit == pt.ExitIndirectCall:
+		w.traits |= makesCalls
+	case in.Exit == pt.ExitNone && examine:
+		w.traits |= vectorTraits(in.Bytes)
 	}
 }
 
-// isVector reports whether an instruction loads, stores or compares whole vectors of integers.
-func isVector(code []byte) bool {
+func vectorTraits(code []byte) traits {
 	var inst x86.Inst
 	if x86.Decode(code, x86.Mode64, &inst) != nil {
-		return false
+		return 0
 	}
-	const movups, movaps, movdq, compareBytes, compareWords, byteMask, compareStrings = 0x10, 0x28, 0x6f, 0x74, 0x76, 0xd7, 0x60
-	switch op := inst.Opcode; inst.Map {
-	case 1:
-		scalar := inst.Prefixes&(x86.PrefixRep|x86.PrefixRepNE) != 0 || inst.Vector.PP > 1
-		return op&^1 == movups && !scalar || op&^1 == movaps || op&^0x10 == movdq || op == compareBytes || op == compareWords || op == byteMask
-	case 3:
-		return op&^3 == compareStrings || inst.Encoding == x86.EVEX
+	const movups, movaps, movdq, pcmpeqb, pmovmskb, pcmpestrm = 0x10, 0x28, 0x6f, 0x74, 0xd7, 0x60
+	op, scalar := inst.Opcode, inst.Prefixes&(x86.PrefixRep|x86.PrefixRepNE) != 0 || inst.Vector.PP > 1
+	switch {
+	case inst.Map == 1 && (op == pcmpeqb || op == pmovmskb), inst.Map == 3 && op&^3 == pcmpestrm, inst.Encoding == x86.EVEX:
+		return comparesVectors
+	case inst.Map == 1 && (op&^1 == movups && !scalar || op&^1 == movaps || op&^0x10 == movdq):
+		return movesVectors
 	}
-	return inst.Encoding == x86.EVEX
+	return 0
 }
 
-// isUnsteady tells string routines by their code, since they seldom have names: they
-// work on vectors and call nothing. In a static program, which has no library to
-// tell them by, they are also reached through the stubs that choose one for the CPU.
+// noteCallers marks how a module's functions are reached from inside it.
+func (c *comparison) noteCallers(m *reach.Module, side int) {
+	for _, in := range m.Instructions() {
+		if n := len(in.Bytes); in.Exit == pt.ExitCall && n >= 5 {
+			target := in.End() + uint64(int32(binary.LittleEndian.Uint32(in.Bytes[n-4:])))
+			c.functionOf(m.Function(target)).work[side].traits |= calledDirectly
+		}
+	}
+	for jump := range m.Jumps {
+		if jump.Module == m && jumpsThroughSlot(m.At(jump.From).Bytes) {
+			c.functionOf(m.Function(jump.To)).work[side].traits |= reachedByStub
+		}
+	}
+}
+
+// isUnsteady takes for a string routine what calls nothing, and compares vectors or
+// moves them. Compilers move them too, as in malloc, but memcpy and memset are
+// chosen for the CPU at run time, and so are never called directly. In a static
+// program, the stubs that choose them are all that sets them apart from its own code.
 func (f *function) isUnsteady(static bool) bool {
-	a, b := f.work[0], f.work[1]
-	routine := (a.vectors || b.vectors) && !a.calls && !b.calls
+	t := f.work[0].traits | f.work[1].traits
+	routine := t&makesCalls == 0 && (t&comparesVectors != 0 || t&(movesVectors|calledDirectly) == movesVectors)
 	switch f.group.kind {
 	case loader, vdso:
 		return true
-	case runtimeLibrary:
+	case cLibrary:
 		return routine
 	}
-	return routine && static && (a.stubTarget || b.stubTarget)
+	return routine && static && t&reachedByStub != 0
 }
 
 // isNoise reports whether the function's instructions differ by no more than chance explains.
@@ -85,7 +111,7 @@ func (c *comparison) isStatic(g *group) bool {
 	}
 	return !slices.ContainsFunc(slices.Concat(g.ran[0], g.ran[1]), func(m *reach.Module) bool {
 		for jump := range m.Jumps {
-			if jump.Module != nil && jump.Module != m && c.groups[jump.Module.Module].kind != vdso {
+			if jump.Module != nil && jump.Module != m && c.groupOf(jump.Module.Module).kind != vdso {
 				return true
 			}
 		}

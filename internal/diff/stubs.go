@@ -3,9 +3,7 @@ package diff
 import (
 	"bytes"
 
-	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/reach"
 )
 
 // The stubs of a procedure linkage table are told by their code, since not all have names.
@@ -41,14 +39,4 @@ func inStub(m *image.Mapping, addr uint64) bool {
 		code = code[endBranchSize:]
 	}
 	return jumpsThroughSlot(code) || asksLoader(code)
-}
-
-// stubTargets returns the functions of a module that its own stubs lead to.
-func stubTargets(m *reach.Module) (targets []*calls.Function) {
-	for jump := range m.Jumps {
-		if jump.Module == m && jumpsThroughSlot(m.At(jump.From).Bytes) {
-			targets = append(targets, m.Function(jump.To))
-		}
-	}
-	return targets
 }

@@ -170,6 +170,7 @@ func FuzzAt(f *testing.F) {
 	f.Fuzz(func(_ *testing.T, data []byte) {
 		if file, err := image.Parse("fuzz", data); err == nil {
 			_, _ = At(file, 0x1000, 0x1010, 0x1100, 0x1300)
+			_ = Units(file, func(*Unit) {})
 		}
 	})
 }
