@@ -3,6 +3,7 @@ package trace
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -102,7 +103,7 @@ func (f *perfFile) bytes() []byte {
 	}
 	var info perfFile
 	info.record(perfdata.TypeAuxtraceInfo, 0, encode(uint64(1), []uint64{testPMU, 1, 1, 0, 1, tscBit, noRetCompBit, switches, snapshots, 1}))
-	data := append(info.records, f.records...)
+	data := slices.Concat(info.records, f.records)
 
 	attr := make([]byte, attrSize)
 	copy(attr, encode(uint32(testPMU), uint32(attrSize), []uint64{tscBit, 1, sampleType, 0, flags}))

@@ -91,8 +91,8 @@ func (p *parser) record(offset, left int64) (length int64, err error) {
 	data = data[:min(int64(len(data)), length)]
 	field := func(i int) uint64 { return p.order.Uint64(data[prefixSize+8*i:]) }
 	valid := length >= prefixSize
-	switch {
-	case kind == recordLoad:
+	switch kind {
+	case recordLoad:
 		// The fields are process and thread, two addresses, size and index. A name follows.
 		const nameAt = prefixSize + fieldsSize
 		if valid = length > nameAt && len(data) > nameAt && field(3) < uint64(length-nameAt); valid {
@@ -105,7 +105,7 @@ func (p *parser) record(offset, left int64) (length int64, err error) {
 			p.Placements = append(p.Placements, Placement{time, field(2), len(p.Functions)})
 			p.Functions = append(p.Functions, Function{string(name), uint64(offset) + end, field(3)})
 		}
-	case kind == recordMove:
+	case recordMove:
 		// The fields are process and thread, an address, the old and the new one, size and index.
 		if valid = len(data) >= prefixSize+fieldsSize+8; valid {
 			if function, ok := p.byIndex[field(5)]; ok {

@@ -25,7 +25,7 @@ func Parse(text string) Table {
 		name, module, _ := strings.Cut(rest, "\t")
 		addr, err := strconv.ParseUint(digits, 16, 64)
 		// On some machines the kernel's first address is named as data.
-		if err == nil && addr != 0 && name != "" && (len(kind) == 1 && strings.Contains("tTwW", kind) || name == "_text") {
+		if err == nil && addr != 0 && name != "" && (len(kind) == 1 && strings.ContainsAny(kind, "tTwW") || name == "_text") {
 			table[module] = append(table[module], image.Symbol{Start: addr, Name: name})
 		}
 	}
