@@ -48,11 +48,12 @@ func FetchDebugFile(name string, buildID []byte) *File {
 			return err
 		}
 		defer file.Close()
-		if file.elf == nil {
+		switch {
+		case file.elf == nil:
 			return fmt.Errorf("%s: is not an ELF file", path)
-		} else if !sameBuild(buildID, file.BuildID) {
+		case !sameBuild(buildID, file.BuildID):
 			return &MismatchError{path, buildID, file.BuildID}
-		} else if file.elf.sections == nil {
+		case file.elf.sections == nil:
 			return fmt.Errorf("%s: is cut short or damaged", path)
 		}
 		return nil
