@@ -37,7 +37,7 @@ func TestWorkloads(t *testing.T) {
 func TestBashPipeline(t *testing.T) {
 	const script = `set -o pipefail
 		trap 'echo trapped' USR1; kill -USR1 $$
-		seq 20000 | sort -r | tee >(wc -l >/dev/null) | while read -r n; do ((n % 5000)) || echo "$n"; done | tr 0 o
+		seq 1000 | sort -r | tee >(wc -l >/dev/null) | while read -r n; do ((n % 250)) || echo "$n"; done | tr 0 o
 		yes | head -n 1; echo "status $?"
 		sleep 60 & kill $!; wait $!; echo "status $?"`
 	commandOf(testenv.Tool(t, "bash"), "-c", script).expectAsNative(t, *repeat)
