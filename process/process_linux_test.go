@@ -30,6 +30,9 @@ var (
 )
 
 func TestOnRealKernels(t *testing.T) {
+	if !guest.Thorough() {
+		t.Skip("the tests of the stack command boot these kernels too (set BACKTRAIL_THOROUGH)")
+	}
 	guest.Each(t, guest.Config{Run: "^TestLive", Programs: []guest.Program{subject, plugin}}, nil)
 }
 

@@ -38,6 +38,9 @@ func TestProgramsDumpCore(t *testing.T) {
 }
 
 func TestCoresComeBack(t *testing.T) {
+	if !guest.Thorough() {
+		t.Skip("the tests of the regs command bring cores back too (set BACKTRAIL_THOROUGH)")
+	}
 	guest.Each(t, guest.Config{Run: "^TestProgramsDumpCore$", Programs: programs}, func(t *testing.T, result guest.Result) {
 		header := func(path string) elf.FileHeader {
 			file, err := elf.Open(path)

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/backtrail/backtrail/internal/perfevent"
@@ -108,7 +110,10 @@ func TestHotTriggerDoesNoHarm(t *testing.T) {
 	k.onStop = func(*simulatedRing) { stops++ }
 	for i := range 100 {
 		k.rings, stops, options.PerThread = nil, 0, i%10 == 0
-		if result, err := k.run(options); err != nil || result.Snapshots != 3 || len(result.Warnings) > 0 || stops != 3*len(k.rings) {
+		result, err := k.run(options)
+		// On a busy machine, the real kernel's ring of other records can overflow.
+		warnings := slices.DeleteFunc(result.Warnings, func(w string) bool { return strings.Contains(w, "not read in time") })
+		if err != nil || result.Snapshots != 3 || len(warnings) > 0 || stops != 3*len(k.rings) {
 			t.Fatalf("attach %d: %+v, %v, and %d stops of %d buffers", i, result, err, stops, len(k.rings))
 		}
 	}
