@@ -73,6 +73,7 @@ func measures(tree *calls.Tree) []measure {
 // A pprofWriter streams a profile. pprof's own package would hold every stack in memory.
 type pprofWriter struct {
 	out     *bufio.Writer
+	err     error // which out gives again for each later write
 	field   wire.Message
 	strings map[string]uint64
 }
@@ -91,9 +92,9 @@ func writePprof(w io.Writer, job *Job) error {
 	for _, m := range all {
 		p.add(profileSampleType, wire.Message{}.Uint(valueName, p.intern(m.name)).Uint(valueUnit, p.intern(m.unit)))
 	}
-	p.out.Write(wire.Message{}.Uint(profileDefaultType, p.intern(all[0].name)))
+	p.write(wire.Message{}.Uint(profileDefaultType, p.intern(all[0].name)))
 	if tree.Stretched != 0 {
-		p.out.Write(wire.Message{}.Uint(profileComment, p.intern("software recording stretches time, but counts are exact")))
+		p.write(wire.Message{}.Uint(profileComment, p.intern("software recording stretches time, but counts are exact")))
 	}
 	costs := tree.Costs()
 	p.addSamples(tree, all, p.addFunctions(costs, job.origins(costs)))
@@ -104,10 +105,11 @@ func writePprof(w io.Writer, job *Job) error {
 	return nil
 }
 
-func (p *pprofWriter) add(field wire.Field, message wire.Message) error {
+func (p *pprofWriter) write(fields wire.Message) { _, p.err = p.out.Write(fields) }
+
+func (p *pprofWriter) add(field wire.Field, message wire.Message) {
 	p.field = p.field[:0].Nested(field, message)
-	_, err := p.out.Write(p.field)
-	return err
+	p.write(p.field)
 }
 
 func (p *pprofWriter) intern(s string) uint64 {
@@ -115,7 +117,7 @@ func (p *pprofWriter) intern(s string) uint64 {
 	if !ok {
 		index = uint64(len(p.strings))
 		p.strings[s] = index
-		p.out.Write(wire.Message{}.Text(profileString, text.Printable(s)))
+		p.write(wire.Message{}.Text(profileString, text.Printable(s)))
 	}
 	return index
 }
@@ -217,6 +219,7 @@ func (p *pprofWriter) addSamples(tree *calls.Tree, measures []measure, ids map[*
 			values = values.Packed(m.of(node))
 		}
 		sample = sample[:0].Nested(sampleLocations, locations).Nested(sampleValues, values)
-		return p.add(profileSample, sample) == nil
+		p.add(profileSample, sample)
+		return p.err == nil
 	})
 }

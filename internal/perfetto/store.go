@@ -162,16 +162,17 @@ func (s *store) compact(open iter.Seq[**tag]) {
 
 // spill writes all that is held.
 func (s *store) spill() error {
+	write := func(packet wire.Message) { _, _ = s.out.Write(packet) } // Flush gives the error
 	s.spilled = true
 	for _, d := range s.definitions {
 		if d.rank >= s.cutoff {
-			s.out.Write(d.packet)
+			write(d.packet)
 		}
 	}
 	for _, packet := range s.first {
-		s.out.Write(packet)
+		write(packet)
 	}
 	s.definitions, s.first = nil, nil
-	s.drain(func(_ *tag, packet wire.Message) { s.out.Write(packet) })
+	s.drain(func(_ *tag, packet wire.Message) { write(packet) })
 	return s.out.Flush()
 }
