@@ -64,7 +64,7 @@ type history struct {
 		pastCall
 		shortcut *shortcut
 	}
-	blocks                [128]*pt.Block
+	blocks                [128]pt.Block // copies, or every thread would keep a whole graph alive
 	callCount, blockCount uint
 	stopped               bool   // nothing has run since an interrupt
 	stoppedAt             uint64 // the instruction that it came before
@@ -106,7 +106,7 @@ func (h *history) ran(runs []pt.RunID, graph *pt.Graph) {
 	}
 	for _, run := range runs[first:] {
 		for _, id := range graph.Path(run) {
-			h.blocks[h.blockCount%uint(len(h.blocks))] = graph.Block(id)
+			h.blocks[h.blockCount%uint(len(h.blocks))] = *graph.Block(id)
 			h.blockCount++
 		}
 	}
@@ -119,7 +119,7 @@ func (s *stack) ending() *Ending {
 		e.Calls = append(e.Calls, PastCall{s.functionOf(c.path), int(c.depth), s.instructions - c.instructions})
 	}
 	for n := h.blockCount - min(h.blockCount, uint(len(h.blocks))); n < h.blockCount; n++ {
-		from, to := h.blocks[n%uint(len(h.blocks))], h.stoppedAt
+		from, to := &h.blocks[n%uint(len(h.blocks))], h.stoppedAt
 		if n+1 < h.blockCount {
 			to = h.blocks[(n+1)%uint(len(h.blocks))].Addr
 		} else if !h.stopped {

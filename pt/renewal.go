@@ -20,22 +20,27 @@ const minWornSize = 1 << 16
 // placements notices when a graph is filling up with processes that come and go.
 // Each has its libraries at new addresses, and so gets nodes of its own.
 type placements struct {
-	met    map[*image.Mapping]bool // by this graph or the ones before it
-	counts map[*image.Module]int   // of the mappings that this graph met first
+	met    map[placement]bool    // by this graph or the ones before it
+	counts map[*image.Module]int // of those that this graph met first
 	most   int
 }
 
+type placement struct {
+	module *image.Module
+	at     uint64 // where its first byte would be
+}
+
 func (p *placements) note(m *image.Mapping) {
-	if m == nil || m.Module == nil || m.Bytes != nil || p.met[m] {
+	if m == nil || p.met[placement{m.Module, m.Start - m.Offset}] {
 		return
 	}
 	if p.met == nil {
-		p.met = map[*image.Mapping]bool{}
+		p.met = map[placement]bool{}
 	}
 	if p.counts == nil {
 		p.counts = map[*image.Module]int{}
 	}
-	p.met[m] = true
+	p.met[placement{m.Module, m.Start - m.Offset}] = true
 	p.counts[m.Module]++
 	p.most = max(p.most, p.counts[m.Module])
 }

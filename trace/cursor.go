@@ -86,6 +86,7 @@ func (c *cursor) next(t *Trace, until uint64) (*Stretch, error) {
 	if c.move = 0; c.rest == nil {
 		batch, err := c.nextBatch()
 		if err != nil {
+			c.stretch.Batch = pt.Batch{} // or every thread that has ended would keep a graph alive
 			return nil, err
 		}
 		c.known = c.known && c.buffers[batch.Stream] == c.stretch.Buffer
