@@ -28,8 +28,8 @@ const longWait = 20_000
 // Build reads a trace, which must stay open for as long as the index is used. It tells
 // advance how many more bytes it has read.
 func Build(ctx context.Context, t *trace.Trace, advance func(bytes uint64)) (*Index, error) {
-	// Beyond two gigabytes of trace, samples get further apart instead of more.
-	return build(ctx, t, advance, grain{sample: max(4096, t.Size()>>19), epoch: 1 << 21, epochPerPath: 128, knots: 1 << 22})
+	// Beyond eight gigabytes of trace, samples get further apart instead of more.
+	return build(ctx, t, advance, grain{sample: max(1<<14, t.Size()>>19), epoch: 1 << 21, epochPerPath: 128, knots: 1 << 22})
 }
 
 type builder struct {

@@ -2,7 +2,7 @@
 // without reading the rest.
 //
 // One pass at the speed of a report divides each thread into pieces that can be
-// decoded alone, samples its stack every few thousand instructions, and notes what
+// decoded alone, samples its stack every so many instructions, and notes what
 // each call path gained. A place in a thread is the number of instructions before it.
 package timeline
 

@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"slices"
 	"sort"
@@ -14,6 +15,8 @@ type Window struct {
 	// Width is in pixels.
 	Width  int
 	Tracks []Track
+	// Fine trades speed for detail.
+	Fine bool
 }
 
 // Track is a thread, and the depths of its stack that are on the screen.
@@ -33,6 +36,8 @@ type Picture struct {
 	// Waits marks where time passed outside the traced code.
 	Waits []Stripe
 	Gaps  []GapStripe
+	// Rough says that a fine picture would have more detail.
+	Rough bool
 	// Depth is that of the deepest stack met.
 	Depth int
 }
@@ -67,7 +72,11 @@ type GapStripe struct {
 
 const (
 	// decodeBudget is how many instructions a picture may decode, and trackBudget how many more for each track.
-	decodeBudget, trackBudget = 6_000_000, 1_500_000
+	decodeBudget, trackBudget = 3_000_000, 1_400_000
+	// A piece is decoded if its samples are so many pixels apart.
+	quickSpacing, fineSpacing = 8, 2
+	// fineBudget is how many more a fine picture may decode.
+	fineBudget = 24_000_000
 	// chunkCost caps the price of a piece, whose bytes are bounded however many instructions they hold.
 	chunkCost = 700_000
 	// fewPieces in a track are decoded even if their samples would do.
@@ -75,7 +84,7 @@ const (
 )
 
 // Draw returns a picture for each of a window's tracks.
-func (x *Index) Draw(w Window) ([]Picture, error) {
+func (x *Index) Draw(ctx context.Context, w Window) ([]Picture, error) {
 	x.replaying.Lock()
 	defer x.replaying.Unlock()
 	exact := w.choosePieces()
@@ -84,12 +93,13 @@ func (x *Index) Draw(w Window) ([]Picture, error) {
 		p := newPainter(&x.nodes, w, track)
 		first, last := w.piecesOf(track.Thread)
 		for k := first; k <= last; k++ {
-			if !exact[pieceRef{track.Thread, k}] {
+			if isChosen, isWanted := exact[pieceRef{track.Thread, k}]; !isChosen {
+				p.Rough = p.Rough || isWanted && !w.Fine
 				p.paintSamples(track.Thread.samplesOf(k))
 				continue
 			}
 			d, err := x.detailOf(track.Thread, k)
-			if err != nil {
+			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return nil, err
 			}
 			p.paintMoments(d.moments)
@@ -120,7 +130,8 @@ func (w *Window) piecesOf(t *Thread) (first, last int) {
 	return t.pieceAt(max(t.Place(w.Axis, w.From), 1) - 1), t.pieceAt(t.Place(w.Axis, w.To))
 }
 
-// choosePieces returns those to decode: where samples are more than a pixel apart, the furthest first.
+// choosePieces returns those that a fine picture wants decoded, and for each whether this
+// one can afford it. Those whose samples are furthest apart come first.
 func (w *Window) choosePieces() map[pieceRef]bool {
 	type candidate struct {
 		pieceRef
@@ -132,20 +143,25 @@ func (w *Window) choosePieces() map[pieceRef]bool {
 		first, last := w.piecesOf(t)
 		r := t.ruler(w.Axis)
 		for i := first; i <= last; i++ {
-			if spacing := w.spacing(t.samplesOf(i), &r); spacing > 1 || last-first < fewPieces {
+			spacing := w.spacing(t.samplesOf(i), &r)
+			if last-first < fewPieces {
+				spacing = max(spacing, quickSpacing)
+			}
+			if spacing >= fineSpacing {
 				candidates = append(candidates, candidate{pieceRef{t, i}, spacing})
 			}
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.spacing, a.spacing) })
 	chosen, budget := map[pieceRef]bool{}, int64(decodeBudget+trackBudget*len(w.Tracks))
+	if w.Fine {
+		budget += fineBudget
+	}
 	for _, c := range candidates {
 		const overhead = 20_000
 		p := &c.thread.pieces[c.index]
-		if budget -= int64(min(overhead+p.skip+p.end-p.start, chunkCost)); budget < 0 {
-			break
-		}
-		chosen[c.pieceRef] = true
+		budget -= int64(min(overhead+p.skip+p.end-p.start, chunkCost))
+		chosen[c.pieceRef] = budget >= 0 && (w.Fine || c.spacing >= quickSpacing)
 	}
 	return chosen
 }
@@ -156,7 +172,7 @@ func (w *Window) spacing(samples []moment, r *ruler) float64 {
 	left := w.pixel(r.after(samples[0].at))
 	width := w.pixel(r.before(samples[len(samples)-1].at)) - left
 	spacing := width / float64(len(samples)-1)
-	for i := 1; i < len(samples) && width > share; i++ {
+	for i := 1; i < len(samples) && width > share*fineSpacing; i++ {
 		if right := w.pixel(r.before(samples[i].at)); right > 0 && left < float64(w.Width) {
 			spacing = max(spacing, (right-left)/share)
 		}

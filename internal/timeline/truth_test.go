@@ -188,7 +188,7 @@ func checkCalls(t *testing.T, x *Index, stays []stay, want *truth, random *rand.
 // checkPictures demands that each bar is a call, and that each call wide enough has one.
 func checkPictures(t *testing.T, x *Index, thread *Thread, stays []stay, random *rand.Rand) {
 	for i := range 12 {
-		w := Window{Width: 200, Tracks: []Track{{thread, random.IntN(2) * 3, 40}}}
+		w := Window{Width: 200, Fine: i%4 < 2, Tracks: []Track{{thread, random.IntN(2) * 3, 40}}}
 		if i%2 == 1 && x.Unit != NoTime {
 			w.Axis = Time
 		}
@@ -196,7 +196,7 @@ func checkPictures(t *testing.T, x *Index, thread *Thread, stays []stay, random 
 		length := max((to-from)/float64(int(1)<<i), 8)
 		w.From = from + random.Float64()*max(to-from-length, 0)
 		w.To = w.From + length
-		picture, r := must(x.Draw(w))(t)[0], thread.ruler(w.Axis)
+		picture, r := must(x.Draw(t.Context(), w))(t)[0], thread.ruler(w.Axis)
 		drawn := map[stay]bool{}
 		for _, bar := range picture.Calls {
 			k := sort.Search(len(stays), func(k int) bool { return stays[k].start > bar.Inside }) - 1
@@ -206,7 +206,7 @@ func checkPictures(t *testing.T, x *Index, thread *Thread, stays []stay, random 
 			s := stays[k]
 			want, slack := w.stripe(r.after(s.start), r.after(s.end)), 1e-6
 			if drawn[s] = true; len(picture.Sampled) > 0 {
-				slack = max(3, (bar.Right-bar.Left)/2)
+				slack = 4 * quickSpacing
 			}
 			edge := func(x float64) float64 { return min(max(x, 0), 200) }
 			if s.function != bar.Function || bar.Length >= 0 && uint64(bar.Length) != s.end-s.start ||
@@ -216,7 +216,7 @@ func checkPictures(t *testing.T, x *Index, thread *Thread, stays []stay, random 
 		}
 		for _, s := range stays {
 			seen, top := w.stripe(r.after(s.start), r.after(s.end)), w.Tracks[0].Top
-			if seen.Right-seen.Left > 30 && s.depth >= top && s.depth < top+40 && !drawn[s] {
+			if seen.Right-seen.Left > map[bool]float64{true: 4 * 4 * fineSpacing, false: 4 * 4 * quickSpacing}[w.Fine] && s.depth >= top && s.depth < top+40 && !drawn[s] {
 				t.Fatalf("%+v lacks %+v", w, s)
 			}
 		}

@@ -78,6 +78,7 @@ type picture struct {
 	Waits   []float64  `json:"waits"`
 	Gaps    []gapsInfo `json:"gaps"`
 	Depth   int        `json:"depth"`
+	Rough   bool       `json:"rough"`
 }
 
 type gapsInfo struct {
@@ -88,7 +89,7 @@ type gapsInfo struct {
 }
 
 func (s *subject) draw(r *request) (any, error) {
-	w := timeline.Window{Axis: r.axis(), Width: r.int("width", 1, maxWidth)}
+	w := timeline.Window{Axis: r.axis(), Width: r.int("width", 1, maxWidth), Fine: r.query.Has("fine")}
 	w.From, w.To = r.interval()
 	for _, track := range r.query["track"] {
 		parts := strings.Split(track, ",")
@@ -102,7 +103,7 @@ func (s *subject) draw(r *request) (any, error) {
 	if r.invalid != nil {
 		return nil, nil
 	}
-	pictures, err := s.index.Draw(w)
+	pictures, err := s.index.Draw(r.Context(), w)
 	flat := make([]picture, len(pictures))
 	for i := range pictures {
 		flat[i] = flatten(&pictures[i])
@@ -120,7 +121,7 @@ func flatten(p *timeline.Picture) picture {
 		return flat
 	}
 	flat := picture{
-		make([]float64, 0, 6*len(p.Calls)), make([]int, 0, 5*len(p.Crowds)), stripes(p.Sampled), stripes(p.Waits), []gapsInfo{}, p.Depth,
+		make([]float64, 0, 6*len(p.Calls)), make([]int, 0, 5*len(p.Crowds)), stripes(p.Sampled), stripes(p.Waits), []gapsInfo{}, p.Depth, p.Rough,
 	}
 	for _, b := range p.Calls {
 		flat.Calls = append(flat.Calls, float64(b.Depth), float64(b.Function), round(b.Left), round(b.Right), float64(b.Inside), float64(b.Length))

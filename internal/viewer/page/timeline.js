@@ -1,6 +1,6 @@
 /** @import {Picture, Span} from './types.js' */
 /** @import {Model} from './model.js' */
-import { ask, complain } from './api.js';
+import { Asker, ask, complain } from './api.js';
 import { el, fill } from './dom.js';
 import { clamp, measure } from './format.js';
 import { headingHeight, paintRange, paintRuler, paintTrack, rulerHeight } from './paint.js';
@@ -21,6 +21,8 @@ import { Surface, rowHeight } from './surface.js';
 const foldedRows = 24;
 const foldedRowHeight = 2;
 const maxTracks = 256;
+/** The milliseconds for which a view must rest to be worth a fine picture. */
+const rest = 200;
 
 export class Timeline {
   /** @param {Model} model */
@@ -41,6 +43,8 @@ export class Timeline {
     this.sweep = null;
     this.asked = '';
     this.isAsking = false;
+    this.refiner = new Asker();
+    this.refineTimer = 0;
     this.arrange();
     for (const topic of /** @type {const} */ (['view', 'range', 'sought'])) model.on(topic, () => this.redraw());
     model.on('axis', () => this.tracks.forEach((track) => { track.picture = null; }));
@@ -139,25 +143,31 @@ export class Timeline {
     };
     const parameters = { axis, ...view, width, track: tracks.map(rowsOf) };
     if (this.asked === JSON.stringify(parameters)) {
-      this.element.setAttribute('aria-busy', 'false');
+      this.element.setAttribute('aria-busy', String(tracks.some(({ picture }) => picture?.rough)));
       return;
     }
-    this.asked = JSON.stringify(parameters);
-    this.isAsking = true;
-    try {
-      /** @type {Picture[]} */
-      const pictures = await ask('draw', parameters);
+    const show = (/** @type {Picture[]} */ pictures) => {
       if (axis !== this.model.axis) return;
       for (const track of this.tracks) track.picture = null;
       tracks.forEach((track, i) => {
         track.picture = { ...pictures[i], view, width };
         track.depth = Math.max(track.depth, pictures[i].depth);
       });
+      this.arrange();
+    };
+    this.asked = JSON.stringify(parameters);
+    this.isAsking = true;
+    clearTimeout(this.refineTimer);
+    this.refiner.cancel();
+    try {
+      /** @type {Picture[]} */
+      const pictures = await ask('draw', parameters);
+      show(pictures);
+      if (pictures.some(({ rough }) => rough)) this.refineTimer = setTimeout(() => this.refiner.ask('draw', { ...parameters, fine: 1 }, show), rest);
     } catch (error) {
       complain(/** @type {Error} */ (error));
-    } finally {
-      this.isAsking = false;
-      this.arrange();
     }
+    this.isAsking = false;
+    this.redraw();
   }
 }

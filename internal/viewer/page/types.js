@@ -47,6 +47,7 @@
  * @property {number[]} waits left and right
  * @property {{left: number, right: number, count: number, cause: string}[]} gaps
  * @property {number} depth
+ * @property {boolean} rough a fine picture would have more detail
  */
 
 /** @typedef {{thread: number, at: number, depth: number}} CallRef */

@@ -94,7 +94,8 @@ FUNCTION void nap(void) { usleep(50000); }
 int main(int argc, char **argv)
 {
 	const char *mode = argc > 1 ? argv[1] : "";
-	work(strcmp(mode, "long") == 0 ? 2000 : 100);
+	for (int i = strcmp(mode, "spin") == 0 ? 500 : 1; i > 0; i--)
+		work(40);
 	odd_name();
 	nap();
 	if (strcmp(mode, "mix") == 0)
