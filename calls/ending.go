@@ -77,11 +77,9 @@ func (h *history) called(path pathID, depth int, instructions uint64) {
 }
 
 func (h *history) took(shortcut *shortcut, depth int, instructions uint64) {
-	if len(shortcut.calls) > 0 {
-		c := &h.calls[h.callCount%historyCalls]
-		c.depth, c.instructions, c.shortcut = int32(depth), instructions, shortcut
-		h.callCount++
-	}
+	c := &h.calls[h.callCount%historyCalls]
+	c.depth, c.instructions, c.shortcut = int32(depth), instructions, shortcut
+	h.callCount++
 }
 
 // latestCalls returns the oldest first.

@@ -8,19 +8,29 @@ import (
 // execute is the hot loop.
 func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
 	s.history.stopped = false
-	current := s.watched()
+	current, fetched := s.watched(), 0
 	for i := 0; i < len(runs); i++ {
 		run := runs[i]
-		if script.calm[run].region == current && s.last <= jumps && current != 0 {
+		known := &script.calm[run]
+		if known.count == 0 {
+			script.learn(&s.catalog, graph, run)
+		}
+		if known.region == current && s.last <= jumps {
 			i += s.glide(runs[i:], script, current) - 1
 			continue
 		}
-		if parts := graph.Parts(run); len(parts) > 0 {
-			s.executeParts(run, parts, script, graph)
+		if known.long {
+			if i >= fetched {
+				script.fetch(runs[i:])
+				fetched = i + fetchRuns
+			}
+			if known.shortcut == nil || s.OnChange != nil || !s.take(known.shortcut) {
+				s.executeParts(run, script, graph)
+			}
 			current = s.watched()
 			continue
 		}
-		for p := script.pieceOf(&s.catalog, graph, run); ; p = &script.more[p.next] {
+		for p := &script.first[run]; ; p = &script.more[p.next] {
 			if s.last > jumps || p.region != current {
 				if current = p.region; !s.arrivePlainly(p) {
 					s.arrive(&p.site)
@@ -72,8 +82,7 @@ func (s *stack) arrivePlainly(p *piece) bool {
 		return false
 	}
 	below, callee, caller := &s.frames[n-2], top, top.path
-	s.paths.all[caller].self += s.instructions - s.charged
-	s.charged = s.instructions
+	s.charge()
 	switch {
 	case s.last == returns && top.resume == p.addr && below.region == p.region && below.kind == functionFrame:
 		s.settleSP(top)

@@ -217,6 +217,7 @@ func (f *Follower) follow(th *thread, s *trace.Stretch) {
 	if th.stack == nil {
 		th.stack = f.account.meet(s)
 	}
+	th.stack.pace = th.clock.wholePace()
 	f.account.add(s)
 	f.charge(th, th.now())
 	if f.OnShown != nil {

@@ -14,6 +14,7 @@ type path struct {
 	parent      pathID
 	function    functionID // noFunction in a root
 	calls, self uint64
+	time        uint64 // of its own instructions, in nanoseconds with paceBits
 }
 
 // paths holds the call trees of all threads.

@@ -17,14 +17,19 @@ func (f Filter) Build(t *trace.Trace, timed bool) (*Tree, *trace.Summary, error)
 	if err != nil {
 		return nil, nil, err
 	}
-	if follower.Timed = timed; f.measures() || timed && t.HasTime() {
+	follower.Timed, timed = timed, timed && t.HasTime()
+	if s := t.Selection(); f.measures() || timed && (len(s.Windows) > 0 || s.WholeStacks) {
 		summary, err := follower.Read()
 		if err != nil {
 			return nil, nil, err
 		}
 		return follower.Tree(), summary, nil
 	}
-	tree, summary, err := Build(t)
+	build := func() (*Tree, *trace.Summary, error) { return Build(t) }
+	if timed {
+		build = follower.buildTimed
+	}
+	tree, summary, err := build()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -182,9 +187,9 @@ func (a *account) settle(keep bool) {
 		p := &a.paths.all[id]
 		if keep && p.calls+p.self > 0 {
 			w := a.weightOf(pathID(id))
-			w.calls, w.self = w.calls+p.calls, w.self+p.self
+			w.calls, w.self, w.time = w.calls+p.calls, w.self+p.self, w.time+time.Duration((p.time+1<<(paceBits-1))>>paceBits)
 		}
-		p.calls, p.self = 0, 0
+		p.calls, p.self, p.time = 0, 0, 0
 	}
 }
 

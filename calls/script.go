@@ -69,6 +69,7 @@ type script struct {
 	blocks     []piece // by block
 	calm       []calm  // by run
 	shortcuts  shortcuts
+	fetched    uint64 // keeps the compiler from leaving out fetch
 }
 
 // calm is all that a run does if it stays in one region, makes no call or return,
@@ -79,6 +80,9 @@ type calm struct {
 	delta  int32
 	count  uint32
 	exit   transfer
+	long   bool // it has parts
+	// shortcut is the one that it has taken last, whether it is calm or not.
+	shortcut *shortcut
 }
 
 // fit makes room for the graph's runs and blocks.
@@ -91,20 +95,17 @@ func (s *script) fit(g *pt.Graph) {
 	s.blocks = append(s.blocks, make([]piece, max(g.NumBlocks()-len(s.blocks), 0))...)
 }
 
-// pieceOf returns the first piece of a run that has no parts.
-func (s *script) pieceOf(c *catalog, g *pt.Graph, run pt.RunID) *piece {
-	p := &s.first[run]
-	if p.count == 0 {
+// learn works out a run. Of a long one, that is its parts and whether they are calm together.
+func (s *script) learn(c *catalog, g *pt.Graph, run pt.RunID) {
+	whole, parts := &s.calm[run], g.Parts(run)
+	if len(parts) == 0 {
 		s.write(c, g, run)
+		return
 	}
-	return p
-}
-
-// writeCalm works out the parts of a long run, and whether they are calm together.
-func (s *script) writeCalm(c *catalog, g *pt.Graph, run pt.RunID, parts []pt.RunID) {
-	whole := &s.calm[run]
 	for i, part := range parts {
-		s.pieceOf(c, g, part)
+		if s.calm[part].count == 0 {
+			s.write(c, g, part)
+		}
 		next := s.calm[part]
 		if i > 0 && next.region != whole.region {
 			next.region = mixedRegions
@@ -112,6 +113,7 @@ func (s *script) writeCalm(c *catalog, g *pt.Graph, run pt.RunID, parts []pt.Run
 		next.count, next.delta = next.count+whole.count, next.delta+whole.delta
 		*whole = next
 	}
+	whole.long = true
 }
 
 func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
@@ -149,7 +151,7 @@ func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
 		}
 		last.exit, last.resume = c.transferOf(b), b.End()
 	}
-	s.calm[run] = calm{last.resume, last.region, last.delta, last.count, last.exit}
+	s.calm[run] = calm{resume: last.resume, region: last.region, delta: last.delta, count: last.count, exit: last.exit}
 	if p := &s.first[run]; p.next != 0 || p.exit > jumps || p.stack != stackop.Add {
 		s.calm[run].region = mixedRegions
 	}

@@ -11,7 +11,8 @@ const (
 	// shortcutSightings is how often a long run must come on one path before it gets a shortcut.
 	shortcutSightings = 3
 	// maxShortcuts bounds a table, which is then started afresh.
-	maxShortcuts = 1 << 16
+	maxShortcuts      = 1 << 15
+	maxShortcutFrames = 16
 	// maxProbes bounds a search, since a run can have many shortcuts on one path.
 	maxProbes = 8
 )
@@ -20,26 +21,30 @@ const (
 // The frame that stays on top of the stack, once the run has popped all that it
 // will, is its base. Stack pointers are relative to that at the start.
 type shortcut struct {
-	// It applies to a stack in this state, whose top frames are these, from the base up.
-	manner manner
-	resume uint64 // of a call that is under way, or 0
-	finds  []frame
-	// entryMask is 0 if the base's entry makes no difference.
-	entryMask uint64
-	below     pathID // of the frame under the base
-
-	// It leaves these frames, from the base up.
+	// It applies to a stack in this state.
+	manner       manner
 	exit         transfer
-	leaves       []frame
-	endResume    uint64
-	delta        uint64
-	instructions uint64
+	found, left  uint8 // how many frames it looks at, and leaves in their place
+	makesCalls   bool
+	anyEntry     bool   // the base's entry makes no difference
+	below        pathID // of the frame under the base
+	instructions uint32
+	resume       uint64 // of a call that is under way, or 0
+
+	endResume uint64
+	delta     uint64
 
 	// What it adds to the tree is put off, and multiplied by the number of uses.
 	uses      uint64
 	uncharged uint64 // instructions that came before its uses, on the same path
-	charges   []charge
-	calls     []pastCall // relative to the depth and the instructions at its start
+	// The sums of the paces of its uses, and of those instructions.
+	paces, unchargedTime uint64
+
+	// The frames found and then those left, each from the base up.
+	frames [maxShortcutFrames]frame
+
+	charges []charge
+	calls   []pastCall // relative to the depth and the instructions at its start
 }
 
 // manner is the rest of what decides how a stack takes a run.
@@ -111,60 +116,80 @@ func (t *shortcuts) sight(key uint64) bool {
 func (s *stack) manner() manner { return manner{s.last, s.exact, uint8(s.word)} }
 
 // executeParts executes a long run, by a shortcut if it can.
-func (s *stack) executeParts(run pt.RunID, parts []pt.RunID, script *script, graph *pt.Graph) {
+func (s *stack) executeParts(run pt.RunID, script *script, graph *pt.Graph) {
 	table, key := &script.shortcuts, uint64(run)<<32|uint64(s.top().path)
 	if s.OnChange == nil {
 		at, mask := shortcutHash(key), uint64(len(table.slots)-1)
 		for end := at + maxProbes; at < end && table.slots[at&mask].key != 0; at++ {
 			if slot := &table.slots[at&mask]; slot.key == key && s.take(slot.shortcut) {
+				script.calm[run].shortcut = slot.shortcut
 				return
 			}
 		}
 	}
-	if script.calm[run].count == 0 {
-		script.writeCalm(&s.catalog, graph, run, parts)
-	}
-	if s.OnChange != nil || !table.sight(key) {
+	if parts := graph.Parts(run); s.OnChange != nil || !table.sight(key) {
 		s.execute(parts, script, graph)
 	} else if c := s.learn(parts, script); c != nil {
 		table.add(shortcutSlot{key, c})
+		script.calm[run].shortcut = c
 	}
 }
 
 // take applies a shortcut, unless it doesn't fit the stack.
 func (s *stack) take(c *shortcut) bool {
-	base, sp := len(s.frames)-len(c.finds), s.sp
-	if base < 1 || c.manner != s.manner() || c.resume != 0 && c.resume != s.resume || base+len(c.leaves) > cap(s.frames) {
+	found, left := int(c.found), int(c.left)
+	base, sp := len(s.frames)-found, s.sp
+	if base < 1 || c.manner != s.manner() || c.resume != 0 && c.resume != s.resume || base+left > cap(s.frames) {
 		return false
 	}
 	frames := s.frames[base:]
-	f, want := &frames[0], &c.finds[0]
-	differs := (f.entry-sp^want.entry)&c.entryMask | f.differences(want) | uint64(s.frames[base-1].path^c.below)
+	f, want := &frames[0], &c.frames[0]
+	differs := f.differences(want) | uint64(s.frames[base-1].path^c.below)
+	if !c.anyEntry {
+		differs |= (f.entry - sp) ^ want.entry
+	}
 	for i := 1; i < len(frames); i++ {
-		f, want := &frames[i], &c.finds[i]
-		differs |= f.entry - sp ^ want.entry | f.differences(want) | (f.resume ^ want.resume)
+		f, want := &frames[i], &c.frames[i%maxShortcutFrames]
+		differs |= ((f.entry - sp) ^ want.entry) | f.differences(want) | (f.resume ^ want.resume)
 	}
 	if differs != 0 {
 		return false
 	}
 
-	s.frames = s.frames[:base+len(c.leaves)]
-	frames = s.frames[base:]
-	f.path, f.region = c.leaves[0].path, c.leaves[0].region
-	for i := 1; i < len(frames); i++ {
-		frames[i] = c.leaves[i]
-		frames[i].entry = c.leaves[i].entry + sp
+	s.frames = s.frames[:base+left]
+	frames, leaves := s.frames[base:], c.frames[found:][:left]
+	f.path, f.region = leaves[0].path, leaves[0].region
+	for i := 1; i < len(leaves); i++ {
+		frames[i] = leaves[i]
+		frames[i].entry = leaves[i].entry + sp
 	}
 	if c.uses == 0 {
 		s.used = append(s.used, c)
 	}
-	c.uses++
+	c.uses, c.paces = c.uses+1, c.paces+s.pace
 	c.uncharged += s.instructions - s.charged
-	s.history.took(c, s.depth, s.instructions)
-	s.depth += len(c.leaves) - len(c.finds)
-	s.instructions += c.instructions
+	c.unchargedTime += (s.instructions - s.charged) * s.pace
+	if c.makesCalls {
+		s.history.took(c, s.depth, s.instructions)
+	}
+	s.depth += left - found
+	s.instructions += uint64(c.instructions)
 	s.charged, s.sp, s.last, s.resume = s.instructions, sp+c.delta, c.exit, c.endResume
 	return true
+}
+
+// fetchRuns is how many runs' shortcuts are brought into the cache together.
+const fetchRuns = 24
+
+// fetch reads from the shortcuts that some runs are likely to need, so that their cache misses overlap.
+func (s *script) fetch(runs []pt.RunID) {
+	var sum uint64
+	for _, run := range runs[:min(len(runs), fetchRuns)] {
+		if c := s.calm[run].shortcut; c != nil {
+			sum += c.resume + c.frames[1].resume + c.frames[3].resume + c.frames[5].resume
+		}
+	}
+	s.fetched = sum
 }
 
 // differences is 0 if two frames are of the same function, reached in the same way.
@@ -175,20 +200,22 @@ func (f *frame) differences(other *frame) uint64 {
 // catchUp adds to the tree what shortcuts have put off. It must come before paths' counts are read.
 func (t *Tracker) catchUp() {
 	for _, c := range t.used {
-		t.paths.all[c.finds[len(c.finds)-1].path].self += c.uncharged
+		top := &t.paths.all[c.frames[c.found-1].path]
+		top.self, top.time = top.self+c.uncharged, top.time+c.unchargedTime
 		for _, charge := range c.charges {
 			p := &t.paths.all[charge.path]
 			p.calls += c.uses * uint64(charge.calls)
 			p.self += c.uses * uint64(charge.self)
+			p.time += c.paces * uint64(charge.self)
 		}
-		c.uses, c.uncharged = 0, 0
+		c.uses, c.paces, c.uncharged, c.unchargedTime = 0, 0, 0, 0
 	}
 	t.used = t.used[:0]
 }
 
 // learn executes some runs, and returns their shortcut, or nil if they do more than one can.
 func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
-	c := &shortcut{manner: s.manner(), finds: []frame{*s.top()}}
+	c, finds := &shortcut{manner: s.manner(), anyEntry: true}, append(make([]frame, 0, maxShortcutFrames), *s.top())
 	if s.last == calls {
 		c.resume = s.resume
 	}
@@ -198,7 +225,7 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 			callCount := s.history.callCount
 			if s.last > jumps || p.region != s.watched() {
 				if s.last <= jumps && len(s.frames)-1 == base {
-					c.entryMask = ^uint64(0) // a tail call is told by it
+					c.anyEntry = false // a tail call is told by it
 				}
 				if !s.arrivePlainly(p) {
 					s.arrive(&p.site)
@@ -206,7 +233,7 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 				}
 			}
 			if len(s.frames) == base {
-				base, c.finds, c.entryMask = base-1, append(c.finds, *s.top()), 0
+				base, finds, c.anyEntry = base-1, append(finds, *s.top()), true
 			}
 			own := c.chargeOf(s.top().path)
 			if own.self += p.count; s.history.callCount != callCount {
@@ -215,7 +242,7 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 			}
 			if s.pass(p); p.stack != stackop.Add {
 				if p.stack == stackop.FromFrame && len(s.frames)-1 == base {
-					c.entryMask = ^uint64(0)
+					c.anyEntry = false
 				}
 				plain = plain && (s.exact || !p.stack.MaySwitch())
 				s.setSP(p)
@@ -225,22 +252,23 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 			}
 		}
 	}
-	if !plain || base < 1 {
+	if !plain || base < 1 || len(finds)+len(s.frames)-base > maxShortcutFrames {
 		return nil
 	}
-	slices.Reverse(c.finds)
-	for i := range c.finds {
+	slices.Reverse(finds)
+	for i, f := range finds {
 		// An unknown entry is handled otherwise, and is no distance from anything.
-		if c.finds[i].entry == 0 && (i > 0 || c.entryMask != 0) {
+		if f.entry == 0 && (i > 0 || !c.anyEntry) {
 			return nil
 		}
-		c.finds[i].entry -= sp
 	}
-	c.below, c.leaves = s.frames[base-1].path, slices.Clone(s.frames[base:])
-	for i := range c.leaves {
-		c.leaves[i].entry -= sp
+	c.found = uint8(copy(c.frames[:], finds))
+	c.left = uint8(copy(c.frames[c.found:], s.frames[base:]))
+	for i := range c.found + c.left {
+		c.frames[i].entry -= sp
 	}
-	c.exit, c.endResume, c.delta, c.instructions = s.last, s.resume, s.sp-sp, s.instructions-instructions
+	c.below, c.makesCalls = s.frames[base-1].path, len(c.calls) > 0
+	c.exit, c.endResume, c.delta, c.instructions = s.last, s.resume, s.sp-sp, uint32(s.instructions-instructions)
 	return c
 }
 

@@ -76,6 +76,7 @@ type stack struct {
 
 	instructions uint64
 	charged      uint64 // instructions that are in the call tree already
+	pace         uint64 // the time of an instruction, as in a path, or 0
 	transaction  int    // len(frames) when a transaction began, or 0
 	history      history
 }
@@ -92,8 +93,8 @@ func (s *stack) watched() region {
 
 // charge gives the instructions since the last change of frame to the top one.
 func (s *stack) charge() {
-	s.paths.all[s.top().path].self += s.instructions - s.charged
-	s.charged = s.instructions
+	p, n := &s.paths.all[s.top().path], s.instructions-s.charged
+	p.self, p.time, s.charged = p.self+n, p.time+n*s.pace, s.instructions
 }
 
 // arrive moves the stack to a site, given how the last instruction left.

@@ -1,6 +1,7 @@
 package pt
 
 import (
+	"math"
 	"math/bits"
 
 	"github.com/backtrail/backtrail/pt/packet"
@@ -98,7 +99,7 @@ func (t *timer) addMTC(payload uint8) {
 }
 
 func (t *timer) addCycles(n uint64) {
-	t.cycles += n
+	t.cycles = addCapped(t.cycles, n)
 	if t.now != 0 {
 		t.now = max(t.now, t.cycleTime())
 	}
@@ -106,7 +107,16 @@ func (t *timer) addCycles(n uint64) {
 
 func (t *timer) cycleTime() uint64 {
 	high, low := bits.Mul64(t.cycles, t.cycleLength)
-	return t.cycleBase + (high<<(64-fractionBits) | low>>fractionBits)
+	if high>>fractionBits != 0 {
+		return math.MaxUint64
+	}
+	return addCapped(t.cycleBase, high<<(64-fractionBits)|low>>fractionBits)
+}
+
+// addCapped never wraps, so that CYC packets give the same time one by one and added up.
+func addCapped(a, b uint64) uint64 {
+	sum, carry := bits.Add64(a, b, 0)
+	return sum | -carry
 }
 
 // measure calibrates cycles against a known time.

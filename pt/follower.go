@@ -52,7 +52,8 @@ type follower struct {
 	source  uint64   // of the asynchronous branch, while diverted
 
 	context  Context
-	switched bool // a Switch event has been sent
+	asked    Moment // at which context was
+	switched bool   // a Switch event has been sent
 	cr3      uint64
 	view     view
 	viewID   uint32
@@ -64,10 +65,23 @@ type follower struct {
 	leftNear   bool            // a near branch stopped tracing
 	overflowIP uint64          // where an overflow ended, if nothing has confirmed it
 	gapAt      place           // where the current gap began
-	unfinished key             // what takeSteps has left of a TNT packet
 	route      []nodeID
 	remark     []uint64 // the payloads so far of an unfinished one
+
+	shuns      techniques
+	unfinished key    // what takeSteps has left of a TNT packet
+	sumsCycles bool   // takeSteps may pass over CYC packets
+	summed     uint64 // those that it has: see oneCYC
 }
+
+// techniques are ways to go faster, which tests turn off to see that nothing changes.
+type techniques uint8
+
+const (
+	sprinting techniques = 1 << iota
+	leaping
+	assembly
+)
 
 func newFollower(config *Config, c chunk, g *graph, send func(*Batch)) *follower {
 	f := new(follower)
@@ -172,7 +186,7 @@ func (f *follower) findStart(s *scanner) (int64, error) {
 func (f *follower) follow(data []byte, i int, base int64, next boundary) int {
 	var p packet.Packet
 	for f.status != unsynced {
-		if f.status == following && f.quiet() {
+		if f.status == following && f.quiet() && f.shuns&sprinting == 0 {
 			i = f.sprint(data, i, base)
 		}
 		if i = skipPadding(data, i); i == len(data) {
@@ -243,11 +257,15 @@ func (f *follower) desync(cause Cause) {
 
 // refresh asks what is running now, and applies a pending mode change.
 func (f *follower) refresh() {
-	context := f.chunk.stream.Context(Moment{TSC: f.timer.now, CR3: f.cr3})
+	now := Moment{TSC: f.timer.now, CR3: f.cr3}
+	if f.switched && now == f.asked && f.nextMode == f.view.mode {
+		return
+	}
+	context := f.chunk.stream.Context(now)
 	if !f.switched || context.Space != f.context.Space || context.Thread != f.context.Thread {
 		f.emitSwitch(context)
 	}
-	f.context = context
+	f.context, f.asked = context, now
 	if v := (view{context.Space, f.nextMode}); v != f.view {
 		moved := v.space != f.view.space
 		f.view, f.viewID = v, f.graph.viewID(v)

@@ -53,6 +53,8 @@ type graph struct {
 	seams    map[seam]*image.Mapping
 	placed   placements
 
+	hasKernel bool // some node lies there
+
 	views   map[view]uint32
 	targets *[1 << targetBits]targetEntry
 	memo    memo
@@ -103,7 +105,7 @@ func (g *graph) viewID(v view) uint32 {
 	return id
 }
 
-func targetSlot(addr uint64) uint64 { return addr * 0x9e3779b97f4a7c15 >> (64 - targetBits) }
+func targetSlot(addr uint64) uint64 { return addr * goldenRatio >> (64 - targetBits) }
 
 // resolve returns the node for an address in a view.
 func (g *graph) resolve(addr uint64, v view, viewID uint32) nodeID {
@@ -125,6 +127,7 @@ func (g *graph) nodeAt(at place) nodeID {
 		id = nodeID(len(g.nodes))
 		g.nodes = append(g.nodes, node{place: at})
 		g.byPlace[at] = id
+		g.hasKernel = g.hasKernel || int64(at.addr) < 0
 	}
 	return id
 }

@@ -232,6 +232,11 @@ func (f *follower) handleTime(p *packet.Packet) {
 		f.timer.lostCycles() // outside a header, it follows a pause of the clocks
 	}
 	f.timer.update(p)
+	f.passTime(before)
+}
+
+// passTime acts on a timing packet that has been applied to the timer.
+func (f *follower) passTime(before uint64) {
 	if f.timer.now == before || !f.tracking() && f.status != lost {
 		return
 	}

@@ -71,7 +71,7 @@ func fold(a, b uint64) uint64 {
 }
 
 func (w *window) hash(from takeoff) uint64 {
-	hash := fold(uint64(from.at)^uint64(from.view)<<32^0x9e3779b97f4a7c15, from.highIP^0x4d5a2da51de1aa47)
+	hash := fold(uint64(from.at)^uint64(from.view)<<32^goldenRatio, from.highIP^0x4d5a2da51de1aa47)
 	for i := 0; i < windowSize; i += 32 {
 		part := w[i : i+32]
 		hash = hash*5 + fold(le.Uint64(part)^0xa0761d6478bd642f, le.Uint64(part[8:])^0xe7037ed1a0b428db) +
@@ -143,7 +143,7 @@ func (l *leaps) find(w *window, from takeoff, r *returnStack) (index uint32, has
 // the index reached, and the hash of the window there if it has looked at that.
 func (f *follower) takeLeaps(data []byte, i int) (int, uint64) {
 	table, r := &f.graph.leaps, &f.returns
-	for l := &table.all[0]; i+windowSize <= len(data) && len(f.batch.Runs) < batchRuns; {
+	for l := &table.all[0]; i+windowSize <= len(data) && len(f.batch.Runs) < batchRuns && f.shuns&leaping == 0; {
 		w, from := (*window)(data[i:]), f.takeoff()
 		if !table.all[l.next].fits(w, from, r) {
 			index, hash := table.find(w, from, r)
@@ -169,9 +169,10 @@ func (f *follower) takeLeaps(data []byte, i int) (int, uint64) {
 func (f *follower) learnLeap(data []byte, i int) int {
 	l := leap{window: window(data[i:]), from: f.takeoff()}
 	before, first := f.returns, len(f.batch.Runs)
+	f.sumsCycles = false
 	end := f.takeSteps(data, i, i+windowStarts)
 	l.to, l.lastIP, l.size = f.at, f.lastIP, uint8(end-i)
-	if runs := f.batch.Runs[first:]; len(runs) > 2 && f.unfinished == 0 && l.noteReturns(f.graph, runs, &before) {
+	if runs := f.batch.Runs[first:]; len(runs) > 2 && l.size >= windowStarts && l.noteReturns(f.graph, runs, &before) {
 		if l.run = f.graph.join(runs); l.run != 0 {
 			f.graph.leaps.add(&l)
 		}

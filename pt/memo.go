@@ -67,21 +67,22 @@ func (s *step) ending() ending { return ending(s.word & (1<<endingBits - 1)) }
 // memo is a hash table of steps, with linear probing.
 type memo struct {
 	steps []step
-	shift uint32
 	keys  []key // in order of arrival
 }
 
 func newMemo() memo {
-	const initialBits = 12
-	return memo{steps: make([]step, 1<<initialBits), shift: 32 - initialBits}
+	return memo{steps: make([]step, 1<<12)}
 }
 
-func (k key) hash() uint32 { return uint32(k) * 0x9e3779b1 }
+// goldenRatio mixes the bits of what it multiplies into the high ones.
+const goldenRatio = 0x9e3779b97f4a7c15
+
+func (k key) hash() uint32 { return uint32(uint64(k) * goldenRatio >> 36) }
 
 // find returns the step for k, or the empty slot where it belongs.
 func (m *memo) find(k key) *step {
 	mask := uint32(len(m.steps) - 1)
-	for i := k.hash() >> (m.shift & 31); ; i = (i + 1) & mask {
+	for i := k.hash() & mask; ; i = (i + 1) & mask {
 		if s := &m.steps[i]; s.key == k || s.key == 0 {
 			return s
 		}
@@ -92,7 +93,7 @@ func (m *memo) add(s step) {
 	// A sparse table makes second probes, which are mispredicted branches, rare.
 	if 3*len(m.keys) >= len(m.steps) {
 		old := *m
-		m.steps, m.shift = make([]step, 2*len(old.steps)), old.shift-1
+		m.steps = make([]step, 2*len(old.steps))
 		// Hot keys tend to arrive early, so this order keeps them in their home slots.
 		for _, k := range m.keys {
 			*m.find(k) = *old.find(k)

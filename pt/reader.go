@@ -22,6 +22,7 @@ type Decoder struct {
 	config     Config
 	chunkSize  int64
 	graphLimit int
+	shuns      techniques
 	slots      chan struct{} // a token for each chunk being decoded
 
 	mutex   sync.Mutex
@@ -63,7 +64,8 @@ func (d *Decoder) returnWorker(w *worker) {
 // Reader gives the flow of some streams, one stream after another.
 type Reader struct {
 	// ReadAhead is how many chunks of 256 KiB may be decoded ahead of Next.
-	// Lower it when many readers are open at once.
+	// Lower it when many readers are open at once. If it is 0, Next decodes each
+	// chunk itself, and holds all of its batches, however far apart the PSBs are.
 	ReadAhead int
 
 	decoder *Decoder
@@ -79,9 +81,20 @@ type Reader struct {
 // job is a chunk that is being decoded. err is set before batches is closed.
 type job struct {
 	batches chan *Batch
+	ready   []*Batch // take the place of batches, if Next has decoded the chunk
 	err     error
 	start   int64 // of the chunk
 	taken   int   // batches that Next has returned
+}
+
+func (j *job) take() (b *Batch) {
+	if j.batches != nil {
+		return <-j.batches
+	}
+	if len(j.ready) > 0 {
+		b, j.ready = j.ready[0], j.ready[1:]
+	}
+	return b
 }
 
 // ReadAhead returns the [Reader.ReadAhead] that keeps all workers busy.
@@ -106,7 +119,7 @@ func (r *Reader) Next() (*Batch, error) {
 		if len(r.jobs) == 0 {
 			return nil, io.EOF
 		}
-		if r.current = <-r.jobs[0].batches; r.current != nil {
+		if r.current = r.jobs[0].take(); r.current != nil {
 			r.jobs[0].taken++
 			return r.current, nil
 		}
@@ -125,8 +138,12 @@ func (r *Reader) startJob() {
 	if r.next.start = c.end; c.end >= c.stream.end() {
 		r.next = chunk{streamIndex: c.streamIndex + 1}
 	}
-	j := &job{batches: make(chan *Batch, chunkBatches), start: c.start}
-	r.jobs = append(r.jobs, j)
+	j := &job{start: c.start}
+	if r.jobs = append(r.jobs, j); r.ReadAhead == 0 {
+		j.err = r.decode(c, func(b *Batch) { j.ready = append(j.ready, b) })
+		return
+	}
+	j.batches = make(chan *Batch, chunkBatches)
 	before, started := r.started, make(chan struct{})
 	r.started = started
 	r.running.Go(func() {
@@ -140,29 +157,32 @@ func (r *Reader) startJob() {
 		close(started)
 		// With every core busy, this is the consumer's chance to run and queue more.
 		runtime.Gosched()
-		j.err = r.decode(c, j.batches)
+		j.err = r.decode(c, func(b *Batch) { r.send(b, j.batches) })
 	})
 }
 
-func (r *Reader) decode(c chunk, batches chan<- *Batch) error {
+func (r *Reader) send(b *Batch, batches chan<- *Batch) {
+	select {
+	case batches <- b:
+		return
+	default:
+	}
+	// The consumer may be waiting for a chunk that needs this slot.
+	<-r.decoder.slots
+	select {
+	case batches <- b:
+	case <-r.closed:
+	}
+	r.decoder.slots <- struct{}{}
+}
+
+func (r *Reader) decode(c chunk, send func(*Batch)) error {
 	d := r.decoder
 	w := d.takeWorker()
 	defer d.returnWorker(w)
 
-	f := newFollower(&d.config, c, w.graph, func(b *Batch) {
-		select {
-		case batches <- b:
-			return
-		default:
-		}
-		// The consumer may be waiting for a chunk that needs this slot.
-		<-d.slots
-		select {
-		case batches <- b:
-		case <-r.closed:
-		}
-		d.slots <- struct{}{}
-	})
+	f := newFollower(&d.config, c, w.graph, send)
+	f.shuns = d.shuns
 	err := f.run(&w.scanner, d.graphLimit, r.isClosed)
 	batchPool.Put(f.batch)
 	w.graph = f.graph

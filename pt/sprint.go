@@ -3,9 +3,22 @@ package pt
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/backtrail/backtrail/pt/packet"
 )
 
 var le = binary.LittleEndian
+
+// The first bytes of packets. Those with an address have its form in the top three bits.
+const (
+	opMask    = 0x1f
+	opTIP     = 0x0d
+	opEnable  = 0x11
+	opDisable = 0x01
+	opMTC     = 0x59
+
+	longestTIP = 9
+)
 
 // skipPadding returns the index of the first byte from i on that is no PAD packet.
 func skipPadding(data []byte, i int) int {
@@ -20,111 +33,117 @@ func skipPadding(data []byte, i int) int {
 	return i
 }
 
-// tipForms gives, by the top three bits of a TIP, the packet's size, the bits
-// that it keeps of the last address, and the shifts that place its payload.
+// ipForm gives the bits that a packet keeps of the last address, those of its
+// payload, the one to extend, and the packet's size.
+type ipForm struct{ keep, payload, sign, size uint64 }
+
 // Forms without a size are left to the general path.
-var tipForms = [8]struct {
-	keep        uint64
-	size, shift uint8
-}{
-	1: {^uint64(1<<16 - 1), 3, 48},
-	2: {^uint64(1<<32 - 1), 5, 32},
-	3: {0, 7, 16},
-	4: {^uint64(1<<48 - 1), 7, 16},
-	6: {0, 9, 0},
+var ipForms = [8]ipForm{
+	packet.Update16: {^uint64(1<<16 - 1), 1<<16 - 1, 0, 3},
+	packet.Update32: {^uint64(1<<32 - 1), 1<<32 - 1, 0, 5},
+	packet.Extend48: {0, 1<<48 - 1, 1 << 47, 7},
+	packet.Update48: {^uint64(1<<48 - 1), 1<<48 - 1, 0, 7},
+	packet.Full:     {0, 1<<64 - 1, 0, 9},
 }
 
-const (
-	longestTIP = 9
-	tipOpcode  = 0x0d
-)
+func (form *ipForm) read(payload []byte, last uint64) uint64 {
+	return last&form.keep | (le.Uint64(payload)&form.payload ^ form.sign - form.sign)
+}
 
-// sprint is the hot loop. From index i on, it handles PAD, short TNT and TIP
-// packets whose effect is memoised, exactly as handle would. It returns the
-// index of the first packet that it leaves to handle.
+// sprint handles the common packets from index i on, exactly as handle would: a
+// window at a time if it can, or else one by one. It returns the index of the
+// first packet that it leaves to handle.
 func (f *follower) sprint(data []byte, i int, base int64) int {
 	for {
 		var hash uint64
 		i, hash = f.takeLeaps(data, i)
-		limit := i + windowStarts
-		switch {
-		case hash == 0:
-			i, limit = f.takeSteps(data, i, len(data)-longestTIP), len(data)+1
-		case f.graph.leaps.sight(hash):
-			i = f.learnLeap(data, i)
-		default:
-			i = f.takeSteps(data, i, limit)
-		}
-		if k := f.unfinished; k != 0 {
-			f.offset, f.unfinished = base+int64(i), 0
-			f.followOutcomes(k.outcomes())
-			return i + 1
-		}
-		if i < limit {
+		limit := min(i+windowStarts, len(data)-longestTIP+1)
+		if i >= limit {
 			return i
+		}
+		if hash != 0 && f.graph.leaps.sight(hash) {
+			i = f.learnLeap(data, i)
+		}
+		for {
+			// Cycles can be added up unless each may show, or tell that the kernel has switched threads.
+			f.sumsCycles = f.config.Detail != Timed && (f.context.Until == 0 || !f.graph.hasKernel)
+			if f.unfinished == 0 {
+				i = f.takeSteps(data, i, limit)
+			}
+			if f.summed != 0 {
+				f.timer.addCycles(uint64(uint32(f.summed)))
+				f.summed = 0
+			}
+			if i >= limit {
+				break
+			}
+			next := f.takeOther(data, i, base)
+			if next == i || f.status != following {
+				return next
+			}
+			i = next
 		}
 	}
 }
 
-// takeSteps handles the packets that start before limit, one at a time.
-func (f *follower) takeSteps(data []byte, i, limit int) int {
-	var (
-		memo = &f.graph.memo
-		at   = f.at
-		runs = (*[batchRuns]RunID)(f.batch.Runs[:batchRuns])
-		n    = len(f.batch.Runs)
-	)
-	for i < limit {
-		op := data[i]
-		if op&1 == 0 && op > 2 {
-			k := makeKey(at, outcomes(op>>1))
-			for {
-				s := memo.find(k)
-				if s.key != k || s.ending() > endsCompressed || uint(n) >= batchRuns ||
-					s.ending() == endsCompressed && f.returns.peek(0) == 0 {
-					f.at, f.unfinished, f.batch.Runs = k.node(), k, runs[:n]
-					return i
-				}
-				runs[n] = s.run()
-				n++
-				f.returns.push(s.push)
-				k = s.next
-				if s.ending() == endsCompressed {
-					k |= makeKey(f.returns.pop(), 0)
-				}
-				if k.outcomes() == noOutcomes {
-					break
-				}
-			}
-			at = k.node()
-			i++
-			continue
+// takeOther handles what is common but too much for takeSteps. It returns i for anything else.
+func (f *follower) takeOther(data []byte, i int, base int64) int {
+	f.offset = base + int64(i)
+	before := f.timer.now
+	switch op := data[i]; {
+	case f.unfinished != 0:
+		o := f.unfinished.outcomes()
+		f.unfinished = 0
+		f.followOutcomes(o)
+		return i + 1
+	case op&opMask == opDisable:
+		return f.takePause(data, i, base)
+	case op == opMTC:
+		f.timer.addMTC(data[i+1])
+		i += 2
+	case op&3 == 3:
+		cycles, size := shortCYC(data[i:])
+		if i += size; size != 0 {
+			f.timer.addCycles(cycles)
 		}
-		if op == 0 {
-			i += bits.TrailingZeros64(le.Uint64(data[i:])) / 8
-			continue
-		}
-		form := &tipForms[op>>5]
-		if op&0x1f != tipOpcode || form.size == 0 {
-			break
-		}
-		payload := int64(le.Uint64(data[i+1:])) << (form.shift & 63) >> (form.shift & 63)
-		ip := f.lastIP&form.keep | uint64(payload)&^form.keep
-		target := &f.graph.targets[targetSlot(ip)]
-		k := makeKey(at, noOutcomes)
-		s := memo.find(k)
-		if s.key != k || s.ending()|1 != endsReturn || uint(n) >= batchRuns || target.addr != ip || target.view != f.viewID {
-			break
-		}
-		runs[n] = s.run()
-		n++
-		f.returns.push(s.push)
-		if s.ending() == endsReturn {
-			f.returns.pop()
-		}
-		at, f.lastIP = target.node, ip
-		i += int(form.size)
 	}
-	f.at, f.batch.Runs = at, runs[:n]
+	f.passTime(before)
 	return i
+}
+
+// shortCYC reads a CYC of one or two bytes, or else returns a size of 0.
+func shortCYC(data []byte) (cycles uint64, size int) {
+	const startOfOVF = 2 // see erratum SKD007
+	switch {
+	case data[0]&4 == 0:
+		return uint64(data[0] >> 3), 1
+	case data[1]&1 == 0 && data[1] != startOfOVF:
+		return uint64(data[0]>>3) | uint64(data[1]>>1)<<5, 2
+	}
+	return 0, 0
+}
+
+// takePause handles a TIP.PGD, and the TIP.PGE if that comes next. Behind an
+// address filter, every call of a library gives such a pair.
+func (f *follower) takePause(data []byte, i int, base int64) int {
+	switch form := &ipForms[data[i]>>5]; {
+	case data[i] == opDisable:
+		f.handleDisable(0, false)
+		i++
+	case form.size != 0:
+		f.lastIP = form.read(data[i+1:], f.lastIP)
+		f.handleDisable(f.lastIP, true)
+		i += int(form.size)
+	default:
+		return i
+	}
+	if i = skipPadding(data, i); i+longestTIP > len(data) || data[i]&opMask != opEnable {
+		return i
+	}
+	form := &ipForms[data[i]>>5]
+	if form.size != 0 {
+		f.offset, f.lastIP = base+int64(i), form.read(data[i+1:], f.lastIP)
+		f.handleEnable(f.lastIP)
+	}
+	return i + int(form.size)
 }

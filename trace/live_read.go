@@ -3,6 +3,7 @@ package trace
 import (
 	"bytes"
 	"errors"
+	"runtime"
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/perfdata"
@@ -50,6 +51,9 @@ func (r *reading) readPiece(p piece, c *cursor, settled uint64) error {
 	p.stream.Data, p.stream.Context = inPlace{bytes.NewReader(p.data), p.data}, p.thread.context
 	c.reader = r.decoder.NewReader(p.stream)
 	defer c.close()
+	if runtime.GOMAXPROCS(0) <= 2 && r.config.Workers == 1 {
+		c.reader.ReadAhead = 0 // the program has the other core, so handing work over would only cost
+	}
 	if c.move == 0 {
 		if err := r.run(c, settled); err != nil {
 			return err

@@ -43,13 +43,25 @@ const (
 // Random returns a run of the given number of instructions. The seed also
 // chooses which of the processor's options the trace uses.
 func Random(seed uint64, instructions int) *Run {
-	random := rand.New(rand.NewPCG(seed, 0))
+	return generate(&chooser{Rand: rand.New(rand.NewPCG(seed, 0))}, instructions, 0)
+}
+
+// Habitual is like Random for a program that, as real ones do, mostly does what it
+// did before. One packet in timeEvery, unless that is 0, comes after a timing packet.
+func Habitual(seed uint64, instructions, timeEvery int) *Run {
+	return generate(&chooser{Rand: rand.New(rand.NewPCG(seed, 0)), habitual: true}, instructions, timeEvery)
+}
+
+func generate(random *chooser, instructions, timeEvery int) *Run {
 	r := &Run{Base: []uint64{0x401000, 0x7fff12340000, 0xffffffff8100ff00}[random.IntN(3)]}
 	program := r.assemble(random)
 	e := &encoder{
 		random: random, compress: random.IntN(3) > 0, deferTIPs: random.IntN(2) > 0,
 		maxOutcomes: []uint16{packet.MaxTNT8, packet.MaxTNT8, packet.MaxTNT64}[random.IntN(3)],
-		psbPeriod:   100 + random.IntN(3000),
+		psbPeriod:   100 + random.IntN(3000), timeEvery: timeEvery,
+	}
+	if random.habitual {
+		e.psbPeriod, e.maxOutcomes, e.deferTIPs = 3*e.psbPeriod, packet.MaxTNT8, e.deferTIPs && random.IntN(3) == 0
 	}
 	r.execute(program, e, instructions)
 	r.Trace = e.trace
@@ -58,7 +70,7 @@ func Random(seed uint64, instructions int) *Run {
 
 // assemble writes functions whose direct jumps and calls all lead forward, so
 // that every loop leaves a mark in the trace.
-func (r *Run) assemble(random *rand.Rand) []instruction {
+func (r *Run) assemble(random *chooser) []instruction {
 	encodings := [...][]byte{
 		jcc: {0x0f, 0x84, 0, 0, 0, 0}, jump: {0xe9, 0, 0, 0, 0}, call: {0xe8, 0, 0, 0, 0}, callNext: {0xe8, 0, 0, 0, 0},
 		callIndirect: {0xff, 0xd0}, jumpIndirect: {0xff, 0xe0}, syscall: {0x0f, 0x05}, ret: {0xc3},
@@ -68,6 +80,9 @@ func (r *Run) assemble(random *rand.Rand) []instruction {
 	for i := range program {
 		in, start := &program[i], i/functionLength*functionLength
 		in.kind, in.addr = kinds[random.IntN(len(kinds))], r.Base+uint64(len(r.Code))
+		if in.kind == syscall && random.habitual && i%8 != 0 {
+			in.kind = ret
+		}
 		end := start + functionLength
 		switch {
 		case i == end-1, in.kind == call && end == len(program):
@@ -95,16 +110,16 @@ func (r *Run) assemble(random *rand.Rand) []instruction {
 
 func (r *Run) execute(program []instruction, e *encoder, instructions int) {
 	random := e.random
-	anyFunction := func() int { return random.IntN(functionCount) * functionLength }
 	var stack []int
 	at := 0
+	anyFunction := func() int { return random.at(at, functionCount) * functionLength }
 	e.psb(program[at].addr)
 	for len(r.Addresses) < instructions {
 		in := program[at]
 		if len(e.trace) >= e.nextPSB {
 			e.psb(in.addr)
 		}
-		switch random.IntN(200) {
+		switch random.seldom(200) {
 		case 0:
 			at = anyFunction()
 			e.ip(packet.FUP, in.addr)
@@ -122,7 +137,7 @@ func (r *Run) execute(program []instruction, e *encoder, instructions int) {
 		}
 		switch in.kind {
 		case jcc:
-			taken := random.IntN(2) == 0
+			taken := random.at(at, 2) == 0
 			if e.outcome(taken); taken {
 				next = in.target
 			}
@@ -132,13 +147,13 @@ func (r *Run) execute(program []instruction, e *encoder, instructions int) {
 			next = anyFunction()
 			e.indirect(program[next].addr)
 		case jumpIndirect:
-			next = at/functionLength*functionLength + random.IntN(functionLength)
+			next = at/functionLength*functionLength + random.at(at, functionLength)
 			e.indirect(program[next].addr)
 		case syscall:
 			e.pause(program[next].addr)
 		case ret:
 			next = anyFunction()
-			matched := len(stack) > 0 && random.IntN(50) > 0
+			matched := len(stack) > 0 && random.seldom(50) > 0
 			if matched {
 				next, stack = stack[len(stack)-1], stack[:len(stack)-1]
 			}
@@ -152,25 +167,35 @@ func (r *Run) execute(program []instruction, e *encoder, instructions int) {
 
 // encoder writes packets as the SDM says a processor does.
 type encoder struct {
-	random              *rand.Rand
-	compress, deferTIPs bool
-	maxOutcomes         uint16
-	psbPeriod           int
+	random               *chooser
+	compress, deferTIPs  bool
+	maxOutcomes          uint16
+	psbPeriod, timeEvery int
 
-	trace    []byte
-	nextPSB  int
-	lastIP   uint64
-	outcomes packet.Packet
-	deferred []uint64
-	depth    int // calls whose returns may be compressed
+	trace       []byte
+	nextPSB     int
+	lastIP, tsc uint64
+	outcomes    packet.Packet
+	deferred    []uint64
+	depth       int // calls whose returns may be compressed
 }
 
 func (e *encoder) emit(p packet.Packet) {
-	e.flush()
+	if e.flush(); e.timeEvery != 0 && e.tsc != 0 && e.random.IntN(e.timeEvery) == 0 {
+		e.passTime()
+	}
 	e.trace = mustAppend(e.trace, p)
-	if e.random.IntN(4) == 0 {
+	if e.random.seldom(4) == 0 {
 		e.trace = append(e.trace, make([]byte, e.random.IntN(12))...)
 	}
+}
+
+func (e *encoder) passTime() {
+	p := packet.Packet{Kind: packet.CYC, Payload: e.random.Uint64N(2 << e.random.IntN(14))}
+	if e.random.IntN(10) == 0 {
+		p = packet.Packet{Kind: packet.MTC, Payload: uint64(len(e.trace) % 256)}
+	}
+	e.trace = mustAppend(e.trace, p)
 }
 
 func (e *encoder) flush() {
@@ -196,6 +221,10 @@ func (e *encoder) ip(kind packet.Kind, ip uint64) {
 func (e *encoder) psb(ip uint64) {
 	e.emit(packet.Packet{Kind: packet.PSB})
 	e.lastIP, e.depth, e.nextPSB = 0, 0, len(e.trace)+e.psbPeriod
+	if e.timeEvery != 0 {
+		e.tsc += 1 << 20
+		e.trace = mustAppend(mustAppend(e.trace, packet.Packet{Kind: packet.TSC, Payload: e.tsc}), packet.Packet{Kind: packet.TMA})
+	}
 	e.emit(packet.Packet{Kind: packet.Mode, Payload: packet.Exec64})
 	e.ip(packet.FUP, ip)
 	e.emit(packet.Packet{Kind: packet.PSBEnd})

@@ -1,6 +1,6 @@
 // Decodes a raw trace with libipt.
 //
-// usage: libipt list|count TRACE CODE HEXADDR
+// usage: libipt list|count TRACE CODE HEXADDR...
 //
 // "list" prints each address, from the instruction decoder. "count" prints the
 // number of instructions, from the block decoder, which is libipt's fastest.
@@ -24,9 +24,11 @@ static void check(int status)
 static void load(struct pt_image *image, char **argv)
 {
 	struct pt_image_section_cache *cache = pt_iscache_alloc(NULL);
-	int id = pt_iscache_add_file(cache, argv[3], 0, UINT64_MAX, strtoull(argv[4], NULL, 16));
-	check(id);
-	check(pt_image_add_cached(image, cache, id, NULL));
+	for (argv += 3; *argv; argv += 2) {
+		int id = pt_iscache_add_file(cache, argv[0], 0, UINT64_MAX, strtoull(argv[1], NULL, 16));
+		check(id);
+		check(pt_image_add_cached(image, cache, id, NULL));
+	}
 }
 
 static void list(const struct pt_config *config, char **argv)
@@ -69,9 +71,9 @@ static void count(const struct pt_config *config, char **argv)
 
 int main(int argc, char **argv)
 {
-	int fd = argc == 5 ? open(argv[2], O_RDONLY) : -1;
+	int fd = argc >= 5 && argc % 2 ? open(argv[2], O_RDONLY) : -1;
 	if (fd < 0) {
-		fprintf(stderr, "usage: libipt list|count TRACE CODE HEXADDR\n");
+		fprintf(stderr, "usage: libipt list|count TRACE CODE HEXADDR...\n");
 		return 2;
 	}
 	size_t size = lseek(fd, 0, SEEK_END);

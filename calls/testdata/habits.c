@@ -1,0 +1,58 @@
+// Makes the same kinds of call over and over, in an order that a seed decides, and then crashes.
+#include <alloca.h>
+#include <setjmp.h>
+#include <stdlib.h>
+
+#define KEEP __attribute__((noipa))
+
+static unsigned long state;
+static volatile int sink;
+static jmp_buf out;
+
+static int rarely(int n)
+{
+	state = state * 6364136223846793005 + 1442695040888963407;
+	return (state >> 33) % n == 0;
+}
+
+KEEP static int leaf(int n) { return n + sink; }
+KEEP static int other_leaf(int n) { return n & 1 ? leaf(n) + 1 : n; }
+static int (*volatile leaves[])(int) = {leaf, other_leaf};
+KEEP static int tail(int n) { return n & 2 ? leaf(n) : leaves[n & 1](n); }
+KEEP static int fib(int n) { return n < 2 ? tail(n) : fib(n - 1) * fib(n - 2) + 1; }
+KEEP static int deep(int n) { return n ? deep(n - 1) * sink + tail(n) : 0; }
+
+KEEP static int grows(int n)
+{
+	volatile char *room = alloca(n);
+	room[0] = tail(n);
+	return fib(3) + room[0];
+}
+
+KEEP static int escapes(int n)
+{
+	if (rarely(200))
+		longjmp(out, 1);
+	return n ? escapes(n - 1) * sink + leaf(n) : 0;
+}
+
+KEEP static int twice(int (*f)(int), int n) { return f(n) + f(n); }
+
+int main(int argc, char **argv)
+{
+	static int (*const jobs[])(int) = {fib, grows, escapes, tail, deep};
+	static int round, job, size = 5;
+	state = atoi(argv[1]);
+	setjmp(out);
+	while (round++ < 6000) {
+		job = (job + rarely(60)) % 5;
+		if (rarely(100))
+			size = size % 7 + 2;
+		sink = round & 1 ? twice(jobs[job], size) : jobs[job](size);
+		if (rarely(1000))
+			sink = deep(400);
+	}
+	for (round = 0; round < 200; round++)
+		sink = fib(6);
+	return *(volatile int *)0;
+}

@@ -1,0 +1,254 @@
+#include "go_asm.h"
+#include "textflag.h"
+
+#define F DI
+#define NEXT SI      // the packet
+#define LIMIT R8
+#define STEPS R9
+#define STEP_MASK R10 // in bytes
+#define KEY R11      // between packets, the node with noOutcomes
+#define OUT R12      // the next run
+#define OUT_END R13
+#define MULTIPLIER R14
+#define FORMS R15
+#define STEP DX      // an offset from STEPS
+
+#define TOP (follower_returns+returnStack_top)(F)
+#define DEPTH (follower_returns+returnStack_depth)(F)
+#define RETURN(index) (follower_returns+returnStack_nodes)(F)(index*4)
+
+#define HASH \
+	MOVL  KEY, STEP; \
+	IMULQ MULTIPLIER, STEP; \
+	SHRQ  $32, STEP; \
+	ANDQ  STEP_MASK, STEP
+
+// PROBE goes on after another key's slot.
+#define PROBE(again, missing) \
+	CMPL step_key(STEPS)(STEP*1), $0; \
+	JEQ  missing; \
+	ADDQ $step__size, STEP; \
+	ANDQ STEP_MASK, STEP; \
+	JMP  again
+
+// EMIT takes a step's word.
+#define EMIT(word) \
+	SHRL $const_endingBits, word; \
+	MOVL word, (OUT); \
+	ADDQ $4, OUT
+
+// PUSH overwrites BX.
+#define PUSH(node) \
+	MOVBLZX TOP, BX; \
+	MOVL    node, RETURN(BX); \
+	INCB    TOP; \
+	CMPL    DEPTH, $const_maxReturns; \
+	ADCL    $0, DEPTH
+
+// func takeStepsAMD64(f *follower, data *byte, i, limit int) int
+TEXT ·takeStepsAMD64(SB), NOSPLIT, $8-40
+	LEAQ ·ipForms(SB), FORMS
+	MOVQ f+0(FP), F
+	MOVQ data+8(FP), NEXT
+	MOVQ limit+24(FP), LIMIT
+	ADDQ NEXT, LIMIT
+	ADDQ i+16(FP), NEXT
+	MOVQ follower_graph(F), AX
+	MOVQ (graph_memo+memo_steps)(AX), STEPS
+	MOVQ (graph_memo+memo_steps+8)(AX), STEP_MASK
+	DECQ STEP_MASK
+	SHLQ $4, STEP_MASK
+	MOVQ graph_targets(AX), AX
+	MOVQ AX, targets-8(SP)
+	MOVQ follower_batch(F), AX
+	MOVQ Batch_Runs(AX), OUT
+	LEAQ (4*const_batchRuns)(OUT), OUT_END
+	MOVQ (Batch_Runs+8)(AX), AX
+	LEAQ (OUT)(AX*4), OUT
+	MOVQ $const_goldenRatio, MULTIPLIER
+	MOVL follower_at(F), KEY
+	SHLL $const_keyShift, KEY
+	INCL KEY
+	JMP  more
+
+	PCALIGN $32
+
+packet:
+	MOVBLZX (NEXT), AX
+	SHRL    $1, AX
+	JCS     odd
+	CMPL    AX, $1
+	JLS     padOrOther
+	LEAL    -1(KEY)(AX*1), KEY
+
+outcomes:
+	HASH
+
+matchOutcomes:
+	CMPL  KEY, step_key(STEPS)(STEP*1)
+	JNE   probeOutcomes
+	CMPQ  OUT, OUT_END
+	JEQ   unfinished
+	MOVL  step_word(STEPS)(STEP*1), AX
+	TESTB $((1<<const_endingBits)-1), AX
+	JNE   compressed
+	EMIT(AX)
+	MOVL  step_next(STEPS)(STEP*1), KEY
+	MOVL  step_push(STEPS)(STEP*1), AX
+	TESTL AX, AX
+	JNE   call
+
+stepped:
+	TESTB $(const_keyMask-1), KEY
+	JNE   outcomes
+	INCQ  NEXT
+
+more:
+	CMPQ NEXT, LIMIT
+	JCS  packet
+	JMP  done
+
+call:
+	PUSH(AX)
+	JMP stepped
+
+compressed:
+	MOVL    AX, BX
+	ANDL    $((1<<const_endingBits)-1), BX
+	CMPL    BX, $const_endsCompressed
+	JNE     unfinished
+	CMPL    DEPTH, $0
+	JEQ     unfinished
+	EMIT(AX)
+	DECL    DEPTH
+	DECB    TOP
+	MOVBLZX TOP, BX
+	MOVL    RETURN(BX), KEY
+	SHLL    $const_keyShift, KEY
+	ORL     step_next(STEPS)(STEP*1), KEY
+	JMP     stepped
+
+probeOutcomes:
+	PROBE(matchOutcomes, unfinished)
+
+padOrOther:
+	JEQ done
+
+	MOVQ (NEXT), AX
+	MOVL $64, BX
+	BSFQ AX, AX
+	CMOVLEQ BX, AX
+	SHRL $3, AX
+	ADDQ AX, NEXT
+	JMP  more
+
+odd:
+	MOVBLZX (NEXT), CX
+	MOVL    CX, AX
+	ANDL    $const_opMask, AX
+	SUBL    AX, CX // the form's offset
+	CMPL    AX, $const_opTIP
+	JNE     cycles
+	ADDQ    FORMS, CX
+	HASH
+
+matchTIP:
+	CMPL  KEY, step_key(STEPS)(STEP*1)
+	JNE   probeTIP
+	MOVQ  1(NEXT), AX
+	ANDQ  ipForm_payload(CX), AX
+	XORQ  ipForm_sign(CX), AX
+	SUBQ  ipForm_sign(CX), AX
+	MOVQ  follower_lastIP(F), BX
+	ANDQ  ipForm_keep(CX), BX
+	ORQ   BX, AX
+	MOVQ  ipForm_size(CX), CX
+	TESTL CX, CX
+	JEQ   done
+	CMPQ  OUT, OUT_END
+	JEQ   done
+	MOVL  step_word(STEPS)(STEP*1), BX
+	ANDL  $((1<<const_endingBits)-2), BX
+	CMPL  BX, $const_endsIndirect
+	JNE   done
+	MOVQ  AX, BX
+	IMULQ MULTIPLIER, BX
+	SHRQ  $(64-const_targetBits), BX
+	SHLQ  $4, BX
+	ADDQ  targets-8(SP), BX
+	CMPQ  AX, targetEntry_addr(BX)
+	JNE   done
+	MOVL  follower_viewID(F), KEY
+	CMPL  KEY, targetEntry_view(BX)
+	JNE   otherView
+	MOVQ  AX, follower_lastIP(F)
+	ADDQ  CX, NEXT
+	MOVL  targetEntry_node(BX), KEY
+	SHLL  $const_keyShift, KEY
+	INCL  KEY
+
+	// Whether this pushes, pops or does neither is too hard to predict.
+	MOVL    step_word(STEPS)(STEP*1), CX
+	MOVL    step_push(STEPS)(STEP*1), AX
+	MOVBLZX TOP, BX
+	MOVL    AX, RETURN(BX)
+	MOVL    CX, DX
+	EMIT(DX)
+	ANDL    $1, CX // is it endsReturn?
+	NEGL    CX
+	NEGL    AX
+	ADCL    $0, CX
+	ADDL    CX, BX
+	MOVB    BX, TOP
+	MOVL    DEPTH, AX
+	ADDL    AX, CX
+	CMPL    CX, $const_maxReturns
+	CMOVLLS CX, AX
+	MOVL    AX, DEPTH
+	JMP     more
+
+otherView:
+	MOVL step_key(STEPS)(STEP*1), KEY
+	JMP  done
+
+probeTIP:
+	PROBE(matchTIP, done)
+
+cycles:
+	TESTB   $2, AX
+	JEQ     done
+	CMPB    follower_sumsCycles(F), $0
+	JEQ     done
+	MOVWLZX (NEXT), AX
+	MOVL    AX, CX
+	SHRL    $2, CX
+	ANDL    $1, CX // has it a second byte?
+	MOVL    AX, BX
+	SHRL    $8, BX
+	IMULL   CX, BX
+	TESTB   $1, BX
+	JNE     done
+	CMPL    BX, $2
+	JEQ     done
+	LEAQ    1(NEXT)(CX*1), NEXT
+	MOVBLZX AX, AX
+	SHRL    $3, AX
+	SHLL    $4, BX
+	ORL     BX, AX
+	BTSQ    $32, AX // oneCYC
+	ADDQ    AX, follower_summed(F)
+	JMP     more
+
+unfinished:
+	MOVL KEY, follower_unfinished(F)
+
+done:
+	SHRL $const_keyShift, KEY
+	MOVL KEY, follower_at(F)
+	MOVQ follower_batch(F), AX
+	SUBQ Batch_Runs(AX), OUT
+	SHRQ $2, OUT
+	MOVQ OUT, (Batch_Runs+8)(AX)
+	SUBQ data+8(FP), NEXT
+	MOVQ NEXT, ret+32(FP)
+	RET
