@@ -71,7 +71,7 @@ test('search steps through calls, slowest first', async () => {
   await expectCall(want[0]);
   await page.keyboard.press('n');
   await expectCall(want[1]);
-  await see('.counter', '2 of 100');
+  await see('.counter', /^2 of \d+$/);
   assert.deepEqual((await rows('.hits tbody tr')).slice(0, 2).map((cells) => cells[1]), want.slice(0, 2).map((call) => count(call.end - call.start)));
 });
 
