@@ -20,108 +20,137 @@ linters:
     depguard:
       rules:
         before-formats:
-          files: [
-            "**/x86/**", "**/xsave/**", "**/abi/**", "**/machine/**", "**/internal/stackop/**",
-            "**/internal/remark/**", "!$test",
-          ]
-          deny: [
-            {pkg: github.com/backtrail/backtrail/internal/inflate$},
-            {pkg: github.com/backtrail/backtrail/image$}, {pkg: github.com/backtrail/backtrail/pt/packet$},
-            {pkg: github.com/backtrail/backtrail/perfdata$},
-            {pkg: github.com/backtrail/backtrail/internal/loaded$}, {pkg: github.com/backtrail/backtrail/core$},
-            {pkg: github.com/backtrail/backtrail/internal/perfmap$},
-          ]
+          files:
+            - &facts1 "**/{x86,xsave,abi,machine}/**"
+            - &facts2 "**/internal/{stackop,remark}/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/backtrail/backtrail/internal/inflate$
+            - pkg: github.com/backtrail/backtrail/internal/unpack$
+            - pkg: github.com/backtrail/backtrail/internal/filekind$
+            - pkg: github.com/backtrail/backtrail/internal/debuginfod$
+            - pkg: github.com/backtrail/backtrail/image$
+            - pkg: github.com/backtrail/backtrail/pt/packet$
+            - pkg: github.com/backtrail/backtrail/perfdata$
+            - pkg: github.com/backtrail/backtrail/internal/loaded$
+            - pkg: github.com/backtrail/backtrail/core$
+            - pkg: github.com/backtrail/backtrail/internal/perfmap$
+            - pkg: github.com/backtrail/backtrail/internal/jitdump$
+            - pkg: github.com/backtrail/backtrail/internal/kallsyms$
+            - pkg: github.com/backtrail/backtrail/internal/perfarchive$
         before-engines:
-          files: [
-            "**/x86/**", "**/xsave/**", "**/abi/**", "**/machine/**", "**/internal/stackop/**",
-            "**/internal/remark/**", "**/internal/inflate/**", "**/image/**", "**/pt/packet/**",
-            "**/perfdata/**", "**/internal/loaded/**", "**/core/**", "**/internal/perfmap/**", "!$test",
-          ]
-          deny: [
-            {pkg: github.com/backtrail/backtrail/pt$}, {pkg: github.com/backtrail/backtrail/internal/cfi$},
-            {pkg: github.com/backtrail/backtrail/internal/flow$}, {pkg: github.com/backtrail/backtrail/funcs$},
-            {pkg: github.com/backtrail/backtrail/internal/intervals$},
-            {pkg: github.com/backtrail/backtrail/unwind$},
-            {pkg: github.com/backtrail/backtrail/internal/source$},
-            {pkg: github.com/backtrail/backtrail/internal/choose$},
-            {pkg: github.com/backtrail/backtrail/internal/carry$},
-            {pkg: github.com/backtrail/backtrail/internal/trial$},
-          ]
+          files:
+            - &formats1 "**/{image,pt/packet,perfdata,core}/**"
+            - &formats2 "**/internal/{inflate,unpack,filekind,debuginfod,loaded,perfmap,jitdump,kallsyms,perfarchive}/**"
+            - *facts1
+            - *facts2
+            - "!$test"
+          deny:
+            - pkg: github.com/backtrail/backtrail/pt$
+            - pkg: github.com/backtrail/backtrail/internal/cfi$
+            - pkg: github.com/backtrail/backtrail/internal/flow$
+            - pkg: github.com/backtrail/backtrail/funcs$
+            - pkg: github.com/backtrail/backtrail/internal/intervals$
+            - pkg: github.com/backtrail/backtrail/unwind$
+            - pkg: github.com/backtrail/backtrail/internal/source$
+            - pkg: github.com/backtrail/backtrail/internal/choose$
+            - pkg: github.com/backtrail/backtrail/internal/carry$
+            - pkg: github.com/backtrail/backtrail/internal/trial$
+            - pkg: github.com/backtrail/backtrail/internal/foreign$
+            - pkg: github.com/backtrail/backtrail/internal/tally$
+            - pkg: github.com/backtrail/backtrail/internal/edges$
+            - pkg: github.com/backtrail/backtrail/internal/syscalls$
+            - pkg: github.com/backtrail/backtrail/coverage$
         before-linux:
-          files: [
-            "**/x86/**", "**/xsave/**", "**/abi/**", "**/machine/**", "**/internal/stackop/**",
-            "**/internal/remark/**", "**/internal/inflate/**", "**/image/**", "**/pt/packet/**",
-            "**/perfdata/**", "**/internal/loaded/**", "**/core/**", "**/internal/perfmap/**", "**/pt/*.go",
-            "**/internal/cfi/**", "**/internal/flow/**", "**/funcs/**", "**/internal/intervals/**",
-            "**/unwind/**", "**/internal/source/**", "**/internal/choose/**", "**/internal/carry/**",
-            "**/internal/trial/**", "!$test",
-          ]
-          deny: [
-            {pkg: github.com/backtrail/backtrail/internal/ptrace$},
-            {pkg: github.com/backtrail/backtrail/internal/perfevent$},
-            {pkg: github.com/backtrail/backtrail/internal/translate$},
-            {pkg: github.com/backtrail/backtrail/internal/standin$},
-            {pkg: github.com/backtrail/backtrail/internal/guardian$},
-            {pkg: github.com/backtrail/backtrail/internal/hardware$},
-            {pkg: github.com/backtrail/backtrail/process$}, {pkg: github.com/backtrail/backtrail/record$},
-            {pkg: github.com/backtrail/backtrail/probe$},
-          ]
+          files:
+            - &engines1 "**/{funcs,unwind,coverage}/**"
+            - &engines2 "**/pt/*.go"
+            - &engines3 "**/internal/{cfi,flow,intervals,source,choose,carry,trial,foreign,tally,edges,syscalls}/**"
+            - *facts1
+            - *facts2
+            - *formats1
+            - *formats2
+            - "!$test"
+          deny:
+            - pkg: github.com/backtrail/backtrail/internal/ptrace$
+            - pkg: github.com/backtrail/backtrail/internal/perfevent$
+            - pkg: github.com/backtrail/backtrail/internal/translate$
+            - pkg: github.com/backtrail/backtrail/internal/standin$
+            - pkg: github.com/backtrail/backtrail/internal/guardian$
+            - pkg: github.com/backtrail/backtrail/internal/hardware$
+            - pkg: github.com/backtrail/backtrail/process$
+            - pkg: github.com/backtrail/backtrail/record$
+            - pkg: github.com/backtrail/backtrail/probe$
         before-meaning:
-          files: [
-            "**/x86/**", "**/xsave/**", "**/abi/**", "**/machine/**", "**/internal/stackop/**",
-            "**/internal/remark/**", "**/internal/inflate/**", "**/image/**", "**/pt/packet/**",
-            "**/perfdata/**", "**/internal/loaded/**", "**/core/**", "**/internal/perfmap/**", "**/pt/*.go",
-            "**/internal/cfi/**", "**/internal/flow/**", "**/funcs/**", "**/internal/intervals/**",
-            "**/unwind/**", "**/internal/source/**", "**/internal/choose/**", "**/internal/carry/**",
-            "**/internal/trial/**", "**/internal/ptrace/**", "**/internal/perfevent/**",
-            "**/internal/translate/**", "**/internal/standin/**", "**/internal/guardian/**",
-            "**/internal/hardware/**", "**/process/**", "**/record/**", "**/probe/**", "!$test",
-          ]
-          deny: [
-            {pkg: github.com/backtrail/backtrail/trace$}, {pkg: github.com/backtrail/backtrail/calls$},
-            {pkg: github.com/backtrail/backtrail/internal/profile$},
-            {pkg: github.com/backtrail/backtrail/internal/inspect$},
-            {pkg: github.com/backtrail/backtrail/internal/accuracy$},
-          ]
+          files:
+            - &linux1 "**/{process,record,probe}/**"
+            - &linux2 "**/internal/{ptrace,perfevent,translate,standin,guardian,hardware}/**"
+            - *facts1
+            - *facts2
+            - *formats1
+            - *formats2
+            - *engines1
+            - *engines2
+            - *engines3
+            - "!$test"
+          deny:
+            - pkg: github.com/backtrail/backtrail/trace$
+            - pkg: github.com/backtrail/backtrail/internal/rewind$
+            - pkg: github.com/backtrail/backtrail/calls$
+            - pkg: github.com/backtrail/backtrail/internal/calltree$
+            - pkg: github.com/backtrail/backtrail/internal/shown$
+            - pkg: github.com/backtrail/backtrail/internal/reach$
+            - pkg: github.com/backtrail/backtrail/internal/timeline$
+            - pkg: github.com/backtrail/backtrail/internal/profile$
+            - pkg: github.com/backtrail/backtrail/internal/inspect$
+            - pkg: github.com/backtrail/backtrail/internal/accuracy$
         before-output:
-          files: [
-            "**/x86/**", "**/xsave/**", "**/abi/**", "**/machine/**", "**/internal/stackop/**",
-            "**/internal/remark/**", "**/internal/inflate/**", "**/image/**", "**/pt/packet/**",
-            "**/perfdata/**", "**/internal/loaded/**", "**/core/**", "**/internal/perfmap/**", "**/pt/*.go",
-            "**/internal/cfi/**", "**/internal/flow/**", "**/funcs/**", "**/internal/intervals/**",
-            "**/unwind/**", "**/internal/source/**", "**/internal/choose/**", "**/internal/carry/**",
-            "**/internal/trial/**", "**/internal/ptrace/**", "**/internal/perfevent/**",
-            "**/internal/translate/**", "**/internal/standin/**", "**/internal/guardian/**",
-            "**/internal/hardware/**", "**/process/**", "**/record/**", "**/probe/**", "**/trace/**",
-            "**/calls/**", "**/internal/profile/**", "**/internal/inspect/**", "**/internal/accuracy/**",
-            "!$test",
-          ]
-          deny: [
-            {pkg: github.com/backtrail/backtrail/report$},
-            {pkg: github.com/backtrail/backtrail/internal/listing$},
-            {pkg: github.com/backtrail/backtrail/internal/disasm$},
-            {pkg: github.com/backtrail/backtrail/internal/codelist$},
-            {pkg: github.com/backtrail/backtrail/internal/regs$},
-            {pkg: github.com/backtrail/backtrail/internal/calllog$},
-            {pkg: github.com/backtrail/backtrail/internal/cpuinfo$},
-          ]
+          files:
+            - &meaning1 "**/{trace,calls}/**"
+            - &meaning2 "**/internal/{rewind,calltree,shown,reach,timeline,profile,inspect,accuracy}/**"
+            - *facts1
+            - *facts2
+            - *formats1
+            - *formats2
+            - *engines1
+            - *engines2
+            - *engines3
+            - *linux1
+            - *linux2
+            - "!$test"
+          deny:
+            - pkg: github.com/backtrail/backtrail/report$
+            - pkg: github.com/backtrail/backtrail/internal/listing$
+            - pkg: github.com/backtrail/backtrail/internal/disasm$
+            - pkg: github.com/backtrail/backtrail/internal/codelist$
+            - pkg: github.com/backtrail/backtrail/internal/regs$
+            - pkg: github.com/backtrail/backtrail/internal/calllog$
+            - pkg: github.com/backtrail/backtrail/internal/cpuinfo$
+            - pkg: github.com/backtrail/backtrail/internal/focus$
+            - pkg: github.com/backtrail/backtrail/internal/wire$
+            - pkg: github.com/backtrail/backtrail/internal/perfetto$
+            - pkg: github.com/backtrail/backtrail/internal/viewer$
+            - pkg: github.com/backtrail/backtrail/internal/export$
+            - pkg: github.com/backtrail/backtrail/internal/diff$
         before-program:
-          files: [
-            "**/x86/**", "**/xsave/**", "**/abi/**", "**/machine/**", "**/internal/stackop/**",
-            "**/internal/remark/**", "**/internal/inflate/**", "**/image/**", "**/pt/packet/**",
-            "**/perfdata/**", "**/internal/loaded/**", "**/core/**", "**/internal/perfmap/**", "**/pt/*.go",
-            "**/internal/cfi/**", "**/internal/flow/**", "**/funcs/**", "**/internal/intervals/**",
-            "**/unwind/**", "**/internal/source/**", "**/internal/choose/**", "**/internal/carry/**",
-            "**/internal/trial/**", "**/internal/ptrace/**", "**/internal/perfevent/**",
-            "**/internal/translate/**", "**/internal/standin/**", "**/internal/guardian/**",
-            "**/internal/hardware/**", "**/process/**", "**/record/**", "**/probe/**", "**/trace/**",
-            "**/calls/**", "**/internal/profile/**", "**/internal/inspect/**", "**/internal/accuracy/**",
-            "**/report/**", "**/internal/listing/**", "**/internal/disasm/**", "**/internal/codelist/**",
-            "**/internal/regs/**", "**/internal/calllog/**", "**/internal/cpuinfo/**", "!$test",
-          ]
-          deny: [
-            {pkg: github.com/backtrail/backtrail/internal/cli$},
-          ]
+          files:
+            - &output1 "**/report/**"
+            - &output2 "**/internal/{listing,disasm,codelist,regs,calllog,cpuinfo,focus,wire,perfetto,viewer,export,diff}/**"
+            - *facts1
+            - *facts2
+            - *formats1
+            - *formats2
+            - *engines1
+            - *engines2
+            - *engines3
+            - *linux1
+            - *linux2
+            - *meaning1
+            - *meaning2
+            - "!$test"
+          deny:
+            - pkg: github.com/backtrail/backtrail/internal/cli$
+            - pkg: github.com/backtrail/backtrail/internal/manpages$
         left-of-xsave:
           files: ["**/x86/**", "!$test"]
           deny: [{pkg: github.com/backtrail/backtrail/xsave$}]

@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -110,6 +111,18 @@ func TestOrdinaryWorkUnderACap(t *testing.T) {
 	program, path := compile(t, "testdata/calm.c"), recordingPath(t)
 	expectMatch(t, commandOf(program).under("run", "--engine", "soft", "-o", path).capped(twoGiB).succeed(t).stderr, `instructions and`)
 	expectMatch(t, commandOf(backtrail, "funcs", program).capped(twoGiB).succeed(t).stdout, `tick`)
+}
+
+func TestACapLeavesRoomAndTheEnvironmentAlone(t *testing.T) {
+	env := commandOf(testenv.Tool(t, "env"))
+	if got, want := env.under("run", "--engine", "soft").capped(twoGiB).succeed(t), env.capped(twoGiB).succeed(t); got.stdout != want.stdout {
+		t.Errorf("the environment is\n%s\nnot\n%s", got.stdout, want.stdout)
+	}
+	const printSize = `awk '/VmSize/ { print $2 }' /proc/$PPID/status`
+	size := commandOf("sh", "-c", printSize).under("run", "--engine", "soft").capped(twoGiB).succeed(t).stdout
+	if kib := must(strconv.Atoi(strings.TrimSpace(size)))(t); kib > 1600<<10 {
+		t.Errorf("backtrail takes %d KiB of addresses before it has any data", kib)
+	}
 }
 
 func TestRunningOutOfMemoryHarmsNoProgram(t *testing.T) {

@@ -20,7 +20,12 @@ import (
 
 // askPerf returns what perf says while it tries to record on a sysfs tree.
 func askPerf(t *testing.T, sysfs string, args ...string) string {
-	cmd := exec.Command(testenv.Tool(t, "perf"), slices.Concat([]string{"record", "-vv", "-o", filepath.Join(t.TempDir(), "perf.data")}, args)...)
+	args = slices.Concat([]string{testenv.Tool(t, "perf"), "record", "-vv", "-o", filepath.Join(t.TempDir(), "perf.data")}, args)
+	// perf sets PT up only where CPUID says Intel, as valgrind's always does.
+	if cpus, _ := os.ReadFile("/proc/cpuinfo"); !strings.Contains(string(cpus), "GenuineIntel") {
+		args = append([]string{testenv.Tool(t, "valgrind"), "-q", "--tool=none"}, args...)
+	}
+	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = append(os.Environ(), "SYSFS_PATH="+sysfs, "PERF_CONFIG="+os.DevNull)
 	out, _ := cmd.CombinedOutput() // it fails, having printed what it asked for
 	return string(out)

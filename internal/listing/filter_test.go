@@ -155,7 +155,7 @@ func TestDurations(t *testing.T) {
 		}
 		return true
 	})
-	if naps != 3 || parks != 2 || inTree != napped {
+	if naps != 3 || parks != 2 || (inTree-napped).Abs() > time.Microsecond { // they round differently
 		t.Errorf("%d naps of %v, which are %v in the tree, and %d parked calls", naps, napped, inTree, parks)
 	}
 	slow := calls.Filter{Functions: []string{"nap", "parked"}, Depth: 1, MinDuration: nap * 9 / 10}

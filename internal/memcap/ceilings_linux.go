@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,7 +19,7 @@ func ceilings(ours uint64) []ceiling {
 	var size, data, unused uint64 // in pages
 	statm, _ := os.ReadFile("/proc/self/statm")
 	_, _ = fmt.Sscan(string(statm), &size, &unused, &unused, &unused, &unused, &data)
-	all := groupCeilings(os.DirFS("/"))
+	all := slices.Clone(ownGroupCeilings())
 	add := func(resource int, setting string, pages uint64) {
 		var limit unix.Rlimit
 		if unix.Getrlimit(resource, &limit) == nil && limit.Cur < math.MaxInt64 {
@@ -35,6 +36,8 @@ func ceilings(ours uint64) []ceiling {
 	}
 	return all
 }
+
+var ownGroupCeilings = sync.OnceValue(func() []ceiling { return groupCeilings(os.DirFS("/")) })
 
 // groupCeilings lists the limits of our control group and those above it.
 func groupCeilings(root fs.FS) (all []ceiling) {

@@ -19,8 +19,9 @@ type ceiling struct {
 	setting string
 }
 
-// lowest is measured once. Its heap is math.MaxUint64 if nothing sets a limit.
-var lowest = sync.OnceValue(func() ceiling {
+// lowest has a heap of math.MaxUint64 if nothing sets a limit. It falls as threads
+// and mappings take their part.
+func lowest() ceiling {
 	low := ceiling{heap: math.MaxUint64}
 	for _, c := range ceilings(measure("/memory/classes/total:bytes")) {
 		if c.heap < low.heap {
@@ -28,7 +29,9 @@ var lowest = sync.OnceValue(func() ceiling {
 		}
 	}
 	return low
-})
+}
+
+var lowestAtFirst = sync.OnceValue(lowest)
 
 func measure(name string) uint64 {
 	sample := []metrics.Sample{{Name: name}}
@@ -45,7 +48,7 @@ func (c ceiling) String() string {
 
 // Share returns want, or less if that is over an eighth of the memory allowed.
 // It sizes what only saves time, such as a cache.
-func Share(want uint64) uint64 { return min(want, lowest().heap/8) }
+func Share(want uint64) uint64 { return min(want, lowestAtFirst().heap/8) }
 
 // Check returns an error if there is no room for size more bytes. Call it before
 // an allocation whose size comes from a file.
@@ -76,10 +79,7 @@ var (
 func Watch(giveUp func(error)) {
 	watcher.Store(&giveUp)
 	afterCollection(func() {
-		if c := lowest(); c.heap != math.MaxUint64 {
-			if os.Getenv("GOMEMLIMIT") == "" {
-				debug.SetMemoryLimit(int64(c.heap / 4 * 3))
-			}
+		if lowestAtFirst().heap != math.MaxUint64 {
 			checkLive()
 		}
 	})
@@ -91,7 +91,11 @@ func afterCollection(f func()) {
 
 func checkLive() {
 	afterCollection(checkLive)
-	if measure("/gc/heap/live:bytes") > lowest().usable() {
+	c := lowest()
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(int64(c.heap / 4 * 3))
+	}
+	if measure("/gc/heap/live:bytes") > c.usable() {
 		runOut()
 	}
 }
