@@ -20,7 +20,7 @@ func (s *stack) heed(event *pt.Event, stretch *trace.Stretch) {
 			s.endLapse(words[0])
 		}
 	case kind == remark.Stack:
-		if s.adrift && header.Addr() == 0 && s.last < interrupts {
+		if s.adrift && header.Addr() == 0 && (s.last < interrupts || s.resume == event.IP) {
 			shift(s.frames, words[0]-s.sp)
 		}
 		s.sp, s.exact, s.adrift = words[0], true, false
@@ -64,7 +64,7 @@ func (s *stack) callSite(u unwound, i int) *site {
 
 // addCallers adds the frames that were on the stack before the trace began.
 func (s *stack) addCallers(u unwound, ip uint64) {
-	if len(s.frames) == 1 {
+	if s.partial = true; len(s.frames) == 1 {
 		for i := u.len() - 1; i >= 0; i-- {
 			s.enter(s.callSite(u, i), s.link(u, i), false)
 		}
@@ -75,13 +75,7 @@ func (s *stack) addCallers(u unwound, ip uint64) {
 	if !s.strand.ownsRoot || s.frames[1].resume != 0 {
 		return
 	}
-	sp, known := s.sp, 0
-	if len(s.frames) > 2 {
-		sp = s.frames[2].entry + s.word
-	}
-	for known < u.len() && u.sp(known) != sp {
-		known++
-	}
+	known := s.findOutermost(u)
 	for i := known + 1; i < u.len(); i++ {
 		link := s.link(u, i-1)
 		s.frames[1].resume, s.frames[1].entry = link.resume, link.entry
@@ -93,6 +87,23 @@ func (s *stack) addCallers(u unwound, ip uint64) {
 		s.announce()
 		s.foundCallers = 0
 	}
+}
+
+// findOutermost returns the index in u of the outermost frame that the trace has shown, or u.len().
+func (s *stack) findOutermost(u unwound) int {
+	sp := s.sp
+	if len(s.frames) > 2 {
+		sp = s.frames[2].entry + s.word
+		// Entries can be off, after a function whose start was not seen has used its frame pointer.
+		if i := s.depth - 1; i < u.len() && u.pc(i) == s.frames[2].resume {
+			return i
+		}
+	}
+	i := 0
+	for i < u.len() && u.sp(i) != sp {
+		i++
+	}
+	return i
 }
 
 // addOutermost puts a function below all frames, as the caller of all that the strand has done.

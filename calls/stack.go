@@ -139,6 +139,11 @@ func (s *stack) comeBack(to *site) {
 			s.jump(to, false)
 			return
 		}
+		if s.last == restarts && len(s.frames) == 2 && s.strand.ownsRoot && s.top().resume == 0 && to.named && !to.start {
+			// The trace began in a signal handler, and this is what that had interrupted.
+			s.discoverCaller(to)
+			return
+		}
 		s.frames = append(s.frames, away)
 	} else if top := s.top(); s.exact && top.kind.isAway() && top.entry != s.sp-s.word && to.named && !to.start {
 		// A signal handler has changed the stack pointer in its context.

@@ -102,6 +102,10 @@ func (s *stack) landExactly(to *site) bool {
 		if owner, room = t.owner(s.sp, s.word); owner == 0 {
 			return false
 		}
+		if t.frames[owner].entry == 0 && t.ownsRoot && to.named && !to.start {
+			// Its start was not seen, so sp may as well belong to its caller, or to another stack.
+			return t == home && !resumes(t) && t.frames[owner].region == to.region
+		}
 		// A frame may hold a coroutine's stack, but not one with so little room.
 		return t == home && room < smallAlloca || !to.start && (t.frames[owner].region == to.region || !to.named && t == home)
 	}
@@ -117,21 +121,26 @@ func (s *stack) landExactly(to *site) bool {
 		return true // within a function that has made a large alloca
 	}
 	distance := func(t *strand) uint64 { return s.sp - s.word - t.top().entry }
+	justLeft := func(t *strand) bool { return t == home || home != nil && t == home.home() }
+	// A stack that was never seen is likelier than a moved one, unless that has just asked for room.
+	moved := func(t *strand) bool {
+		return resumes(t) && (!s.partial || justLeft(t) && t.leftInPrologue(s.word))
+	}
 	t := s.parked.find(func(t *strand) bool {
-		return resumes(t) && distance(t)%stackAlignment == 0 || s.sp >= t.low && owns(t)
+		return moved(t) && distance(t)%stackAlignment == 0 || s.sp >= t.low && owns(t)
 	})
-	if t != nil && !resumes(t) {
+	if t != nil && !moved(t) {
 		s.adopt(t, owner+1, false)
 		return true
 	}
 	if t == nil {
-		if t = s.parked.find(resumes); t == nil {
+		if t = s.parked.find(moved); t == nil {
 			return false
 		}
 	}
 	// The program has moved the stack. Unless it has just left that one, another might fit too.
 	shift(t.frames, distance(t))
-	s.returnTo(t, to, t != home && (home == nil || t != home.home()))
+	s.returnTo(t, to, !justLeft(t))
 	return true
 }
 

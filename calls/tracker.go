@@ -30,6 +30,7 @@ type Tracker struct {
 	parkings     map[int32]*parking // by process
 	strands      int                // how many have been numbered
 	inferred     uint64
+	partial      bool // the trace began mid-run, so there are strands that it has not shown
 	rewinder     *rewinder
 	change       Change
 	foundCallers int          // how many of the functions being reported are Outer
@@ -48,6 +49,7 @@ func NewTracker() *Tracker {
 // best by [trace.Trace.ReadInterleaved].
 func (t *Tracker) Add(stretch *trace.Stretch) {
 	s := t.stackOf(stretch.Thread)
+	t.partial = t.partial || stretch.Midway
 	graph := &stretch.Graph
 	for len(t.scripts) <= graph.Slot {
 		t.scripts = append(t.scripts, script{})
@@ -142,6 +144,7 @@ func (s *stack) gap(event *pt.Event) {
 	if s.last != unknown {
 		s.reach(event.IP)
 	}
+	s.partial = s.partial || event.Cause == pt.DataLost
 	switch s.last = unknown; {
 	case !s.exact && !s.lapsed:
 	case event.Cause == pt.DataLost:

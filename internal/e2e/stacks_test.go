@@ -185,9 +185,13 @@ func TestStacksStayTrueInRust(t *testing.T) {
 }
 
 func TestStacksStayTrueInGo(t *testing.T) {
+	expectTrueStacks(t, buildGoroutines(t), "goroutines", false)
+}
+
+func buildGoroutines(t *testing.T) string {
 	program := filepath.Join(t.TempDir(), "goroutines")
 	testenv.Output(t, "go", "build", "-o", program, "./testdata/goroutines")
-	expectTrueStacks(t, program, "goroutines", false)
+	return program
 }
 
 // Return addresses can't tell the frames of a recursion apart, nor coroutines that
@@ -216,15 +220,31 @@ func TestStacksWithoutTheStackPointer(t *testing.T) {
 	}
 }
 
-func TestLastGetsItsOuterFrames(t *testing.T) {
-	program := buildConstructs(t, "g++")
-	for _, construct := range []string{"long_jumps", "signals"} {
-		c := commandOf(program, construct, strconv.Itoa(rounds))
-		got := markerStacks(c.under("run", "--last", "64K", "--format", "folded").succeed(t).stderr)
-		// The frames that the first jump leaves were never seen, nor are they there at the end.
-		if i := slices.IndexFunc(got, func(stack string) bool { return !strings.HasPrefix(stack, "_start;") }); i >= 0 {
-			got = slices.Delete(got, i, i+1)
+// The number of rounds decides where the kept part starts: in a handler, in a
+// coroutine, or in frames that a jump leaves and that are never seen.
+func TestLastHasTrueStacksWhereverItStarts(t *testing.T) {
+	constructs, goroutines := buildConstructs(t, "g++"), buildGoroutines(t)
+	same := strings.NewReplacer("__restore_rt;", "", "runtime.goexit.abi0;", "")
+	for _, construct := range append([]string{"goroutines"}, allConstructs...) {
+		program := constructs
+		if construct == "goroutines" {
+			program = goroutines
 		}
-		expectSame(t, construct, got, distinct(c.unwoundStacks(t)))
+		stacksOf := func(rounds int, flags ...string) []string {
+			c := commandOf(program, construct, strconv.Itoa(rounds)).under(append([]string{"run", "--format", "folded"}, flags...)...)
+			return markerStacks(same.Replace(c.succeed(t).stderr))
+		}
+		whole := stacksOf(200)
+		for rounds := 980; rounds < 1030; rounds += 7 {
+			got := stacksOf(rounds, "--last", "64K")
+			for _, stack := range got {
+				if !slices.ContainsFunc(whole, func(full string) bool { return strings.HasSuffix(";"+full, ";"+stack) }) {
+					t.Errorf("%s, %d rounds: no stack ends in %s", construct, rounds, stack)
+				}
+			}
+			if program == constructs && !slices.Contains(got, "_start;__libc_start_main;__libc_start_call_main;main;marker") {
+				t.Errorf("%s, %d rounds: the outer frames are missing from %q", construct, rounds, got)
+			}
+		}
 	}
 }

@@ -13,7 +13,7 @@ const browser = await chromium.launch({
   args: ['--disable-gpu', '--disable-quic', '--no-first-run', '--disable-background-networking', '--disable-component-update', '--disable-sync'],
 });
 const page = await browser.newPage({ viewport: { width: 1100, height: 760 } });
-page.setDefaultTimeout(60_000);
+page.setDefaultTimeout(30_000);
 
 /** @type {string[]} errors, refusals by the security policy, and requests to elsewhere */
 const faults = [];
