@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/source"
-	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/internal/timeline"
 )
 
@@ -114,34 +112,9 @@ func (s *subject) code(r *request) (any, error) {
 		byMapping[l.Mapping] = append(byMapping[l.Mapping], i)
 	}
 	for mapping, indexes := range byMapping {
-		for k, places := range placesOf(mapping, lines, indexes) {
+		for k, places := range s.placesOf(mapping, lines, indexes) {
 			listing.Lines[indexes[k]].Source = describePlaces(places)
 		}
 	}
 	return listing, nil
-}
-
-// placesOf returns the source lines of some instructions, as far as they are known.
-func placesOf(mapping *image.Mapping, lines []timeline.Line, indexes []int) [][]source.Place {
-	file, err := mapping.Module.File()
-	if err != nil {
-		return nil
-	}
-	addrs := make([]uint64, len(indexes))
-	for k, i := range indexes {
-		addrs[k] = lines[i].Addr - mapping.Bias()
-	}
-	places, _ := source.At(file, addrs...) // damage costs only the lines that it touches
-	return places
-}
-
-func describePlaces(places []source.Place) string {
-	if len(places) == 0 || places[0].File == "" {
-		return ""
-	}
-	s := fmt.Sprintf("%s:%d", places[0].File, places[0].Line)
-	if len(places) > 1 && places[0].Function != "" {
-		s += fmt.Sprintf(" (%s, inlined)", image.ShortName(places[0].Function))
-	}
-	return text.Printable(s)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/backtrail/backtrail/calls"
@@ -21,6 +22,8 @@ import (
 type subject struct {
 	trace *trace.Trace
 	read  atomic.Uint64 // bytes so far
+	// binaries holds the whole file of each module that source lines were asked for.
+	binaries sync.Map
 	// loaded is closed once the rest is set.
 	loaded    chan struct{}
 	overview  overview

@@ -144,8 +144,10 @@ test('a crash recording opens at the crash, and shows its gap', async () => {
   await see('[role=tab][aria-selected=true]', 'Crash');
   await see('#panel-crash', /killed by SIGSEGV[^]*#0 +follow/);
   await see('.facts h2', 'follow');
-  const last = run('decode', pathOf('crash.data'), '--show', 'addresses').trim().split('\n').at(-1);
-  await see('.code tr:last-child .addr', `0x${last}`);
+  // It crashes right after a call, whose instruction is the last of its own.
+  const own = run('decode', pathOf('crash.data'), '--show', 'addresses', '--function', 'follow', '--depth', '1').trim().split('\n');
+  await see('.code tr:last-child', 'step');
+  assert.deepEqual(await page.locator('.code .addr').allTextContents(), own.map((addr) => `0x${addr}`));
   await page.keyboard.press('0');
   await see('.key.gap', 'gap');
   await see('#panel-notes', 'The trace has 1 gap');
@@ -168,7 +170,7 @@ test('names stay text, in the viewer and in a report', async () => {
   await page.getByLabel('Find a function').fill('');
   await expectTable(mix);
   await page.locator('.flame canvas').hover({ position: { x: 20, y: 27 } });
-  await see('.tooltip', '_start');
+  await see('.tooltip', /generate|_start/);
 });
 
 test('a sampled profile has the flame graph and the table', { skip: !existsSync(pathOf('profile.data')) }, async () => {

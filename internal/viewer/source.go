@@ -1,0 +1,57 @@
+package viewer
+
+import (
+	"fmt"
+
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/source"
+	"github.com/backtrail/backtrail/internal/text"
+	"github.com/backtrail/backtrail/internal/timeline"
+)
+
+// binary returns a module's whole file, or nil. A recording carries only the code that ran.
+func (s *subject) binary(m *image.Module) *image.File {
+	file, ok := s.binaries.Load(m)
+	if !ok {
+		found, _ := s.trace.Binary(m) // without it, there are just no source lines
+		file, _ = s.binaries.LoadOrStore(m, found)
+	}
+	return file.(*image.File)
+}
+
+// placesOf returns the source lines of some instructions, as far as they are known.
+func (s *subject) placesOf(mapping *image.Mapping, lines []timeline.Line, indexes []int) [][]source.Place {
+	if mapping.Module == nil {
+		return nil
+	}
+	file := s.binary(mapping.Module)
+	if file == nil {
+		return nil
+	}
+	addrs := make([]uint64, len(indexes))
+	for k, i := range indexes {
+		if addrs[k] = lines[i].Addr - mapping.Bias(); mapping.Module.BuildID == nil && !sameCode(file, mapping, lines[i].Addr) {
+			return nil
+		}
+	}
+	places, _ := source.At(file, addrs...) // damage costs only the lines that it touches
+	return places
+}
+
+// sameCode reports whether a file has the opcode that ran at addr, and so was not rebuilt since.
+func sameCode(file *image.File, mapping *image.Mapping, addr uint64) bool {
+	code, _ := mapping.Code()
+	stored, _ := file.BytesAt(addr-mapping.Bias(), 1)
+	return len(stored) > 0 && addr-mapping.Start < uint64(len(code)) && code[addr-mapping.Start] == stored[0]
+}
+
+func describePlaces(places []source.Place) string {
+	if len(places) == 0 || places[0].File == "" {
+		return ""
+	}
+	s := fmt.Sprintf("%s:%d", places[0].File, places[0].Line)
+	if len(places) > 1 && places[0].Function != "" {
+		s += fmt.Sprintf(" (%s, inlined)", image.ShortName(places[0].Function))
+	}
+	return text.Printable(s)
+}
