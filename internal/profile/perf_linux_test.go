@@ -18,8 +18,8 @@ import (
 )
 
 func perfArgs(t *testing.T, flags, output string) []string {
-	t.Setenv("PERF_BUILDID_DIR", t.TempDir())
-	return append(strings.Fields("record -q -N -e cpu-clock:u -F 999 "+flags), "-o", output, "--")
+	t.Setenv("PERF_BUILDID_DIR", t.TempDir()) // where perf script finds a vDSO that has a build ID
+	return append(strings.Fields("record -q -e cpu-clock:u -F 999 "+flags), "-o", output, "--")
 }
 
 func perfRecord(t *testing.T, flags string, command ...string) string {
@@ -156,7 +156,7 @@ func TestReportsPerfsOtherProfiles(t *testing.T) {
 		t.Errorf("a stripped function's samples are spread: %v", all)
 	}
 
-	path := perfRecord(t, "--call-graph dwarf", work, "chain")
+	path := perfRecord(t, "--call-graph dwarf --no-buildid-cache", work, "chain")
 	check(t, os.Remove(work))
 	if out, errs := backtrail(t, "report", path); !strings.Contains(errs, "not found") || !strings.Contains(out, "is missing") {
 		t.Errorf("without the binary:\n%s%s", out, errs)
