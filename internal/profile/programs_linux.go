@@ -19,6 +19,7 @@ type program struct {
 	names   *perfmap.File // nil until generated code is sampled
 	// doubtful means that records about it may have been lost.
 	doubtful bool
+	sampled  bool
 }
 
 func (r *recorder) startProgram(pid int32, space *image.Space) *program {
@@ -85,7 +86,20 @@ func (r *recorder) programOfSample(pid int32) *program {
 	if p.doubtful {
 		r.readProc(p)
 	}
+	if !p.sampled {
+		p.sampled = true
+		touchStack(pid)
+	}
 	return p
+}
+
+// touchStack reads the room that exec gives a stack. The kernel's copy for a sample
+// stops at a page that nobody has touched, as in a large buffer.
+func touchStack(pid int32) {
+	const room = 120 << 10
+	if top, _ := ownStack(pid, pid); top > room {
+		_, _ = liveMemory(pid).ReadMemory(make([]byte, room), top-room)
+	}
 }
 
 // adopt describes a process whose start was not seen.

@@ -79,7 +79,10 @@ func (s *session) launch() (Result, error) {
 			pid, err = relay.StartUntraced(path, s.options.Command)
 		}
 		if started <- err; err == nil {
+			// Long before the first samples are read, but once exec has made the stack.
+			touching := time.AfterFunc(time.Millisecond, func() { touchStack(int32(pid)) })
 			status, err = relay.Wait(pid)
+			touching.Stop()
 			s.stop()
 			relay.Retire()
 			ended <- err
