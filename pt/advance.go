@@ -99,7 +99,13 @@ func (f *follower) followToDisable(ip uint64, hasIP bool) {
 	filtered := !hasIP && f.config.Traced != nil && f.errata.has(skl014)
 	// A run stays in its mapping, so it can't pass an address outside of that.
 	if m := f.graph.nodes[f.at].mapping; m != nil && !filtered && (!hasIP || ip-m.Start >= m.End-m.Start) {
-		if s := f.graph.step(makeKey(f.at, noOutcomes)); s.ending() >= endsIndirect && s.ending() <= endsConditional {
+		s := f.graph.step(makeKey(f.at, noOutcomes))
+		for ; hasIP && s.ending() == endsAtNode && f.graph.nodes[s.next.node()].mapping != nil; s = f.graph.step(s.next) {
+			f.emitRun(s.run())
+			f.returns.push(s.push)
+			f.at = s.next.node()
+		}
+		if s.ending() >= endsIndirect && s.ending() <= endsConditional {
 			f.emitRun(s.run())
 			f.returns.push(s.push)
 			f.leftNear = s.ending() != endsFar

@@ -257,10 +257,10 @@ func (f *follower) desync(cause Cause) {
 
 // refresh asks what is running now, and applies a pending mode change.
 func (f *follower) refresh() {
-	now := Moment{TSC: f.timer.now, CR3: f.cr3}
-	if f.switched && now == f.asked && f.nextMode == f.view.mode {
+	if f.isFresh() {
 		return
 	}
+	now := Moment{TSC: f.timer.now, CR3: f.cr3}
 	context := f.chunk.stream.Context(now)
 	if !f.switched || context.Space != f.context.Space || context.Thread != f.context.Thread {
 		f.emitSwitch(context)
@@ -273,6 +273,10 @@ func (f *follower) refresh() {
 			f.rebindReturns(f.graph)
 		}
 	}
+}
+
+func (f *follower) isFresh() bool {
+	return f.switched && f.asked == Moment{TSC: f.timer.now, CR3: f.cr3} && f.nextMode == f.view.mode
 }
 
 func (f *follower) emitSwitch(context Context) {

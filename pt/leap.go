@@ -51,6 +51,24 @@ type leaps struct {
 	// sightings counts the windows that have no leap. One evicts another, so only
 	// those that come often get far.
 	sightings *[1 << sightingBits]uint16
+	// credit is what leaps have lately saved, in units of a search that finds none.
+	credit int
+}
+
+const (
+	leapCredit = 4
+	maxCredit  = 1 << 9
+	// sparseStride is how far apart windows are searched for while that doesn't pay.
+	sparseStride = 16 * windowStarts
+)
+
+// stride notes a failed search, and returns how many bytes to step through before the next.
+func (l *leaps) stride() int {
+	if l.credit == 0 {
+		return sparseStride
+	}
+	l.credit = min(l.credit, maxCredit) - 1
+	return windowStarts
 }
 
 // leapSlot is 0, or an index into leaps.all above some bits of that leap's hash.
@@ -152,7 +170,9 @@ func (f *follower) takeLeaps(data []byte, i int) (int, uint64) {
 			}
 			l.next = index
 		}
-		l = &table.all[l.next]
+		if next := &table.all[l.next]; next != l { // a tight loop is found at any stride
+			l, table.credit = next, table.credit+leapCredit
+		}
 		f.batch.Runs = append(f.batch.Runs, l.run)
 		f.at, f.lastIP = l.to, l.lastIP
 		i += int(l.size)

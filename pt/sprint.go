@@ -57,7 +57,7 @@ func (f *follower) sprint(data []byte, i int, base int64) int {
 	for {
 		var hash uint64
 		i, hash = f.takeLeaps(data, i)
-		limit := min(i+windowStarts, len(data)-longestTIP+1)
+		limit := min(i+f.graph.leaps.stride(), len(data)-longestTIP+1)
 		if i >= limit {
 			return i
 		}
@@ -97,6 +97,9 @@ func (f *follower) takeOther(data []byte, i int, base int64) int {
 		f.followOutcomes(o)
 		return i + 1
 	case op&opMask == opDisable:
+		if next := f.takeCallOut(data, i, base); next != i {
+			return next
+		}
 		return f.takePause(data, i, base)
 	case op == opMTC:
 		f.timer.addMTC(data[i+1])
@@ -121,29 +124,4 @@ func shortCYC(data []byte) (cycles uint64, size int) {
 		return uint64(data[0]>>3) | uint64(data[1]>>1)<<5, 2
 	}
 	return 0, 0
-}
-
-// takePause handles a TIP.PGD, and the TIP.PGE if that comes next. Behind an
-// address filter, every call of a library gives such a pair.
-func (f *follower) takePause(data []byte, i int, base int64) int {
-	switch form := &ipForms[data[i]>>5]; {
-	case data[i] == opDisable:
-		f.handleDisable(0, false)
-		i++
-	case form.size != 0:
-		f.lastIP = form.read(data[i+1:], f.lastIP)
-		f.handleDisable(f.lastIP, true)
-		i += int(form.size)
-	default:
-		return i
-	}
-	if i = skipPadding(data, i); i+longestTIP > len(data) || data[i]&opMask != opEnable {
-		return i
-	}
-	form := &ipForms[data[i]>>5]
-	if form.size != 0 {
-		f.offset, f.lastIP = base+int64(i), form.read(data[i+1:], f.lastIP)
-		f.handleEnable(f.lastIP)
-	}
-	return i + int(form.size)
 }

@@ -54,6 +54,12 @@ func (f *follower) stepByTNT(k key) (size int) {
 func (f *follower) stepByTIP(form *ipForm, payload []byte) (size int) {
 	ip, k := form.read(payload, f.lastIP), makeKey(f.at, noOutcomes)
 	target, s := &f.graph.targets[targetSlot(ip)], f.graph.memo.find(k)
+	for form.size != 0 && s.key == k && s.ending() == endsAtNode && len(f.batch.Runs) < batchRuns {
+		f.batch.Runs = append(f.batch.Runs, s.run())
+		f.returns.push(s.push)
+		k, f.at = s.next, s.next.node()
+		s = f.graph.memo.find(k)
+	}
 	if form.size == 0 || s.key != k || s.ending()|1 != endsReturn || len(f.batch.Runs) == batchRuns ||
 		target.addr != ip || target.view != f.viewID {
 		return 0

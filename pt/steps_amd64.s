@@ -150,11 +150,21 @@ odd:
 	CMPL    AX, $const_opTIP
 	JNE     cycles
 	ADDQ    FORMS, CX
+	CMPL    ipForm_size(CX), $0
+	JEQ     done
+
+towardsTIP:
 	HASH
 
 matchTIP:
 	CMPL  KEY, step_key(STEPS)(STEP*1)
 	JNE   probeTIP
+	CMPQ  OUT, OUT_END
+	JEQ   done
+	MOVL  step_word(STEPS)(STEP*1), BX
+	ANDL  $((1<<const_endingBits)-2), BX
+	CMPL  BX, $const_endsIndirect
+	JNE   notYet
 	MOVQ  1(NEXT), AX
 	ANDQ  ipForm_payload(CX), AX
 	XORQ  ipForm_sign(CX), AX
@@ -163,14 +173,6 @@ matchTIP:
 	ANDQ  ipForm_keep(CX), BX
 	ORQ   BX, AX
 	MOVQ  ipForm_size(CX), CX
-	TESTL CX, CX
-	JEQ   done
-	CMPQ  OUT, OUT_END
-	JEQ   done
-	MOVL  step_word(STEPS)(STEP*1), BX
-	ANDL  $((1<<const_endingBits)-2), BX
-	CMPL  BX, $const_endsIndirect
-	JNE   done
 	MOVQ  AX, BX
 	IMULQ MULTIPLIER, BX
 	SHRQ  $(64-const_targetBits), BX
@@ -206,6 +208,18 @@ matchTIP:
 	CMOVLLS CX, AX
 	MOVL    AX, DEPTH
 	JMP     more
+
+notYet:
+	MOVL  step_word(STEPS)(STEP*1), AX
+	TESTB $((1<<const_endingBits)-1), AX
+	JNE   done
+	EMIT(AX)
+	MOVL  step_next(STEPS)(STEP*1), KEY
+	MOVL  step_push(STEPS)(STEP*1), AX
+	TESTL AX, AX
+	JEQ   towardsTIP
+	PUSH(AX)
+	JMP   towardsTIP
 
 otherView:
 	MOVL step_key(STEPS)(STEP*1), KEY
