@@ -2,6 +2,7 @@ package pt
 
 import (
 	"io"
+	"iter"
 	"runtime"
 	"sync"
 )
@@ -64,8 +65,8 @@ func (d *Decoder) returnWorker(w *worker) {
 // Reader gives the flow of some streams, one stream after another.
 type Reader struct {
 	// ReadAhead is how many chunks of 256 KiB may be decoded ahead of Next.
-	// Lower it when many readers are open at once. If it is 0, Next decodes each
-	// chunk itself, and holds all of its batches, however far apart the PSBs are.
+	// Lower it when many readers are open at once. If it is 0, Next decodes just
+	// the batch that it returns, which is then still in the core's cache.
 	ReadAhead int
 
 	decoder *Decoder
@@ -81,24 +82,28 @@ type Reader struct {
 // job is a chunk that is being decoded. err is set before batches is closed.
 type job struct {
 	batches chan *Batch
-	ready   []*Batch // take the place of batches, if Next has decoded the chunk
+	pull    func() (*Batch, bool) // takes the place of batches, if Next decodes the chunk
+	stop    func()
 	err     error
 	start   int64 // of the chunk
 	taken   int   // batches that Next has returned
 }
 
-func (j *job) take() (b *Batch) {
+func (j *job) take() *Batch {
 	if j.batches != nil {
 		return <-j.batches
 	}
-	if len(j.ready) > 0 {
-		b, j.ready = j.ready[0], j.ready[1:]
-	}
+	b, _ := j.pull()
 	return b
 }
 
 // ReadAhead returns the [Reader.ReadAhead] that keeps all workers busy.
-func (d *Decoder) ReadAhead() int { return 3 * d.config.Workers }
+func (d *Decoder) ReadAhead() int {
+	if runtime.GOMAXPROCS(0) == 1 {
+		return 0
+	}
+	return 3 * d.config.Workers
+}
 
 // NewReader returns a reader of streams. It must be closed.
 func (d *Decoder) NewReader(streams ...Stream) *Reader {
@@ -140,7 +145,9 @@ func (r *Reader) startJob() {
 	}
 	j := &job{start: c.start}
 	if r.jobs = append(r.jobs, j); r.ReadAhead == 0 {
-		j.err = r.decode(c, func(b *Batch) { j.ready = append(j.ready, b) })
+		j.pull, j.stop = iter.Pull(func(yield func(*Batch) bool) {
+			j.err = r.decode(c, func(b *Batch) { yield(b) })
+		})
 		return
 	}
 	j.batches = make(chan *Batch, chunkBatches)
@@ -202,6 +209,11 @@ func (r *Reader) isClosed() bool {
 func (r *Reader) Close() {
 	if !r.isClosed() {
 		close(r.closed)
+	}
+	for _, j := range r.jobs {
+		if j.stop != nil {
+			j.stop()
+		}
 	}
 	r.running.Wait()
 	r.streams, r.jobs = nil, nil
