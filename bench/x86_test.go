@@ -5,6 +5,7 @@ package bench
 import (
 	"debug/elf"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -30,15 +31,15 @@ func BenchmarkX86Decode(b *testing.B) {
 	defer runtime.UnlockOSThread()
 
 	const passes = 5
-	var ourTime, zydisTime, instructions float64
-	for b.Loop() {
+	ourTime, zydisTime, instructions := math.Inf(1), math.Inf(1), 0.0
+	round := func() {
 		var count, targets uint64
 		start := x86ThreadTime(b)
 		for range passes {
 			count, targets = x86Sweep(code)
 		}
-		ourTime += x86ThreadTime(b) - start
-		instructions += passes * float64(count)
+		ourTime = min(ourTime, x86ThreadTime(b)-start)
+		instructions = passes * float64(count)
 
 		var elapsed, wantCount, wantTargets uint64
 		out := testenv.Output(b, zydis, path, fmt.Sprint(passes))
@@ -48,7 +49,12 @@ func BenchmarkX86Decode(b *testing.B) {
 		if count != wantCount || targets != wantTargets {
 			b.Fatalf("%d instructions with targets summing to %d; Zydis has %d and %d", count, targets, wantCount, wantTargets)
 		}
-		zydisTime += float64(elapsed)
+		zydisTime = min(zydisTime, float64(elapsed))
+	}
+	for b.Loop() {
+		for range 5 {
+			round()
+		}
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(ourTime/instructions, "ns/inst")

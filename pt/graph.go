@@ -3,6 +3,7 @@ package pt
 import (
 	"errors"
 	"math"
+	"unsafe"
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/x86"
@@ -48,7 +49,7 @@ type graph struct {
 	soloRuns []RunID // by block: the run of just that block, or 0
 
 	nodes    []node
-	byPlace  map[place]nodeID
+	byPlace  []nodeID // a hash table, with linear probing
 	prefixes map[prefix]BlockID
 	seams    map[seam]*image.Mapping
 	placed   placements
@@ -74,23 +75,30 @@ type targetEntry struct {
 	node nodeID
 }
 
-const targetBits = 14
+const (
+	targetBits = 14
+	// firstNodes is room for a small program, whose first pass would otherwise be spent growing slices.
+	firstNodes = 1 << 12
+)
 
 func newGraph(slot, generation int) *graph {
 	return &graph{
 		// The zero IDs are never used, so that they can mean "none".
-		Graph:    Graph{Slot: slot, Generation: generation, blocks: make([]Block, 1), starts: make([]uint32, 2), partStarts: make([]uint32, 2)},
-		tallies:  make([]tally, 1),
-		soloRuns: make([]RunID, 1),
-		nodes:    make([]node, 1),
-		byPlace:  map[place]nodeID{},
+		Graph: Graph{
+			Slot: slot, Generation: generation, blocks: make([]Block, 1, 2*firstNodes), paths: make([]BlockID, 0, 4*firstNodes),
+			starts: make([]uint32, 2, firstNodes), partStarts: make([]uint32, 2, firstNodes),
+		},
+		tallies:  make([]tally, 1, firstNodes),
+		soloRuns: make([]RunID, 1, 2*firstNodes),
+		nodes:    make([]node, 1, 2*firstNodes),
+		byPlace:  make([]nodeID, 4*firstNodes),
 		prefixes: map[prefix]BlockID{},
 		seams:    map[seam]*image.Mapping{},
 		views:    map[view]uint32{},
 		targets:  new([1 << targetBits]targetEntry),
 		memo:     newMemo(),
 		leaps:    newLeaps(),
-		origins:  make([]key, 1),
+		origins:  make([]key, 1, firstNodes),
 	}
 }
 
@@ -122,14 +130,30 @@ func (g *graph) resolve(addr uint64, v view, viewID uint32) nodeID {
 }
 
 func (g *graph) nodeAt(at place) nodeID {
-	id, ok := g.byPlace[at]
-	if !ok {
-		id = nodeID(len(g.nodes))
-		g.nodes = append(g.nodes, node{place: at})
-		g.byPlace[at] = id
-		g.hasKernel = g.hasKernel || int64(at.addr) < 0
+	slot := g.slotOf(at)
+	if *slot != 0 {
+		return *slot
+	}
+	id := nodeID(len(g.nodes))
+	*slot, g.nodes = id, append(g.nodes, node{place: at})
+	g.hasKernel = g.hasKernel || int64(at.addr) < 0
+	if 2*len(g.nodes) > len(g.byPlace) {
+		g.byPlace = make([]nodeID, 4*len(g.byPlace))
+		for id := 1; id < len(g.nodes); id++ {
+			*g.slotOf(g.nodes[id].place) = nodeID(id)
+		}
 	}
 	return id
+}
+
+// slotOf finds a place in byPlace. A Go map would take a quarter of a first pass.
+func (g *graph) slotOf(at place) *nodeID {
+	mask := uint64(len(g.byPlace) - 1)
+	for i := fold(at.addr^uint64(uintptr(unsafe.Pointer(at.mapping)))<<20, goldenRatio); ; i++ {
+		if slot := &g.byPlace[i&mask]; *slot == 0 || g.nodes[*slot].place == at {
+			return slot
+		}
+	}
 }
 
 // successor returns the node for an address that the block b leads to.

@@ -71,7 +71,7 @@ type memo struct {
 }
 
 func newMemo() memo {
-	return memo{steps: make([]step, 1<<12)}
+	return memo{steps: make([]step, 4*firstNodes), keys: make([]key, 0, firstNodes)}
 }
 
 // goldenRatio mixes the bits of what it multiplies into the high ones.

@@ -1,12 +1,16 @@
 package pt
 
 import (
+	"errors"
+	"fmt"
 	"math/rand/v2"
+	"os"
 	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/backtrail/backtrail/internal/pttest"
+	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/pt/packet"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -175,16 +179,35 @@ func TestTechniquesChangeNothing(t *testing.T) {
 			return Context{Space: space, Thread: int(now.TSC / slice), Until: now.TSC/slice*slice + slice}
 		}
 		config := Config{Detail: Detail(seed % 3), Workers: 1, Clock: Clock{TSCTicks: 3, CrystalTicks: 2, MTCShift: 3}}
-		var want decoded
-		for _, shunned := range []techniques{sprinting, assembly, leaping, 0} {
-			d := NewDecoder(config)
-			d.shuns = shunned
-			if got := blockByBlock(t, d, stream); shunned == sprinting {
-				want = got
-			} else if !reflect.DeepEqual(got, want) {
-				t.Fatalf("seed %d, without techniques %b: %d blocks, %d events and %+v, want %d, %d and %+v", seed, shunned,
-					len(got.addresses), len(got.events), got.totals, len(want.addresses), len(want.events), want.totals)
-			}
+		expectSameWithoutTechniques(t, fmt.Sprint("seed ", seed), config, stream)
+	}
+}
+
+// These have what the random traces lack: padding, and calls out of an address filter.
+func TestTechniquesChangeNothingInHardwareTraces(t *testing.T) {
+	for name, base := range map[string]uint64{"mruby": 0x400000, "libxml2": 0x7ffff7819000, "unzip": 0x400000} {
+		packets, err := os.ReadFile(testenv.Traces(t, name, "trace.pt"))
+		code, codeErr := os.ReadFile(testenv.Traces(t, name, fmt.Sprintf("%x.bin", base)))
+		if err = errors.Join(err, codeErr); err != nil {
+			t.Fatal(err)
+		}
+		for _, detail := range []Detail{Counts, Timed} {
+			expectSameWithoutTechniques(t, name, Config{Detail: detail, Workers: 1}, streamOf(packets, withCode(nil, base, code)))
+		}
+	}
+}
+
+func expectSameWithoutTechniques(t *testing.T, name string, config Config, stream Stream) {
+	t.Helper()
+	var want decoded
+	for _, shunned := range []techniques{sprinting, assembly, leaping, 0} {
+		d := NewDecoder(config)
+		d.shuns = shunned
+		if got := blockByBlock(t, d, stream); shunned == sprinting {
+			want = got
+		} else if !reflect.DeepEqual(got, want) {
+			t.Fatalf("%s, without techniques %b: %d blocks, %d events and %+v, want %d, %d and %+v", name, shunned,
+				len(got.addresses), len(got.events), got.totals, len(want.addresses), len(want.events), want.totals)
 		}
 	}
 }

@@ -4,15 +4,14 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
-	"sync"
 )
 
 // postponeCollection lets the heap grow to 32 MB before its first collection. A
 // short run mostly loads tables that it keeps, and collecting those three times
 // over would take a fifth of its time.
-var postponeCollection = sync.OnceFunc(func() {
+func postponeCollection() {
 	if os.Getenv("GOGC") == "" {
 		usual := debug.SetGCPercent(800)
 		runtime.AddCleanup(new([64]byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
 	}
-})
+}

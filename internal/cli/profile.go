@@ -33,7 +33,6 @@ itself failed.`,
 			if _, onTerminal := terminalWidth(stderr); onTerminal && options.Duration == 0 {
 				options.Attached = func() { fmt.Fprintf(stderr, "backtrail: sampling process %d; Ctrl-C stops\n", options.PID) }
 			}
-			postponeCollection()
 			defer tend()()
 			result, err := profile.Run(options)
 			warn(stderr, result.Warnings)

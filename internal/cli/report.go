@@ -127,9 +127,6 @@ func writeReport(cmd *cobra.Command, input *inputFlags, paths []string, output s
 	if err := job.Check(format); err != nil {
 		return err
 	}
-	if job.Recordings[0].Profile != nil {
-		postponeCollection()
-	}
 	err = outfile.Write(output, cmd.OutOrStdout(), func(w io.Writer) error {
 		_, onTerminal := terminalWidth(w)
 		job.Text = flags.options(cmd, w, onTerminal)

@@ -76,6 +76,7 @@ info, no rebuild and no special CPU. To begin: backtrail run -- CMD`,
 // Main runs the command line and returns the exit status.
 func Main(args []string) int {
 	memcap.SpareAddresses()
+	postponeCollection()
 	memcap.Watch(exitOutOfMemory)
 	return execute(args, os.Stdout, os.Stderr)
 }
