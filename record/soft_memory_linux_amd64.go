@@ -58,11 +58,21 @@ func (s *translator) equip(t *softThread) (err error) {
 	m := t.memory
 	if n := len(m.spare) - 1; n >= 0 {
 		t.state, m.spare = m.spare[n], m.spare[:n]
-	} else if t.state, err = s.share(t, translate.ThreadSize, 0, 0); err != nil {
+	} else if t.state, err = s.share(t, translate.ThreadSize(s.logSize()), 0, 0); err != nil {
 		return err
 	}
 	t.log = m.cache.NewThread(t.state.addr, t.state.bytes, s.out.ticks())
 	return nil
+}
+
+// logSize trades memory for time: a thread stops whenever its log is full, which
+// with 1 MiB costs a tenth more than with 4.
+func (s *translator) logSize() int {
+	const fewThreads = 4
+	if len(s.threads) <= fewThreads {
+		return 4 << 20
+	}
+	return 1 << 20
 }
 
 // unequip takes the rest of a thread's log, and parts the thread from its address space.

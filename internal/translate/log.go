@@ -150,7 +150,9 @@ func (l *Log) Take() []byte {
 }
 
 // Full reports whether it is time to call Take and then Rewind.
-func (l *Log) Full() bool { return l.cursor > stateSize+logSize }
+func (l *Log) Full() bool { return l.cursor > l.end() }
+
+func (l *Log) end() int { return len(l.memory) - logSlack }
 
 // Rewind starts again at the front of the memory.
 func (l *Log) Rewind() {

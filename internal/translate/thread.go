@@ -12,13 +12,12 @@ import (
 
 const (
 	stateSize = PageSize
-	logSize   = 1 << 20
 	// logSlack is more than can be logged between two checks.
 	logSlack = 4 * checkWindow
-
-	// ThreadSize is how much shared, writable memory a thread needs.
-	ThreadSize = stateSize + logSize + logSlack
 )
+
+// ThreadSize returns how much shared, writable memory a thread needs for a log of some size.
+func ThreadSize(logSize int) int { return stateSize + logSize + logSlack }
 
 // ErrDamaged means that the program has overwritten a thread's state.
 var ErrDamaged = errors.New("it has overwritten the recorder's memory")
@@ -38,7 +37,7 @@ type Thread struct {
 	inHook bool
 }
 
-// NewThread sets up a thread in ThreadSize bytes that the program has at addr,
+// NewThread sets up a thread in [ThreadSize] bytes that the program has at addr,
 // which its GS must point to. tsc is the time.
 func (c *Cache) NewThread(addr uint64, memory []byte, tsc uint64) *Thread {
 	t := &Thread{Log: Log{base: addr, memory: memory}, cache: c}
@@ -73,7 +72,7 @@ func (t *Thread) Summon() {
 // Dismiss undoes WatchAll and Summon.
 func (t *Thread) Dismiss() {
 	t.slot(slotAttention).Store(0)
-	t.slot(slotEnd).Store(t.base + stateSize + logSize)
+	t.slot(slotEnd).Store(t.base + uint64(t.end()))
 }
 
 // Hurry makes the thread log a PSB at its next chance. It may be running.
