@@ -199,7 +199,7 @@ func (b *builder) turnTo(s *trace.Stretch) *threadBuilder {
 			buffer.chunk.to = position
 		}
 		buffer.chunk, buffer.visits = &chunk{from: position}, map[*threadBuilder]*visit{}
-		if b.epochSize >= max(b.grain.epoch, b.epochPerPath*uint64(b.inside.NumPaths())) {
+		if b.epochSize >= max(b.epoch, b.epochPerPath*uint64(b.inside.NumPaths())) {
 			b.closeEpoch()
 		}
 	}
@@ -264,7 +264,7 @@ func (b *builder) thinClocks() {
 	for b.knotsAdded > b.knots/2 && b.tolerance < math.MaxUint64/2 {
 		b.tolerance, b.knotsAdded = max(2*b.tolerance, 16), 0
 		for _, t := range b.order {
-			t.timer.clock = t.timer.thin(b.tolerance)
+			t.timer.clock = t.thin(b.tolerance)
 			b.knotsAdded += max(len(t.timer.clock)-2, 0)
 		}
 	}
@@ -287,7 +287,7 @@ func (b *builder) finish() {
 		b.resume(&t.watcher)
 		b.takeSample(t)
 		b.switches = b.switches || t.inside.Switches() > 0
-		t.Thread.clock = t.timer.finish(t.Instructions, b.pace)
+		t.Thread.clock = t.finish(t.Instructions, b.pace)
 		if b.settle(t.Thread); t.Instructions > 0 || len(t.Gaps) > 0 {
 			b.Threads = append(b.Threads, t.Thread)
 		}

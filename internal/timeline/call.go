@@ -130,7 +130,7 @@ func (c *cursor) logged(results bool, depth int) []string {
 	return nil
 }
 
-// Innermost, as a depth, asks for the top of the stack.
+// Innermost is the depth that asks for the top of the stack.
 const Innermost = -1
 
 // CallAt returns the call that has depth callers when a thread is at a place.

@@ -22,7 +22,7 @@ func (c *clock) add(at, time uint64) {
 		list[n-1].time = time
 		return
 	}
-	*c = append(list, knot{at, time})
+	*c = append(*c, knot{at, time})
 }
 
 // thin drops the knots without which no time is off by more than tolerance.

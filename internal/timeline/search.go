@@ -71,7 +71,7 @@ func (s *search) leads() (leads []lead) {
 	}
 	active := make([]bool, len(s.epochs))
 	for i, e := range s.epochs {
-		e.each(&s.nodes, func(id nodeID, gain count) {
+		e.each(&s.nodes, func(id nodeID, _ count) {
 			// A stack that is resumed, or found to have had callers, enters a function without a call.
 			active[i] = active[i] || nearest[id] != 0 && (nearest[id] == id || s.switches)
 		})

@@ -70,7 +70,7 @@ func TestViewer(t *testing.T) {
 		}
 		self := backtrail(t)
 		cmd := exec.CommandContext(t.Context(), node, "--test-reporter=spec", "browser/viewer.test.js")
-		cmd.Env = append(self.Env, "BACKTRAIL="+self.Path, "CHROMIUM="+chromium, "RECORDINGS="+dir)
+		cmd.Env = append(self.Environ(), "BACKTRAIL="+self.Path, "CHROMIUM="+chromium, "RECORDINGS="+dir)
 		out, err := cmd.CombinedOutput()
 		t.Logf("%s", out)
 		check(t, err)
