@@ -116,7 +116,7 @@ func BenchmarkDecodeCold(b *testing.B) {
 	}
 }
 
-var recordedMillions = flag.Float64("millions", 300, "how many million instructions of each workload DecodeRecordings takes")
+var recordedMillions = flag.Float64("millions", 600, "how many million instructions of each workload DecodeRecordings takes")
 
 // BenchmarkDecodeRecordings is BenchmarkDecode for the start of each workload's recording,
 // in which nothing is repeated. That is decoded as the soft engine wrote it, and as
@@ -128,7 +128,13 @@ func BenchmarkDecodeRecordings(b *testing.B) {
 			path := w.file("whole.data")
 			defer os.Remove(path)
 			w.measure(b, new(cost), name, backtrail, "record", "--engine", "soft", "-o", path, "--")
-			share := *recordedMillions * 1e6 / instructionsOf(b, measure(b, 0, backtrail, "decode", path, "--show", "stats", "--json"))
+			var count1, count2 fastest
+			for range 3 {
+				count1.add(measure(b, 1, backtrail, "decode", path, "--json"))
+				count2.add(measure(b, 2, backtrail, "decode", path, "--json"))
+			}
+			twoCores := ratio(count1.wall, count2.wall)
+			share := *recordedMillions * 1e6 / instructionsOf(b, count1.cost)
 			must(0, os.Truncate(path, int64(float64(must(os.Stat(path)).Size())*min(share, 1))))
 			forms := reencode(b, path)
 			for b.Loop() {
@@ -136,6 +142,7 @@ func BenchmarkDecodeRecordings(b *testing.B) {
 					forms[i].compare(b, backtrail, libipt, func(unit string, value float64) { all.report(b, form+"-"+unit, value) })
 				}
 			}
+			all.report(b, "whole-2cores-x", twoCores)
 		})
 	}
 	all.reportMeans(b)
@@ -150,10 +157,9 @@ func (r recording) compare(b *testing.B, backtrail, libipt string, report func(u
 	}
 	count := append([]string{backtrail, "decode", r.path, "--show", "stats", "--json"}, hardwareClock...)
 	timed := append([]string{backtrail, "report", r.path, "--format", "pprof", "-o", r.path + ".pprof"}, hardwareClock...)
-	var count1, count2, timed1 fastest
-	for range 2 {
+	var count1, timed1 fastest
+	for range 3 {
 		count1.add(measure(b, 1, count...))
-		count2.add(measure(b, 2, count...))
 		timed1.add(measure(b, 1, timed...))
 	}
 	// Where the recording was cut, libipt goes on to the next branch.
@@ -162,7 +168,6 @@ func (r recording) compare(b *testing.B, backtrail, libipt string, report func(u
 	}
 	report("count-x-libipt", ratio(theirs, count1.cpu))
 	report("timed-tree-x-libipt", ratio(theirs, timed1.cpu))
-	report("2cores-x", ratio(count1.wall, count2.wall))
 }
 
 // BenchmarkDecodeMemory counts 1 GB of trace. The peak resident size bounds the heap.
