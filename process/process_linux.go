@@ -53,7 +53,7 @@ func Open(pid int, opts Options) (*Process, error) {
 		err = ptrace.Refusal(status)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("process %d: %w", pid, withRemedy(err))
+		return nil, fmt.Errorf("process %d: %w", pid, err)
 	}
 	return p, nil
 }

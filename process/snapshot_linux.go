@@ -1,11 +1,9 @@
 package process
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sort"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,7 +35,7 @@ func (p *Process) Snapshot(also ...uint64) (*Snapshot, error) {
 		s, maps, _, err = p.take(patiently, also)
 	}
 	if err != nil {
-		return nil, withRemedy(err)
+		return nil, err
 	}
 	for i := range s.Threads {
 		s.Threads[i].Name, _ = ptrace.Thread(s.Threads[i].TID).Name()
@@ -178,24 +176,4 @@ func (p *Process) copyStacks(tid int, maps []ptrace.Mapping, tops []uint64) (cop
 		}
 	}
 	return copies
-}
-
-// withRemedy says what to do about a refusal.
-func withRemedy(err error) error {
-	if !errors.Is(err, unix.EPERM) {
-		return err
-	}
-	for _, r := range []struct{ cause, remedy string }{
-		{"tracing it already", "detach that first"},
-		{"cannot trace itself", "take the snapshot from another process"},
-		{"another user", "run as that user or as root"},
-		{"ptrace_scope is 3", "only a reboot lowers that, so use a core instead"},
-		{"ptrace_scope", "run as root, or set that to 0"},
-		{"", "run as root, with CAP_SYS_PTRACE if this is a container"},
-	} {
-		if strings.Contains(err.Error(), r.cause) {
-			return fmt.Errorf("%w: %s", err, r.remedy)
-		}
-	}
-	return err
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"runtime"
+	"time"
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/perfdata"
@@ -28,6 +29,7 @@ func (r *reading) readLive() error {
 			if err := r.readPiece(p, r.resume(p.thread, h), settled); err != nil {
 				return err
 			}
+			r.Duration = max(r.Duration, time.Duration(r.clock.Time(p.stream.Reference)))
 			feed.spare <- p.data
 		}
 		if err := r.resumePaused(settled); err != nil {

@@ -82,7 +82,7 @@ func TestCarriedCodeAndNames(t *testing.T) {
 	if got := strings.Join(names, " "); err != nil || got != "near far first second" || len(summary.Gaps) > 0 {
 		t.Errorf("ran %q with %d kinds of gap: %v", got, len(summary.Gaps), err)
 	}
-	if !tr.StretchesTime() || tr.Duration != 0x21 {
+	if !tr.StretchesTime() || tr.Duration != 100 { // when its last trace was written
 		t.Errorf("engine %q, duration %v", tr.Engine, tr.Duration)
 	}
 }

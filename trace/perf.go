@@ -53,8 +53,8 @@ func (t *Trace) loadPerf(files *perfFiles) error {
 	if t.clock = info.Clock; !t.clock.Valid {
 		t.clock = c.clock
 	}
-	// A recording that is cut short may end in trace.
-	if n := len(c.pieces); n > 0 && t.Engine != "" && len(t.Warnings) > 0 {
+	// A recording ends in trace if it is cut short, or the program ran on.
+	if n := len(c.pieces); n > 0 && t.Engine != "" {
 		t.Duration = max(t.Duration, time.Duration(t.clock.Time(c.pieces[n-1].Reference)))
 	}
 

@@ -42,10 +42,10 @@ differences in code whose path depends on addresses or time, such as strlen, are
 set aside and summed up in a note.
 
 A difference is no failure. With --fail-over, the status is 1 if B ran too many
-more instructions than A.`,
+more instructions than A, or crashed, or ran none.`,
 		Example: `  backtrail diff good.data bad.data
   backtrail diff main.data branch.data --fail-over 2%`,
-		Args: cobra.ExactArgs(2),
+		Args: files(2, 2),
 		RunE: action(f.run),
 	}
 	flags := cmd.Flags()
@@ -104,6 +104,9 @@ func (f *diffFlags) run(cmd *cobra.Command, paths []string) error {
 	result, err := diff.Compare(runs[0].Trace, runs[1].Trace, diff.Options{Filter: filter, Exact: f.exact})
 	bar.stop()
 	for _, r := range runs {
+		if len(r.Crashes) > 0 {
+			r.Warnings = append(r.Warnings, "this run ends in a crash")
+		}
 		// Each pass over a trace repeats what the filter has missed.
 		warn(headed(stderr, r, paths), slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.Warnings, r.ModuleWarnings())))))
 	}
@@ -121,6 +124,13 @@ func (f *diffFlags) run(cmd *cobra.Command, paths []string) error {
 	}
 	if !cmd.Flags().Changed("fail-over") {
 		return nil
+	}
+	// Fewer instructions are no gain if the run was cut short.
+	switch a, b := runs[0], runs[1]; {
+	case len(b.Crashes) > len(a.Crashes):
+		return errors.New("B crashed and A did not, so their counts can't be compared; 'backtrail report' shows the crash")
+	case result.Instructions[1] == 0:
+		return errors.New("B has no instructions to compare")
 	}
 	return result.Check(limit)
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -110,6 +111,12 @@ func TestDiff(t *testing.T) {
 		mustSay(t, stderr, `more instructions than A .* over the limit of 0\.5%; weigh grew most`)
 		exits(t, 0, "diff", plain, slow, "--fail-over", "50%")
 		exits(t, 0, "diff", slow, plain, "--fail-over", "0.5%")
+	})
+	t.Run("a run that is cut short", func(t *testing.T) {
+		crashed := filepath.Join(t.TempDir(), "crashed")
+		exits(t, 139, "record", "--engine", "soft", "-o", crashed, "--", "sh", "-c", "kill -SEGV $$")
+		_, stderr := exits(t, 1, "diff", plain, crashed, "--fail-over", "10000%")
+		mustSay(t, stderr, "B crashed and A did not")
 	})
 	t.Run("refusals", func(t *testing.T) {
 		for _, flag := range []string{"--fail-over=2", "--fail-over=-1%", "--fail-over=NaN%", "--min-duration=1ms", "--tid=1"} {

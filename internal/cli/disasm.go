@@ -27,7 +27,7 @@ instruction are listed as (invalid) or (truncated), and the listing goes on.`,
 		Example: `  backtrail disasm ./server --at main
   backtrail disasm ./server --at 0x401136 --syntax att
   backtrail disasm boot.bin@0x7c00 --bits 16 --json`,
-		Args: cobra.ExactArgs(1),
+		Args: files(1, 1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			var err error
 			if opts.Syntax, err = parseSyntax(syntax); err != nil {

@@ -168,7 +168,7 @@ func TestDisasmErrors(t *testing.T) {
 		status int
 		want   string
 	}{
-		{nil, 2, "accepts 1 arg"},
+		{nil, 2, "a file is missing"},
 		{[]string{flat, "--bits", "0"}, 2, "--bits must be"},
 		{[]string{flat, "--syntax", "go"}, 2, "--syntax must be"},
 		{[]string{flat + "@4096"}, 2, "must be hex"},

@@ -32,7 +32,7 @@ func (f *filterFlags) registerSelection(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.Int32SliceVar(&f.tids, "tid", nil, "only the threads `ID,…`")
 	flags.Int32SliceVar(&f.pids, "pid", nil, "only the processes `ID,…`")
-	flags.StringArrayVar(&f.times, "time", nil, "only the time `A,B`: 1.5,1.6 or 1500ms,+2ms or -10ms, or 20%-30%")
+	flags.StringArrayVar(&f.times, "time", nil, "only the time `A,B`: '1.5,1.6' or '1500ms,+2ms' or '-10ms,' or '20%-30%'")
 	flags.BoolVar(&f.wholeStacks, "whole-stacks", false, "with --time or --tid, decode from the start to learn all callers")
 }
 

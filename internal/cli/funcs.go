@@ -23,7 +23,7 @@ listed on its own, as a cold part. A function with no symbol is called
 MODULE+0xOFFSET, as in reports.`,
 		Example: `  backtrail funcs ./server
   backtrail funcs ./server --at 0x401136 --json`,
-		Args: cobra.ExactArgs(1),
+		Args: files(1, 1),
 		RunE: listCode(&opts, func(cmd *cobra.Command, file *image.File) error {
 			return codelist.Functions(cmd.OutOrStdout(), file, opts)
 		}),

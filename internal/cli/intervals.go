@@ -25,7 +25,7 @@ registers are saved. The rules never come from the file's own unwind tables;
 		Example: `  backtrail intervals ./server --at main
   backtrail intervals ./server --at 0x401136 --explain
   backtrail intervals /usr/lib/x86_64-linux-gnu/libc.so.6 --check`,
-		Args: cobra.ExactArgs(1),
+		Args: files(1, 1),
 		RunE: listCode(&opts, func(cmd *cobra.Command, file *image.File) error {
 			summary, err := codelist.Intervals(cmd.OutOrStdout(), file, opts)
 			if opts.Check {

@@ -76,6 +76,9 @@ func (f *probeFlags) parse(cmd *cobra.Command, signatures []string) error {
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 		signatures, f.Command = signatures[:dash], signatures[dash:]
 	}
+	if err := spareValuables(f.output); err != nil {
+		return err
+	}
 	convention, conventionErr := abi.ParseConvention(f.convention)
 	_, engineErr := probe.ParseEngine(string(f.Engine))
 	switch hasPID := cmd.Flags().Changed("pid"); {

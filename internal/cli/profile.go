@@ -39,7 +39,9 @@ itself failed.`,
 			if err != nil {
 				return &exitError{exitRecorderFail, err}
 			}
-			if _, onTerminal := terminalWidth(stderr); onTerminal {
+			if _, onTerminal := terminalWidth(stderr); onTerminal && result.Samples == 0 {
+				fmt.Fprintln(stderr, "backtrail: no samples: the program hardly ran in user space; 'backtrail run' counts every instruction")
+			} else if onTerminal {
 				fmt.Fprintf(stderr, "backtrail: %s samples, %s with complete stacks; see 'backtrail report %s'\n",
 					text.Count(result.Samples), text.Count(result.Complete), text.Printable(options.Output))
 			}
@@ -64,6 +66,8 @@ func checkProfile(cmd *cobra.Command, options profile.Options) error {
 	switch hasPID := cmd.Flags().Changed("pid"); {
 	case hasPID == (len(options.Command) > 0):
 		return usageErrorf("name either a program to run or a process, as in: %[1]s -- ls -l, or %[1]s -p 1234", cmd.CommandPath())
+	case options.Output == "-":
+		return errNoStdout
 	case hasPID && options.PID <= 0:
 		return usageErrorf("-p must be a process ID")
 	case options.Frequency == 0 && cmd.Flags().Changed("frequency"):

@@ -93,6 +93,8 @@ func describeProgress(p record.Progress) string {
 // warnings. Its error carries the exit status.
 func (f *recordFlags) record(cmd *cobra.Command, command []string, output string, sink record.Sink) (record.Result, error) {
 	switch attaching := cmd.Flags().Changed("pid"); {
+	case output == "-":
+		return record.Result{}, errNoStdout
 	case attaching && (len(command) > 0 || f.options.PID <= 0):
 		return record.Result{}, usageErrorf("-p takes the ID of a running process, and no command")
 	case !attaching && len(command) == 0:

@@ -25,20 +25,22 @@ func newRegs() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "regs (CORE [--exe PROG] | -p PID | --xsave FILE)",
 		Short: "Show each thread's registers, vector state and arguments",
-		Long: `Show each thread's registers, from a core, a running process or a saved XSAVE
-area. Cores of x86-64, i386, arm64, s390x and s390 programs can be read on any
-machine. A running process is stopped only while its state is copied.
+		Long: `Show each thread's registers, from a core, a running process, a recording that
+ends in a crash, or a saved XSAVE area. Cores of x86-64, i386, arm64, s390x and s390
+programs can be read on any machine. A running process is stopped only while its
+state is copied.
 
 --args reads the arguments of the function that each thread is in. They are
 exact at its first instruction; later, the function may have changed them.
-Types: int uint long ulong longlong ulonglong s32 u32 s64 u64 ptr str float double.
+Types: int uint long ulong longlong ulonglong, s8 to s64, u8 to u64, bool ptr str
+float double.
 Conventions: sysv win64 cdecl fastcall regparm1 regparm2 regparm3 aapcs64 s390
 go go-stack syscall.`,
 		Example: `  backtrail regs core --args 'int,str,double'
   backtrail regs -p 1234 --vector float
   backtrail regs -p 1234 --convention syscall --args 'int,ptr,ulong'
   backtrail regs --xsave area.bin --json`,
-		Args: cobra.MaximumNArgs(1),
+		Args: files(0, 1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			if err := f.parse(cmd, args); err != nil {
 				return usageErrorf("%w", err)

@@ -41,12 +41,15 @@ On a terminal, top and tree are cut to fit; elsewhere they are whole.`,
   backtrail report backtrail.data --function parse
   backtrail report backtrail.data --format top --tid 4242 --time 20%-30%
   backtrail report perf.data --binaries ./sysroot --format folded -o stacks.txt`,
-		Args: cobra.MinimumNArgs(1),
+		Args: files(1, 0),
 		RunE: action(func(cmd *cobra.Command, paths []string) error {
 			if asked := export.ForFile(output); asked != nil && !cmd.Flags().Changed("format") {
 				flags.format = asked.Name
 			} else if len(input.functions) > 0 && !cmd.Flags().Changed("format") {
 				flags.format = "function"
+			}
+			if strings.HasSuffix(output, ".json") && !flags.json && !cmd.Flags().Changed("format") {
+				warn(cmd.ErrOrStderr(), []string{output + " gets text; --json would write one JSON object a line"})
 			}
 			if err := input.checkFunctionReport(cmd, flags.format, len(paths)); err != nil {
 				return err
@@ -99,7 +102,7 @@ func checkFiles(format *export.Format, paths, images []string, output string) er
 			return usageErrorf("-o %s would overwrite the code that --image names", output)
 		}
 	}
-	return nil
+	return spareValuables(output)
 }
 
 // writeReport writes to the file at output, or else to standard output. Then it

@@ -30,7 +30,7 @@ running process is stopped only while its registers and stacks are copied.`,
 		Example: `  backtrail stack core
   backtrail stack core.server.zst --exe ./server --sysroot ./rootfs
   backtrail stack -p 1234 --json`,
-		Args: cobra.MaximumNArgs(1),
+		Args: files(0, 1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			switch live := cmd.Flags().Changed("pid"); {
 			case live == (len(args) == 1) || !live && args[0] == "":

@@ -31,7 +31,7 @@ reach the page, and only by that address. From another, use a tunnel:
   ssh -L 8080:127.0.0.1:8080 server backtrail view backtrail.data --port 8080`,
 		Example: `  backtrail view backtrail.data
   backtrail view trace.pt --image ./server@0x400000`,
-		Args: cobra.ExactArgs(1),
+		Args: files(1, 1),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			stderr := cmd.ErrOrStderr()
 			bar := newProgress(stderr, "indexing:")

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/filekind"
 	"github.com/backtrail/backtrail/x86"
@@ -150,10 +151,23 @@ func (p *Program) narrow(at string) (selection, error) {
 	return sel, nil
 }
 
-// around picks the function around an address. Where no symbol covers it, the
+// parseAddress takes a listed address, or FUNC+0xOFFSET or MODULE+0xOFFSET as reports print them.
+func (p *Program) parseAddress(at string) (listed uint64, ok bool) {
+	i := strings.LastIndex(at, "+0x")
+	if i < 0 {
+		return parseHex(at)
+	}
+	offset, ok := parseHex(at[i+1:])
+	if named := p.File.Symbols().Lookup(at[:i]); len(named) > 0 {
+		return named[0].Start + offset + p.bias, ok
+	}
+	return p.File.Base() + offset + p.bias, ok && at[:i] == p.File.Name
+}
+
+// around picks the function around an address. Where none is known or can be found, the
 // listing runs from the address to the next symbol.
 func (p *Program) around(code []image.Section, at string) (selection, error) {
-	listed, isHex := parseHex(at)
+	listed, isHex := p.parseAddress(at)
 	addr := listed - p.bias
 	holder := slices.IndexFunc(code, func(s image.Section) bool { return addr-s.Addr < s.Size })
 	symbols := p.File.Symbols().All()
@@ -171,7 +185,12 @@ func (p *Program) around(code []image.Section, at string) (selection, error) {
 	start, end := addr, ^uint64(0)
 	if rest := from(symbols, addr); len(rest) > 0 {
 		if end = rest[0].Start; end <= addr {
-			start, end = rest[0].Start, rest[0].End
+			return selection{cut(code[holder:holder+1], rest[0].Start, rest[0].End), rest[0].Start != addr, addr}, nil
+		}
+	}
+	if p.File.Format != image.FormatFlat {
+		if f, ok := funcs.Of(p.File).At(addr); ok {
+			start, end = f.Start, f.End
 		}
 	}
 	return selection{cut(code[holder:holder+1], start, end), start != addr, addr}, nil

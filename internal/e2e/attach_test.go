@@ -113,6 +113,7 @@ func TestAttachForAWhile(t *testing.T) {
 	for _, last := range []string{"1G", "64K"} {
 		s.recorder(path, "--duration", "300ms", "--last", last).succeed(t)
 		folded := commandOf(backtrail, "report", path, "--format", "folded").succeed(t).stdout
+		expectMatch(t, commandOf(backtrail, "report", path).succeed(t).stdout, `recorded in ([3-9]\d\d ms|[\d.]+ s)`)
 		expectMatch(t, folded, `(?m)^[^;]*clone[^;]*;[^;]+;work;hot;churn`)
 		expectMatch(t, folded, `(?m)^_start;.*;main;server;[^;]*read`)
 		expectMatch(t, folded, `\A(([^;]*clone[^;]*|_start);.*\n)+\z`)

@@ -95,24 +95,27 @@ func (t Thread) seizeRunning(options uintptr) (alive bool, err error) {
 	case status.TracerPID == unix.Gettid(): // made by a thread that we had already
 		return true, nil
 	case status.TracerPID != 0:
-		return false, fmt.Errorf("%w (process %d is tracing it already)", unix.EPERM, status.TracerPID)
+		return false, fmt.Errorf("%w (process %d is tracing it already): detach that first", unix.EPERM, status.TracerPID)
 	case status.PID == os.Getpid():
-		return false, fmt.Errorf("%w (a process cannot trace itself)", unix.EPERM)
+		return false, fmt.Errorf("%w (a process cannot trace itself): do it from another process", unix.EPERM)
 	case errors.Is(err, unix.EPERM):
-		return false, fmt.Errorf("%w (%s)", unix.EPERM, whyForbidden(status))
+		return false, fmt.Errorf("%w %s", unix.EPERM, whyForbidden(status))
 	}
 	return false, err
 }
 
+// whyForbidden gives the cause and the remedy.
 func whyForbidden(status Status) string {
 	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
 	switch scope, user := strings.TrimSpace(string(text)), os.Geteuid(); {
 	case user != 0 && int(status.EffectiveUID) != user:
-		return "it belongs to another user"
-	case scope == "3" || user != 0 && scope != "" && scope != "0":
-		return "kernel.yama.ptrace_scope is " + scope
+		return "(it belongs to another user): run as that user or as root"
+	case scope == "3":
+		return "(kernel.yama.ptrace_scope is 3): only a reboot lowers that, so use a core instead"
+	case user != 0 && scope != "" && scope != "0":
+		return "(kernel.yama.ptrace_scope is " + scope + "): run as root, or set that to 0"
 	}
-	return "it is a kernel thread or not dumpable, or a security policy forbids ptrace"
+	return "(it is a kernel thread or not dumpable, or a security policy forbids ptrace): run as root, with CAP_SYS_PTRACE if this is a container"
 }
 
 // A Held is a thread that [Hold] has found.
