@@ -126,7 +126,7 @@ func TestACapLeavesRoomAndTheEnvironmentAlone(t *testing.T) {
 }
 
 func TestRunningOutOfMemoryHarmsNoProgram(t *testing.T) {
-	const little = "-d 200000"
+	const little = "-d 450000"
 	c, path := commandOf(compile(t, "testdata/branching.c")), recordingPath(t)
 	got := c.under("run", "--engine", "soft").capped(little).run(t)
 	if got.status != 125 || got.stdout != "done\n" {

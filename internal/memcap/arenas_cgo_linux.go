@@ -9,6 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// threadRoom is kept free for a few more threads, to each of which the C library gives 8 MiB.
+const threadRoom = 48 << 20
+
 // SpareAddresses starts the program again with one malloc arena, if its address space is
 // limited. Where cgo is enabled, package net links the C library, which reserves 64 MiB
 // for each thread that Go starts, and reads that setting only from the environment.

@@ -24,7 +24,7 @@ func ceilings(ours uint64) []ceiling {
 		var limit unix.Rlimit
 		if unix.Getrlimit(resource, &limit) == nil && limit.Cur < math.MaxInt64 {
 			// Go's runtime reserves over 1 GiB of addresses that it never fills.
-			taken := pages * uint64(os.Getpagesize())
+			taken := pages*uint64(os.Getpagesize()) + threadRoom
 			all = append(all, ceiling{limit.Cur - min(limit.Cur, taken) + ours, setting})
 		}
 	}
