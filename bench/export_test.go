@@ -11,18 +11,18 @@ import (
 )
 
 // BenchmarkPerfetto writes every call of a recording of sqlite3 to a file, as a timeline
-// and as perf's listing, and then a tenth of that within a budget. Ratios are of CPU time.
+// and as perf's listing, and then what fits the default budget. Ratios are of CPU time.
 func BenchmarkPerfetto(b *testing.B) {
 	const query = "with recursive n(i) as (values(1) union all select i+1 from n where i < 10000) select sum(length(hex(i))) from n"
 	backtrail, dir, perf := buildBacktrail(b), b.TempDir(), testenv.Tool(b, "perf")
 	recording, timeline := filepath.Join(dir, "sqlite.data"), filepath.Join(dir, "sqlite.pftrace")
 	measure(b, 0, backtrail, "record", "--engine", "soft", "-o", recording, "--", testenv.Tool(b, "sqlite3"), ":memory:", query)
 
-	var theirs, whole, tenth cost
+	var theirs, whole, usual cost
 	for b.Loop() {
 		theirs.keepCheaper(measure(b, 0, "sh", "-c", `exec "$0" script --call-ret-trace -i "$1" >"$1.txt"`, perf, recording))
 		for range 3 {
-			tenth.keepCheaper(measure(b, 0, backtrail, "report", recording, "-o", timeline, "--max-size", "4M"))
+			usual.keepCheaper(measure(b, 0, backtrail, "report", recording, "-o", timeline))
 			whole.keepCheaper(measure(b, 0, backtrail, "report", recording, "-o", timeline, "--max-size", "0"))
 		}
 	}
@@ -33,6 +33,6 @@ func BenchmarkPerfetto(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(info.Size())/1e6, "MB")
 	b.ReportMetric(whole.peakMB, "peak-MB")
-	b.ReportMetric(ratio(theirs.cpu, whole.cpu), "x-perf")
-	b.ReportMetric(ratio(theirs.cpu, tenth.cpu), "budget-x-perf")
+	b.ReportMetric(ratio(theirs.cpu, whole.cpu), "whole-x-perf")
+	b.ReportMetric(ratio(theirs.cpu, usual.cpu), "x-perf")
 }

@@ -116,7 +116,7 @@ func BenchmarkDecodeCold(b *testing.B) {
 	}
 }
 
-var recordedMillions = flag.Float64("millions", 600, "how many million instructions of each workload DecodeRecordings takes")
+var recordedMillions = flag.Float64("millions", 300, "how many million instructions of each workload DecodeRecordings takes")
 
 // BenchmarkDecodeRecordings is BenchmarkDecode for the start of each workload's recording,
 // in which nothing is repeated. That is decoded as the soft engine wrote it, and as

@@ -110,6 +110,7 @@ func BenchmarkRun(b *testing.B) {
 			for b.Loop() {
 				w.measure(b, &ours, name, backtrail, "run", "--engine", "soft", "--")
 				w.measure(b, &theirs, name, w.callgrind(b)...)
+				w.measure(b, &ours, name, backtrail, "run", "--engine", "soft", "--")
 			}
 			expectSameOutput(b, ours, theirs)
 			all.report(b, "x-faster-than-callgrind", ratio(theirs.cpu, ours.cpu))

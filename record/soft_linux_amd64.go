@@ -48,7 +48,9 @@ func newTranslator(s *session) *translator {
 func (s *translator) run(attached []ptrace.Thread) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.onTick = s.collectAll
+	if s.options.Last == 0 { // or else nothing is saved before its time
+		s.onTick = s.collectAll
+	}
 	if attached != nil {
 		s.adoptAttached(attached)
 	} else {

@@ -66,13 +66,17 @@ func (s *translator) equip(t *softThread) (err error) {
 }
 
 // logSize trades memory for time: a thread stops whenever its log is full, which
-// with 1 MiB costs a tenth more than with 4.
+// with 1 MiB costs a tenth more than with 4. If only the end of a trace is kept, most
+// of a log that is larger than that need never be read.
 func (s *translator) logSize() int {
 	const fewThreads = 4
-	if len(s.threads) <= fewThreads {
-		return 4 << 20
+	switch {
+	case len(s.threads) > fewThreads:
+		return 1 << 20
+	case len(s.threads) == 1:
+		return int(max(4<<20, 4*min(s.options.Last, 16<<20)&^(pageSize-1)))
 	}
-	return 1 << 20
+	return 4 << 20
 }
 
 // unequip takes the rest of a thread's log, and parts the thread from its address space.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -76,6 +77,9 @@ info, no rebuild and no special CPU. To begin: backtrail run -- CMD`,
 // Main runs the command line and returns the exit status.
 func Main(args []string) int {
 	memcap.SpareAddresses()
+	if len(args) > 0 && slices.Contains([]string{"run", "record", "decode", "report", "diff"}, args[0]) {
+		useHugePages()
+	}
 	postponeCollection()
 	memcap.Watch(exitOutOfMemory)
 	return execute(args, os.Stdout, os.Stderr)

@@ -1,7 +1,6 @@
 package perfetto
 
 import (
-	"math"
 	"slices"
 
 	"github.com/backtrail/backtrail/calls"
@@ -118,7 +117,7 @@ func (th *thread) play(perInstruction, perAbsence float64) {
 	}
 	for i := range th.waiting {
 		s := &th.waiting[i]
-		time := th.time + uint64(int64(math.Round(float64(int64(s.instructions-th.instructions))*perInstruction+absent)))
+		time := th.time + uint64(int64(float64(int64(s.instructions-th.instructions))*perInstruction+absent+0.5))
 		if s.instructions != th.counted {
 			// The shortest call has a width too.
 			time = max(time, th.now+1)

@@ -17,6 +17,12 @@ type names struct {
 	plains     map[string]*remark
 	categories map[string]*category
 	processes  map[int32]*process
+
+	// recent spares most calls a look into functions.
+	recent [1021]struct {
+		function *calls.Function
+		label    *label
+	}
 }
 
 type category struct {
@@ -63,11 +69,16 @@ func (n *names) newLabel(name, categoryName string) *label {
 }
 
 func (n *names) functionLabel(f *calls.Function) *label {
+	recent := &n.recent[f.Addr/16%uint64(len(n.recent))]
+	if recent.function == f {
+		return recent.label
+	}
 	l := n.functions[f]
 	if l == nil {
 		l = n.newLabel(f.Name(), f.Module.Name())
 		n.functions[f] = l
 	}
+	recent.function, recent.label = f, l
 	return l
 }
 

@@ -84,31 +84,6 @@ func trackPacket(id uint64, descriptor wire.Message) wire.Message {
 	return packet(nil, wire.Message{}.Nested(packetTrack, descriptor.Uint(trackID, id)), 0)
 }
 
-// An encoder makes the packets of events. Each is valid until the next.
-type encoder struct{ event, fields, packet wire.Message }
-
-// begin takes the fields that name a slice, and its annotations.
-func (e *encoder) begin(kind, track, time uint64, label, annotations wire.Message) wire.Message {
-	e.event = append(append(e.event[:0].Uint(eventType, kind), label...), annotations...)
-	return e.finish(track, time)
-}
-
-func (e *encoder) end(track, time, instructions uint64, annotations wire.Message) wire.Message {
-	e.event = append(e.event[:0].Uint(eventType, sliceEnd), annotations...)
-	if instructions != 0 {
-		e.fields = e.fields[:0].Uint(annotationNameID, instructionsID).Uint(annotationInt, instructions)
-		e.event = e.event.Nested(eventAnnotation, e.fields)
-	}
-	return e.finish(track, time)
-}
-
-func (e *encoder) finish(track, time uint64) wire.Message {
-	e.event = e.event.Uint(eventTrack, track)
-	e.fields = e.fields[:0].Uint(packetTime, time).Nested(packetEvent, e.event)
-	e.packet = packet(e.packet[:0], e.fields, needsState)
-	return e.packet
-}
-
 func annotate(dst wire.Message, name string, value wire.Message) wire.Message {
 	return dst.Nested(eventAnnotation, value.Text(annotationName, name))
 }

@@ -75,11 +75,15 @@ type store struct {
 }
 
 func (s *store) need(d *definition, r rank) {
+	if !d.needed || r > d.rank {
+		s.raise(d, r)
+	}
+}
+
+func (s *store) raise(d *definition, r rank) {
 	switch size := uint64(len(d.packet)); {
 	case !d.needed:
 		d.needed, s.definitions = true, append(s.definitions, d)
-	case r <= d.rank:
-		return
 	case d.rank >= s.cutoff:
 		s.sizes[d.rank] -= size
 		s.kept -= size
