@@ -207,3 +207,12 @@ func FuzzFill(f *testing.F) {
 		}
 	})
 }
+
+func TestCodeNeedsNoModule(t *testing.T) {
+	run := pttest.Random(1, 1000)
+	space := (*image.Space)(nil).With(&image.Mapping{Start: run.Base, End: run.Base + uint64(len(run.Code)), Bytes: run.Code})
+	bitmap := make([]byte, 1<<10)
+	if gaps := NewDecoder(Options{}).Fill(bitmap, run.Trace, space); gaps.Count > 0 || slices.Max(bitmap) == 0 {
+		t.Errorf("%+v, and the highest count is %d", gaps, slices.Max(bitmap))
+	}
+}

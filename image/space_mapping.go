@@ -106,6 +106,9 @@ func (m *Mapping) Bias() uint64 {
 	if m.whole != nil {
 		return m.whole.Bias()
 	}
+	if m.Module == nil {
+		return m.Start - m.Offset
+	}
 	if file, err := m.Module.File(); err == nil && m.allSegments {
 		return m.Start - file.Base()
 	} else if err == nil {
