@@ -37,7 +37,8 @@ func (e *encoder) end(track, time, instructions uint64, annotations wire.Message
 
 // start writes the packet's own fields, and the first of its event, which comes last.
 func (e *encoder) start(kind byte, track, time uint64) []byte {
-	b := append(e.packet[:0], byte(tracePacket<<3|nested), 0,
+	b := e.packet[:0]
+	b = append(b, byte(tracePacket<<3|nested), 0,
 		byte(packetSequence<<3|number), 1, byte(packetFlags<<3|number), needsState, byte(packetTime<<3|number))
 	b = binary.AppendUvarint(b, time)
 	e.eventAt = len(b) + 2
