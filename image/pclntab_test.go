@@ -17,7 +17,9 @@ func TestGoFunctionsMatchNM(t *testing.T) {
 		"pie, by lld": {"-buildmode=pie", "-ldflags=-linkmode=external -extldflags=-fuse-ld=lld"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			if t.Parallel(); strings.HasPrefix(name, "pie") {
+				testenv.Slow(t) // it compiles the runtime again
+			}
 			env := "CGO_ENABLED=0"
 			if strings.Contains(name, "by ") {
 				env = "CGO_ENABLED=1"

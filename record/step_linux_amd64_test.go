@@ -201,6 +201,7 @@ func TestDaemonsRunOn(t *testing.T) {
 }
 
 func TestProgress(t *testing.T) {
+	testenv.Slow(t)
 	var counts []uint64
 	result := must(Run(Options{
 		Command: []string{compile(t, "flow")}, Output: os.DevNull, Stdout: must(os.Create(t.TempDir() + "/out"))(t), Engine: EngineStep,

@@ -57,6 +57,7 @@ func withoutTables(t *testing.T, command, program string) process.Options {
 
 // Stepping starts in the dynamic linker, and goes through lazy binding.
 func TestEveryStepWithoutTablesInLibraries(t *testing.T) {
+	testenv.Slow(t)
 	for _, command := range []string{"gcc -O2", "gcc -O2 -m32"} {
 		t.Run(command, func(t *testing.T) {
 			program := compile(t, command+" -Wl,-z,lazy", "steps.c")

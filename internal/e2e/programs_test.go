@@ -28,7 +28,9 @@ func TestWorkloads(t *testing.T) {
 		"gzip": "gzip", "sqlite": "sqlite3", "lua": "lua5.4", "python": "python3", "sort": "sort", "xz": "xz", "ls": "ls",
 	} {
 		t.Run(name, func(t *testing.T) {
-			testenv.Tool(t, tool)
+			if testenv.Tool(t, tool); name == "sqlite" || name == "python" || name == "sort" {
+				testenv.Slow(t)
+			}
 			commandOf(script, inputs, name).expectAsNative(t, repeatsIf(name == "xz"))
 		})
 	}
@@ -71,6 +73,9 @@ func TestNodeHotLoop(t *testing.T) {
 func TestGoStandardLibrary(t *testing.T) {
 	for _, pkg := range []string{"sync", "sort", "os/signal"} {
 		t.Run(pkg, func(t *testing.T) {
+			if pkg == "os/signal" && *repeat == 1 {
+				testenv.Slow(t)
+			}
 			// Some of the tests read their own source, and others write beside it.
 			dir, source := t.TempDir(), testenv.Output(t, "go", "list", "-f", "{{.Dir}}", pkg)
 			check(t, os.CopyFS(dir, os.DirFS(strings.TrimSpace(string(source)))))

@@ -118,7 +118,9 @@ func Run(tb testing.TB, kernel abi.Arch, config Config) Result {
 	if Inside() || testing.Short() {
 		tb.Skip("boots a kernel")
 	}
-	testenv.LinuxAMD64(tb)
+	if testenv.LinuxAMD64(tb); kernel == abi.ARM64 {
+		testenv.Slow(tb)
+	}
 	m, ok := machines[kernel]
 	if !ok {
 		tb.Fatalf("there is no guest for %v", kernel)

@@ -21,6 +21,14 @@ func Missing(tb testing.TB, what string) {
 	tb.Skipf("missing: %s", what)
 }
 
+// Slow skips a test that CI has no time for, unless BACKTRAIL_THOROUGH is set.
+func Slow(tb testing.TB) {
+	tb.Helper()
+	if os.Getenv("BACKTRAIL_THOROUGH") == "" {
+		tb.Skip("takes long (set BACKTRAIL_THOROUGH)")
+	}
+}
+
 // Tool returns the path of a program on PATH.
 func Tool(tb testing.TB, name string) string {
 	tb.Helper()
