@@ -118,7 +118,7 @@ func TestHardwareTracesAgainstLibipt(t *testing.T) {
 	testenv.Header(t, "intel-pt.h", "libipt-dev")
 	libipt := testenv.Compile(t, "gcc", "libipt", "../internal/pttest/testdata/libipt.c", "-lipt")
 	names := []string{"libxml2", "unzip"}
-	if os.Getenv("BACKTRAIL_THOROUGH") != "" {
+	if testenv.Thorough() {
 		names = append(names, "mruby")
 	}
 	for _, name := range names {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/guest"
+	"github.com/backtrail/backtrail/internal/testenv"
 )
 
 var (
@@ -59,7 +60,7 @@ func (f fixture) Path(t *testing.T, arch abi.Arch) string {
 func TestOnRealKernels(t *testing.T) {
 	programs := []guest.Program{subject.Program, stripped.Program, dynamic.Program, host.Program, plugin.Program, goGrow.Program, guest.Backtrail}
 	run := "^TestProbe(Values|Unreadable|Longjmp|MissesNoCall|Libraries|ByOffset|StatusAndStack|CommandCanBeKilled|Go)"
-	if guest.Thorough() {
+	if testenv.Thorough() {
 		run = "^TestProbe"
 	}
 	guest.Each(t, guest.Config{Run: run, Programs: programs, Timeout: 30 * time.Minute}, nil)

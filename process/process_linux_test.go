@@ -22,6 +22,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/guest"
 	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/testenv"
 )
 
 var (
@@ -30,7 +31,7 @@ var (
 )
 
 func TestOnRealKernels(t *testing.T) {
-	if !guest.Thorough() {
+	if !testenv.Thorough() {
 		t.Skip("the tests of the stack command boot these kernels too (set BACKTRAIL_THOROUGH)")
 	}
 	guest.Each(t, guest.Config{Run: "^TestLive", Programs: []guest.Program{subject, plugin}}, nil)

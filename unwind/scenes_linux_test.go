@@ -8,6 +8,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/guest"
+	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/process"
 	"github.com/backtrail/backtrail/unwind"
 )
@@ -121,7 +122,7 @@ func TestInGuest(t *testing.T) {
 }
 
 func TestOnRealKernels(t *testing.T) {
-	if !guest.Thorough() {
+	if !testenv.Thorough() {
 		t.Skip("the tests of the stack command boot these kernels too (set BACKTRAIL_THOROUGH)")
 	}
 	guest.Each(t, guest.Config{Run: "^TestInGuest$", Programs: []guest.Program{staticScenes, dynamicScenes, goScenes}}, nil)

@@ -120,9 +120,7 @@ func TestTimelineOfARawTrace(t *testing.T) {
 }
 
 func TestTimelineOfGoroutines(t *testing.T) {
-	if os.Getenv("BACKTRAIL_THOROUGH") == "" {
-		t.Skip("set BACKTRAIL_THOROUGH=1")
-	}
+	testenv.Slow(t)
 	testenv.LinuxAMD64(t)
 	program, recording := filepath.Join(t.TempDir(), "workers"), filepath.Join(t.TempDir(), "workers.data")
 	testenv.Output(t, "go", "build", "-o", program, "testdata/workers/main.go")

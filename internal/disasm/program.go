@@ -182,13 +182,13 @@ func (p *Program) around(code []image.Section, at string) (selection, error) {
 	default:
 		return selection{}, fmt.Errorf("has no function %q", at)
 	}
-	start, end := addr, ^uint64(0)
+	start, end, named := addr, ^uint64(0), false
 	if rest := from(symbols, addr); len(rest) > 0 {
 		if end = rest[0].Start; end <= addr {
-			return selection{cut(code[holder:holder+1], rest[0].Start, rest[0].End), rest[0].Start != addr, addr}, nil
+			start, end, named = rest[0].Start, rest[0].End, true
 		}
 	}
-	if p.File.Format != image.FormatFlat {
+	if !named && p.File.Format != image.FormatFlat {
 		if f, ok := funcs.Of(p.File).At(addr); ok {
 			start, end = f.Start, f.End
 		}

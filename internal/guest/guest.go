@@ -224,6 +224,3 @@ func escapeCommas(s string) string { return strings.ReplaceAll(s, ",", ",,") }
 
 // kernelOptions leaves out what is slow to emulate and of no use to tests.
 const kernelOptions = "quiet panic=-1 cryptomgr.notests mitigations=off init_on_alloc=0 audit=0"
-
-// Thorough says whether BACKTRAIL_THOROUGH asks for the tests that take minutes in a guest.
-func Thorough() bool { return os.Getenv("BACKTRAIL_THOROUGH") != "" }

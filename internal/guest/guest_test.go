@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/backtrail/backtrail/internal/guest"
+	"github.com/backtrail/backtrail/internal/testenv"
 )
 
 var programs = []guest.Program{
@@ -38,7 +39,7 @@ func TestProgramsDumpCore(t *testing.T) {
 }
 
 func TestCoresComeBack(t *testing.T) {
-	if !guest.Thorough() {
+	if !testenv.Thorough() {
 		t.Skip("the tests of the regs command bring cores back too (set BACKTRAIL_THOROUGH)")
 	}
 	guest.Each(t, guest.Config{Run: "^TestProgramsDumpCore$", Programs: programs}, func(t *testing.T, result guest.Result) {

@@ -5,13 +5,14 @@ import (
 	"testing"
 
 	"github.com/backtrail/backtrail/internal/guest"
+	"github.com/backtrail/backtrail/internal/testenv"
 )
 
 var guestWork = guest.Program{Name: "work", Args: []string{"-O2", "-fasynchronous-unwind-tables", "testdata/work.c", "-pthread"}, Dynamic: true}
 
 // TestOtherKernels also reads their profiles here, without the binaries.
 func TestOtherKernels(t *testing.T) {
-	if !guest.Thorough() {
+	if !testenv.Thorough() {
 		t.Skip("sampling an emulated machine takes minutes (set BACKTRAIL_THOROUGH)")
 	}
 	guest.Each(t, guest.Config{Run: "TestEachTarget", Programs: []guest.Program{guestWork}}, func(t *testing.T, result guest.Result) {

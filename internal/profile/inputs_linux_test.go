@@ -11,7 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/backtrail/backtrail/internal/guest"
 	"github.com/backtrail/backtrail/internal/testenv"
 )
 
@@ -138,7 +137,7 @@ func TestJITDumpFromNode(t *testing.T) {
 	if len(got) == 0 {
 		t.Error("no sample is in the log's code")
 	}
-	if guest.Thorough() { // it writes thousands of files
+	if testenv.Thorough() { // it writes thousands of files
 		testenv.Output(t, "perf", "inject", "--jit", "-i", "raw.data", "-o", "injected.data")
 		want := perfCounts(t, "injected.data", "^jitted-")
 		expectCounts(t, "the log", got, want)

@@ -21,10 +21,13 @@ func Missing(tb testing.TB, what string) {
 	tb.Skipf("missing: %s", what)
 }
 
-// Slow skips a test that CI has no time for, unless BACKTRAIL_THOROUGH is set.
+// Thorough says whether BACKTRAIL_THOROUGH asks for the tests that CI has no time for.
+func Thorough() bool { return os.Getenv("BACKTRAIL_THOROUGH") != "" }
+
+// Slow skips such a test unless it does.
 func Slow(tb testing.TB) {
 	tb.Helper()
-	if os.Getenv("BACKTRAIL_THOROUGH") == "" {
+	if !Thorough() {
 		tb.Skip("takes long (set BACKTRAIL_THOROUGH)")
 	}
 }

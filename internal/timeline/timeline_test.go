@@ -89,7 +89,7 @@ func TestRandomFlow(t *testing.T) {
 
 func TestHardwareTraces(t *testing.T) {
 	names := []string{"cycles", "icelake-kernel"}
-	if os.Getenv("BACKTRAIL_THOROUGH") != "" {
+	if testenv.Thorough() {
 		names = append(names, "libxml2", "mruby", "unzip")
 	}
 	for _, name := range names {
