@@ -59,11 +59,9 @@ type pastCall struct {
 
 // history keeps a thread's latest calls and blocks.
 type history struct {
-	// Each entry is a call, or the start of a shortcut that has some.
-	calls [historyCalls]struct {
-		pastCall
-		shortcut *shortcut
-	}
+	// Each entry is a call or, if it has no path, the start of a shortcut that has some.
+	calls                 [historyCalls]pastCall
+	shortcuts             [historyCalls]*shortcut
 	blocks                [128]pt.Block // copies, or every thread would keep a whole graph alive
 	callCount, blockCount uint
 	stopped               bool   // nothing has run since an interrupt
@@ -72,25 +70,24 @@ type history struct {
 
 func (h *history) called(path pathID, depth int, instructions uint64) {
 	c := &h.calls[h.callCount%historyCalls]
-	c.path, c.depth, c.instructions, c.shortcut = path, int32(depth), instructions, nil
+	c.path, c.depth, c.instructions = path, int32(depth), instructions
 	h.callCount++
 }
 
 func (h *history) took(shortcut *shortcut, depth int, instructions uint64) {
-	c := &h.calls[h.callCount%historyCalls]
-	c.depth, c.instructions, c.shortcut = int32(depth), instructions, shortcut
-	h.callCount++
+	h.shortcuts[h.callCount%historyCalls] = shortcut
+	h.called(0, depth, instructions)
 }
 
 // latestCalls returns the oldest first.
 func (h *history) latestCalls() (list []pastCall) {
 	for n := h.callCount - min(h.callCount, historyCalls); n < h.callCount; n++ {
 		entry := &h.calls[n%historyCalls]
-		if entry.shortcut == nil {
-			list = append(list, entry.pastCall)
+		if entry.path != 0 {
+			list = append(list, *entry)
 			continue
 		}
-		for _, c := range entry.shortcut.calls {
+		for _, c := range h.shortcuts[n%historyCalls].calls {
 			list = append(list, pastCall{c.path, entry.depth + c.depth, entry.instructions + c.instructions})
 		}
 	}

@@ -5,65 +5,49 @@ import (
 	"github.com/backtrail/backtrail/pt"
 )
 
-// execute is the hot loop.
+// execute follows some runs: by strides and shortcuts where it can, or else piece by piece.
 func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
 	s.history.stopped = false
-	current, fetched := s.watched(), 0
+	fetched := 0
 	for i := 0; i < len(runs); i++ {
-		run := runs[i]
-		known := &script.calm[run]
-		if known.count == 0 {
-			script.learn(&s.catalog, graph, run)
+		p := &script.first[runs[i]]
+		if !p.long && s.OnChange == nil {
+			var done int
+			if done, p = s.stride(runs[i:], script.first); p == nil {
+				return
+			}
+			i += done
 		}
-		if known.region == current && s.last <= jumps {
-			i += s.glide(runs[i:], script, current) - 1
-			continue
+		if p.count == 0 {
+			script.learn(&s.catalog, graph, runs[i])
 		}
-		if known.long {
+		switch {
+		case p.region == s.watched() && s.last <= jumps && p.long:
+			s.pass(p)
+		case p.long:
 			if i >= fetched {
 				script.fetch(runs[i:])
 				fetched = i + fetchRuns
 			}
-			if known.shortcut == nil || s.OnChange != nil || !s.take(known.shortcut) {
-				s.executeParts(run, script, graph)
+			if c := script.taken[runs[i]]; c == nil || s.OnChange != nil || !s.take(c) {
+				s.executeParts(runs[i], script, graph)
 			}
-			current = s.watched()
-			continue
-		}
-		for p := &script.first[run]; ; p = &script.more[p.next] {
-			if s.last > jumps || p.region != current {
-				if current = p.region; !s.arrivePlainly(p) {
-					s.arrive(&p.site)
-					current = s.watched()
-				}
-			}
-			if s.pass(p); p.stack != stackop.Add {
-				s.setSP(p)
-				current = s.watched()
-			}
-			if p.next == 0 {
-				break
-			}
+		default:
+			s.executePieces(p)
 		}
 	}
 }
 
-// glide executes the first runs that stay in a region and leave the frames alone. It returns their number.
-func (s *stack) glide(runs []pt.RunID, script *script, within region) int {
-	var instructions, delta uint64
-	calms := script.calm
-	for i, run := range runs {
-		c := &calms[run]
-		if c.region != within {
-			runs = runs[:i]
-			break
+// executePieces follows a run from one of its pieces on.
+func (s *stack) executePieces(p *piece) {
+	for ; p != nil; p = p.next {
+		if (s.last > jumps || p.region != s.watched()) && !s.arrivePlainly(p) {
+			s.arrive(&p.site)
 		}
-		instructions += uint64(c.count)
-		delta += uint64(c.delta)
+		if s.pass(p); p.stack != stackop.Add {
+			s.setSP(p)
+		}
 	}
-	last := &calms[runs[len(runs)-1]]
-	s.instructions, s.sp, s.last, s.resume = s.instructions+instructions, s.sp+delta, last.exit, last.resume
-	return len(runs)
 }
 
 // pass executes a piece, but for what setSP does.
@@ -106,14 +90,11 @@ func (s *stack) arrivePlainly(p *piece) bool {
 	default:
 		return false
 	}
-	if p.caller != caller {
-		p.caller, p.callee = caller, s.paths.child(caller, p.function)
-	}
-	callee.path, callee.region = p.callee, p.region
-	s.paths.all[p.callee].calls++
-	s.history.called(p.callee, s.depth-1, s.instructions)
+	callee.path, callee.region = s.paths.child(caller, p.function), p.region
+	s.paths.all[callee.path].calls++
+	s.history.called(callee.path, s.depth-1, s.instructions)
 	if s.OnChange != nil {
-		s.reportPlainly(Call, p.callee, s.depth-1)
+		s.reportPlainly(Call, callee.path, s.depth-1)
 	}
 	return true
 }

@@ -27,11 +27,12 @@ const (
 type piece struct {
 	site
 	resume uint64 // the address after it
+	next   *piece
 	count  uint32
-	next   int32 // in script.more, or 0
-	// The last time that it was called, it led from one path to the other.
-	caller, callee pathID
-	exit           transfer
+	exit   transfer
+	// long says that it is the sum of a run's parts. It has their region if they
+	// stay in one, make no call or return, and only add to the stack pointer.
+	long bool
 	// stack is the most drastic thing that it does to the stack pointer. delta is
 	// what it adds to that or, after the frame pointer is used, to the frame's entry.
 	stack stackop.Kind
@@ -64,54 +65,52 @@ func (p *piece) join(next *piece) {
 // script holds the pieces of one graph's runs. Each is worked out on first use.
 type script struct {
 	generation int
-	first      []piece // by run
-	more       []piece
-	blocks     []piece // by block
-	calm       []calm  // by run
+	first      []piece     // by run
+	spare      []piece     // for those that come later in a run
+	blocks     []piece     // by block
+	taken      []*shortcut // by run: the one that it took last
 	shortcuts  shortcuts
 	fetched    uint64 // keeps the compiler from leaving out fetch
 }
 
-// calm is all that a run does if it stays in one region, makes no call or return,
-// and only adds to the stack pointer. For other runs, the region is mixedRegions.
-type calm struct {
-	resume uint64
-	region region
-	delta  int32
-	count  uint32
-	exit   transfer
-	long   bool // it has parts
-	// shortcut is the one that it has taken last, whether it is calm or not.
-	shortcut *shortcut
-}
-
 // fit makes room for the graph's runs and blocks.
 func (s *script) fit(g *pt.Graph) {
-	if s.generation != g.Generation || s.more == nil {
-		*s = script{generation: g.Generation, more: make([]piece, 1), shortcuts: newShortcuts()}
+	if s.generation != g.Generation || s.first == nil {
+		*s = script{generation: g.Generation, shortcuts: newShortcuts()}
 	}
 	s.first = append(s.first, make([]piece, max(g.NumRuns()-len(s.first), 0))...)
-	s.calm = append(s.calm, make([]calm, len(s.first)-len(s.calm))...)
+	s.taken = append(s.taken, make([]*shortcut, len(s.first)-len(s.taken))...)
 	s.blocks = append(s.blocks, make([]piece, max(g.NumBlocks()-len(s.blocks), 0))...)
 }
 
-// learn works out a run. Of a long one, that is its parts and whether they are calm together.
+func (s *script) newPiece() *piece {
+	if len(s.spare) == 0 {
+		s.spare = make([]piece, 256)
+	}
+	p := &s.spare[0]
+	s.spare = s.spare[1:]
+	return p
+}
+
+// learn works out a run. Of a long one, that is its parts and their sum.
 func (s *script) learn(c *catalog, g *pt.Graph, run pt.RunID) {
-	whole, parts := &s.calm[run], g.Parts(run)
+	whole, parts := &s.first[run], g.Parts(run)
 	if len(parts) == 0 {
 		s.write(c, g, run)
 		return
 	}
-	for i, part := range parts {
-		if s.calm[part].count == 0 {
-			s.write(c, g, part)
+	for i, id := range parts {
+		part := &s.first[id]
+		if part.count == 0 {
+			s.write(c, g, id)
 		}
-		next := s.calm[part]
-		if i > 0 && next.region != whole.region {
-			next.region = mixedRegions
+		if i == 0 {
+			whole.region = part.region
 		}
-		next.count, next.delta = next.count+whole.count, next.delta+whole.delta
-		*whole = next
+		if part.region != whole.region || part.next != nil || part.exit > jumps || part.stack != stackop.Add {
+			whole.region = mixedRegions
+		}
+		whole.count, whole.delta, whole.exit, whole.resume = whole.count+part.count, whole.delta+part.delta, part.exit, part.resume
 	}
 	whole.long = true
 }
@@ -123,14 +122,8 @@ func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
 		case last.count == 0:
 			last.site = next.site
 		case last.region != next.region || last.exit != flows:
-			s.more = append(s.more, piece{})
-			// The append may have moved the piece that last points to.
-			if n := len(s.more) - 1; s.first[run].next == 0 {
-				s.first[run].next = int32(n)
-			} else {
-				s.more[n-1].next = int32(n)
-			}
-			last = &s.more[len(s.more)-1]
+			last.next = s.newPiece()
+			last = last.next
 			last.site = next.site
 		}
 		last.join(next)
@@ -150,10 +143,6 @@ func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
 			add(&s.blocks[id])
 		}
 		last.exit, last.resume = c.transferOf(b), b.End()
-	}
-	s.calm[run] = calm{resume: last.resume, region: last.region, delta: last.delta, count: last.count, exit: last.exit}
-	if p := &s.first[run]; p.next != 0 || p.exit > jumps || p.stack != stackop.Add {
-		s.calm[run].region = mixedRegions
 	}
 }
 

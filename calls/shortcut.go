@@ -122,7 +122,7 @@ func (s *stack) executeParts(run pt.RunID, script *script, graph *pt.Graph) {
 		at, mask := shortcutHash(key), uint64(len(table.slots)-1)
 		for end := at + maxProbes; at < end && table.slots[at&mask].key != 0; at++ {
 			if slot := &table.slots[at&mask]; slot.key == key && s.take(slot.shortcut) {
-				script.calm[run].shortcut = slot.shortcut
+				script.taken[run] = slot.shortcut
 				return
 			}
 		}
@@ -131,7 +131,7 @@ func (s *stack) executeParts(run pt.RunID, script *script, graph *pt.Graph) {
 		s.execute(parts, script, graph)
 	} else if c := s.learn(parts, script); c != nil {
 		table.add(shortcutSlot{key, c})
-		script.calm[run].shortcut = c
+		script.taken[run] = c
 	}
 }
 
@@ -185,7 +185,7 @@ const fetchRuns = 24
 func (s *script) fetch(runs []pt.RunID) {
 	var sum uint64
 	for _, run := range runs[:min(len(runs), fetchRuns)] {
-		if c := s.calm[run].shortcut; c != nil {
+		if c := s.taken[run]; c != nil {
 			sum += c.resume + c.frames[1].resume + c.frames[3].resume + c.frames[5].resume
 		}
 	}
@@ -221,7 +221,7 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 	}
 	sp, depth, instructions, base, plain := s.sp, s.depth, s.instructions, len(s.frames)-1, true
 	for _, run := range parts {
-		for p := &script.first[run]; ; p = &script.more[p.next] {
+		for p := &script.first[run]; p != nil; p = p.next {
 			callCount := s.history.callCount
 			if s.last > jumps || p.region != s.watched() {
 				if s.last <= jumps && len(s.frames)-1 == base {
@@ -246,9 +246,6 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 				}
 				plain = plain && (s.exact || !p.stack.MaySwitch())
 				s.setSP(p)
-			}
-			if p.next == 0 {
-				break
 			}
 		}
 	}
