@@ -11,7 +11,7 @@ func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
 	fetched := 0
 	for i := 0; i < len(runs); i++ {
 		p := &script.first[runs[i]]
-		if !p.long && s.OnChange == nil {
+		if p.strides && s.OnChange == nil {
 			var done int
 			if done, p = s.stride(runs[i:], script.first); p == nil {
 				return

@@ -33,6 +33,8 @@ type piece struct {
 	// long says that it is the sum of a run's parts. It has their region if they
 	// stay in one, make no call or return, and only add to the stack pointer.
 	long bool
+	// strides says that it is known, stays in its region and can't switch stacks.
+	strides bool
 	// stack is the most drastic thing that it does to the stack pointer. delta is
 	// what it adds to that or, after the frame pointer is used, to the frame's entry.
 	stack stackop.Kind
@@ -60,6 +62,7 @@ func (p *piece) join(next *piece) {
 		p.delta = 0
 	}
 	p.count, p.delta, p.stack = p.count+next.count, p.delta+next.delta, max(p.stack, next.stack)
+	p.strides = !p.stack.MaySwitch()
 }
 
 // script holds the pieces of one graph's runs. Each is worked out on first use.
@@ -92,27 +95,49 @@ func (s *script) newPiece() *piece {
 	return p
 }
 
-// learn works out a run. Of a long one, that is its parts and their sum.
+// mostChained is the most parts that a run has without being long.
+const mostChained = 8
+
+// learn works out a run, and its parts if it has any.
 func (s *script) learn(c *catalog, g *pt.Graph, run pt.RunID) {
 	whole, parts := &s.first[run], g.Parts(run)
 	if len(parts) == 0 {
 		s.write(c, g, run)
 		return
 	}
-	for i, id := range parts {
-		part := &s.first[id]
-		if part.count == 0 {
+	for _, id := range parts {
+		if s.first[id].count == 0 {
 			s.write(c, g, id)
 		}
-		if i == 0 {
-			whole.region = part.region
-		}
+	}
+	if len(parts) <= mostChained {
+		s.chain(whole, parts)
+		return
+	}
+	whole.site = s.first[parts[0]].site
+	for _, id := range parts {
+		part := &s.first[id]
 		if part.region != whole.region || part.next != nil || part.exit > jumps || part.stack != stackop.Add {
 			whole.region = mixedRegions
 		}
 		whole.count, whole.delta, whole.exit, whole.resume = whole.count+part.count, whole.delta+part.delta, part.exit, part.resume
 	}
-	whole.long = true
+	whole.long, whole.strides = true, whole.region != mixedRegions
+}
+
+// chain strings the pieces of some runs together. It merges none: which runs are
+// joined depends on the worker, and must change nothing.
+func (s *script) chain(last *piece, parts []pt.RunID) {
+	for _, id := range parts {
+		for p := &s.first[id]; p != nil; p = p.next {
+			if last.count != 0 {
+				last.next = s.newPiece()
+				last = last.next
+			}
+			*last = *p
+			last.next = nil
+		}
+	}
 }
 
 func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {

@@ -14,11 +14,19 @@ func (s *stack) stride(runs []pt.RunID, first []piece) (done int, stuck *piece) 
 		return 0, &first[runs[0]]
 	}
 	last, sp, instructions := s.last, s.sp, s.instructions
+	if p := &first[runs[0]]; !s.exact && p.strides {
+		// The usual ends of a call of untraced code, as comeBack takes them.
+		if below := &s.frames[len(s.frames)-2]; last == departed && top.resume == p.addr && below.region == p.region && below.kind == functionFrame {
+			last = returns
+		} else if last == suspended && s.resume == p.addr && top.region == p.region && s.awaySP != s.word {
+			last, sp = flows, s.awaySP
+		}
+	}
 	var p *piece
 strides:
 	for ; done < len(runs); done++ {
 		for p = &first[runs[done]]; p != nil; p = p.next {
-			if p.stack > stackop.FromFrame {
+			if !p.strides {
 				break strides
 			}
 			if last > jumps || p.region != top.region {
@@ -63,7 +71,7 @@ strides:
 				}
 			}
 			last, s.resume, sp, instructions = p.exit, p.resume, sp+uint64(p.delta), instructions+uint64(p.count)
-			if p.stack != stackop.Add {
+			if p.stack == stackop.FromFrame {
 				if top.entry != 0 {
 					sp = top.entry + uint64(p.delta)
 				} else {

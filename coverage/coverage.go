@@ -55,7 +55,7 @@ func NewDecoder(options Options) *Decoder {
 //
 // packets is a raw trace, and space holds the code that it ran. Pass the same
 // mappings for as long as the code stays where it is: then Fill allocates only
-// when a trace reaches something new.
+// while it is learning a way through the code.
 func (d *Decoder) Fill(bitmap, packets []byte, space *image.Space) Gaps {
 	if len(bitmap) == 0 {
 		bitmap = make([]byte, 1)

@@ -185,6 +185,9 @@ func TestWarmDecoderAllocatesNothing(t *testing.T) {
 	for seed := range uint64(8) {
 		run := pttest.Random(seed, 20000)
 		space := load(t, run.Code, run.Base)
+		for range 30 { // what comes often is memoised in longer pieces
+			d.Fill(bitmap, run.Trace, space)
+		}
 		if n := testing.AllocsPerRun(5, func() { d.Fill(bitmap, run.Trace, space) }); n != 0 {
 			t.Errorf("seed %d: %v allocations for each trace", seed, n)
 		}

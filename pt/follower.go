@@ -72,6 +72,7 @@ type follower struct {
 	unfinished key    // what takeSteps has left of a TNT packet
 	sumsCycles bool   // takeSteps may pass over CYC packets
 	summed     uint64 // those that it has: see oneCYC
+	hopper     hopper
 }
 
 // techniques are ways to go faster, which tests turn off to see that nothing changes.
@@ -79,6 +80,7 @@ type techniques uint8
 
 const (
 	sprinting techniques = 1 << iota
+	hopping
 	leaping
 	assembly
 )

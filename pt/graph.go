@@ -56,10 +56,12 @@ type graph struct {
 
 	hasKernel bool // some node lies there
 
-	views   map[view]uint32
-	targets *[1 << targetBits]targetEntry
-	memo    memo
-	leaps   leaps
+	views     map[view]uint32
+	targets   *[1 << targetBits]targetEntry
+	memo      memo
+	hops      hops
+	leaps     leaps
+	sightings *sightings
 }
 
 // view is an address space as seen in one processor mode.
@@ -88,21 +90,25 @@ func newGraph(slot, generation int) *graph {
 			Slot: slot, Generation: generation, blocks: make([]Block, 1, 2*firstNodes), paths: make([]BlockID, 0, 4*firstNodes),
 			starts: make([]uint32, 2, firstNodes), partStarts: make([]uint32, 2, firstNodes),
 		},
-		tallies:  make([]tally, 1, firstNodes),
-		soloRuns: make([]RunID, 1, 2*firstNodes),
-		nodes:    make([]node, 1, 2*firstNodes),
-		byPlace:  make([]nodeID, 4*firstNodes),
-		prefixes: map[prefix]BlockID{},
-		seams:    map[seam]*image.Mapping{},
-		views:    map[view]uint32{},
-		targets:  new([1 << targetBits]targetEntry),
-		memo:     newMemo(),
-		leaps:    newLeaps(),
-		origins:  make([]key, 1, firstNodes),
+		tallies:   make([]tally, 1, firstNodes),
+		soloRuns:  make([]RunID, 1, 2*firstNodes),
+		nodes:     make([]node, 1, 2*firstNodes),
+		byPlace:   make([]nodeID, 4*firstNodes),
+		prefixes:  map[prefix]BlockID{},
+		seams:     map[seam]*image.Mapping{},
+		views:     map[view]uint32{},
+		targets:   new([1 << targetBits]targetEntry),
+		memo:      newMemo(),
+		hops:      newHops(),
+		leaps:     newLeaps(),
+		sightings: new(sightings),
+		origins:   make([]key, 1, firstNodes),
 	}
 }
 
-func (g *graph) size() int { return len(g.nodes) + len(g.memo.keys) + 8*len(g.leaps.all) }
+func (g *graph) size() int {
+	return len(g.nodes) + len(g.memo.keys) + 2*len(g.hops.all) + 6*len(g.leaps.all)
+}
 
 func (g *graph) viewID(v view) uint32 {
 	id, ok := g.views[v]

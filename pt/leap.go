@@ -3,7 +3,7 @@ package pt
 import "math/bits"
 
 const (
-	windowSize = 128
+	windowSize = 64
 	// windowStarts is the part of a window in which a leap's packets may start.
 	windowStarts = windowSize - longestTIP + 1
 
@@ -11,8 +11,7 @@ const (
 	// one costs about as much as decoding the window that often.
 	leapSightings = 8
 
-	maxLeapBlocks  = 1024
-	maxLeapReturns = 6
+	maxJoinedBlocks = 1024
 )
 
 // A window is some bytes of trace.
@@ -30,16 +29,11 @@ type leap struct {
 	from takeoff
 	next uint32 // the leap that came after it last time
 
-	lastIP uint64
-	run    RunID
-	to     nodeID
-	size   uint8 // of the packets that it covers
-
-	// It pops the return stack, and then pushes. The first nodes are those pushed.
-	// The rest, from the end, are what must be popped if that is checked; 0 is anything.
-	pops, pushes, checked uint8
-	minDepth, maxDepth    uint8 // of the return stack afterwards
-	nodes                 [maxLeapReturns]nodeID
+	lastIP  uint64
+	run     RunID
+	to      nodeID
+	size    uint8 // of the packets that it covers
+	returns returnEffect
 
 	window window
 }
@@ -48,9 +42,6 @@ type leap struct {
 type leaps struct {
 	all   []leap
 	slots []leapSlot
-	// sightings counts the windows that have no leap. One evicts another, so only
-	// those that come often get far.
-	sightings *[1 << sightingBits]uint16
 	// credit is what leaps have lately saved, in units of a search that finds none.
 	credit int
 }
@@ -74,13 +65,10 @@ func (l *leaps) stride() int {
 // leapSlot is 0, or an index into leaps.all above some bits of that leap's hash.
 type leapSlot uint32
 
-const (
-	slotTagBits  = 12
-	sightingBits = 16
-)
+const slotTagBits = 12
 
 func newLeaps() leaps {
-	return leaps{all: make([]leap, 1), slots: make([]leapSlot, 1<<10), sightings: new([1 << sightingBits]uint16)}
+	return leaps{all: make([]leap, 1), slots: make([]leapSlot, 1<<10)}
 }
 
 func fold(a, b uint64) uint64 {
@@ -118,31 +106,10 @@ func (l *leaps) add(added *leap) {
 	l.insert(len(l.all) - 1)
 }
 
-// sight notes a window that has no leap, and reports whether it deserves one.
-func (l *leaps) sight(hash uint64) bool {
-	const countBits = 4
-	s, tag := &l.sightings[hash>>(64-sightingBits)], uint16(hash)<<countBits
-	count := *s - tag
-	if count >= 1<<countBits {
-		count = 0
-	}
-	count = (count + 1) % leapSightings
-	*s = tag + count
-	return count == 0
-}
-
 func (f *follower) takeoff() takeoff { return takeoff{f.at, f.viewID, f.lastIP >> 16} }
 
 func (l *leap) fits(w *window, from takeoff, r *returnStack) bool {
-	if l.from != from || l.window != *w {
-		return false
-	}
-	for i := range int(l.checked) {
-		if want := l.nodes[maxLeapReturns-1-i]; want != 0 && want != r.peek(i) {
-			return false
-		}
-	}
-	return true
+	return l.from == from && l.window == *w && l.returns.fits(r)
 }
 
 // find returns the index of the leap that fits, or 0, and the window's hash.
@@ -176,11 +143,7 @@ func (f *follower) takeLeaps(data []byte, i int) (int, uint64) {
 		f.batch.Runs = append(f.batch.Runs, l.run)
 		f.at, f.lastIP = l.to, l.lastIP
 		i += int(l.size)
-		top := r.top - l.pops
-		r.nodes[top], r.nodes[top+1], r.nodes[top+2] = l.nodes[0], l.nodes[1], l.nodes[2]
-		r.nodes[top+3], r.nodes[top+4], r.nodes[top+5] = l.nodes[3], l.nodes[4], l.nodes[5]
-		r.top = top + l.pushes
-		r.depth = min(max(r.depth-int32(l.pops)+int32(l.pushes), int32(l.minDepth)), int32(l.maxDepth))
+		r.apply(&l.returns)
 	}
 	return i, 0
 }
@@ -192,45 +155,12 @@ func (f *follower) learnLeap(data []byte, i int) int {
 	f.sumsCycles = false
 	end := f.takeSteps(data, i, i+windowStarts)
 	l.to, l.lastIP, l.size = f.at, f.lastIP, uint8(end-i)
-	if runs := f.batch.Runs[first:]; len(runs) > 2 && l.size >= windowStarts && l.noteReturns(f.graph, runs, &before) {
+	if runs := f.batch.Runs[first:]; len(runs) > 2 && l.size >= windowStarts && l.returns.learn(f.graph, runs, &before) {
 		if l.run = f.graph.join(runs); l.run != 0 {
 			f.graph.leaps.add(&l)
 		}
 	}
 	return end
-}
-
-// noteReturns works out what some runs do to the return stack. It reports false
-// if that is more than a leap can hold.
-func (l *leap) noteReturns(g *graph, runs []RunID, before *returnStack) bool {
-	// What becomes of an empty and of a full stack bounds what becomes of any.
-	own, full := returnStack{}, returnStack{depth: maxReturns}
-	var popped [maxLeapReturns]nodeID
-	for _, run := range runs {
-		s := g.memo.find(g.origins[run])
-		own.push(s.push)
-		full.push(s.push)
-		if s.ending() != endsCompressed && s.ending() != endsReturn {
-			continue
-		}
-		full.pop()
-		if own.pop() != 0 {
-			continue
-		}
-		if l.pops++; s.ending() == endsCompressed && l.pops <= maxLeapReturns {
-			popped[maxLeapReturns-l.pops], l.checked = before.peek(int(l.pops)-1), l.pops
-		} else if s.ending() == endsCompressed {
-			return false
-		}
-	}
-	if int(own.depth)+int(l.checked) > maxLeapReturns {
-		return false
-	}
-	l.nodes, l.pushes, l.minDepth, l.maxDepth = popped, uint8(own.depth), uint8(own.depth), uint8(full.depth)
-	for i := range int(own.depth) {
-		l.nodes[i] = own.peek(int(own.depth) - 1 - i)
-	}
-	return true
 }
 
 // join returns a run that consists of others, or 0 if that would be too long.
@@ -240,7 +170,7 @@ func (g *graph) join(runs []RunID) RunID {
 		blocks += len(g.Path(run))
 		instructions += g.tallies[run].instructions()
 	}
-	if len(runs) > maxReturns/2 || blocks > maxLeapBlocks || instructions > maxRunInstructions {
+	if len(runs) > maxReturns/2 || blocks > maxJoinedBlocks || instructions > maxRunInstructions {
 		return 0
 	}
 	for _, run := range runs {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"reflect"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -110,7 +111,7 @@ func (r *reference) decode(t *testing.T, base uint64, code []byte) (addresses []
 }
 
 func TestAgainstReference(t *testing.T) {
-	var leaps, checking int
+	var leaps, checking, hops, checkingHops int
 	for seed := range uint64(12) {
 		run := pttest.Habitual(seed, 300_000, []int{0, 0, 200}[seed%3])
 		if seed%6 == 5 {
@@ -123,13 +124,31 @@ func TestAgainstReference(t *testing.T) {
 			t.Fatalf("seed %d: %d instructions and gaps %v; the reference has %d, and %d ran", seed, len(got.addresses), got.gaps(), len(want), len(run.Addresses))
 		}
 		for _, l := range d.idle[0].graph.leaps.all[1:] {
-			if leaps++; l.checked > 0 {
+			if leaps++; l.returns.checked > 0 {
 				checking++
 			}
 		}
+		for _, h := range d.idle[0].graph.hops.all[1:] {
+			if hops++; h.returns.checked > 0 {
+				checkingHops++
+			}
+		}
+	}
+	if runtime.GOARCH == "amd64" && (hops < 50 || checkingHops == 0) {
+		t.Errorf("only %d hops were made, of which %d depend on the return stack", hops, checkingHops)
 	}
 	if leaps < 50 || checking == 0 {
 		t.Errorf("only %d leaps were made, of which %d depend on the return stack", leaps, checking)
+	}
+}
+
+func TestCallsOutOfAFilter(t *testing.T) {
+	for seed := range uint64(12) {
+		run := pttest.Filtered(seed, 100_000, 0)
+		got := decode(t, NewDecoder(Config{Detail: Flow, Workers: 1}), streamOf(run.Trace, withCode(nil, run.Base, run.Code)))
+		if !slices.Equal(got.addresses, run.Addresses) || len(got.gaps()) > 0 {
+			t.Fatalf("seed %d: %d instructions and gaps %v, want %d", seed, len(got.addresses), got.gaps(), len(run.Addresses))
+		}
 	}
 }
 
@@ -166,9 +185,12 @@ func blockByBlock(t *testing.T, d *Decoder, stream Stream) (out decoded) {
 
 // With time, threads and damage, each way of going faster gives what the general path does.
 func TestTechniquesChangeNothing(t *testing.T) {
-	for seed := range uint64(24) {
-		random := rand.New(rand.NewPCG(seed, 2))
-		run := pttest.Habitual(seed, 100_000, []int{0, 300, 1, 0}[seed%4])
+	for seed := range uint64(36) {
+		random, generate := rand.New(rand.NewPCG(seed, 2)), pttest.Habitual
+		if seed >= 18 {
+			generate = pttest.Filtered
+		}
+		run := generate(seed, 100_000, []int{0, 300, 1}[seed%3])
 		for range seed % 5 * 4 {
 			run.Trace[random.IntN(len(run.Trace))] = byte(random.Uint32())
 		}
@@ -178,12 +200,11 @@ func TestTechniquesChangeNothing(t *testing.T) {
 			const slice = 1 << 18
 			return Context{Space: space, Thread: int(now.TSC / slice), Until: now.TSC/slice*slice + slice}
 		}
-		config := Config{Detail: Detail(seed % 3), Workers: 1, Clock: Clock{TSCTicks: 3, CrystalTicks: 2, MTCShift: 3}}
+		config := Config{Detail: Detail(seed % 4), Workers: 1, Clock: Clock{TSCTicks: 3, CrystalTicks: 2, MTCShift: 3}}
 		expectSameWithoutTechniques(t, fmt.Sprint("seed ", seed), config, stream)
 	}
 }
 
-// These have what the random traces lack: padding, and calls out of an address filter.
 func TestTechniquesChangeNothingInHardwareTraces(t *testing.T) {
 	for name, base := range map[string]uint64{"mruby": 0x400000, "libxml2": 0x7ffff7819000, "unzip": 0x400000} {
 		packets, err := os.ReadFile(testenv.Traces(t, name, "trace.pt"))
@@ -200,7 +221,7 @@ func TestTechniquesChangeNothingInHardwareTraces(t *testing.T) {
 func expectSameWithoutTechniques(t *testing.T, name string, config Config, stream Stream) {
 	t.Helper()
 	var want decoded
-	for _, shunned := range []techniques{sprinting, assembly, leaping, 0} {
+	for _, shunned := range []techniques{sprinting, assembly, leaping, hopping, 0} {
 		d := NewDecoder(config)
 		d.shuns = shunned
 		if got := blockByBlock(t, d, stream); shunned == sprinting {

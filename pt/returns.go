@@ -1,13 +1,15 @@
 package pt
 
 // maxReturns is far deeper than the processor's 64, and leaves the ring some
-// room above the top, which a leap may scribble on.
+// room above the top, which an effect may scribble on.
 const maxReturns = 240
+
+const ringSize = 256
 
 // returnStack mirrors the processor's stack of return addresses. It is a ring,
 // which forgets the oldest. Changing it takes no branch.
 type returnStack struct {
-	nodes [256]nodeID
+	nodes [ringSize + effectNodes]nodeID // what the assembly writes past the ring, it copies to the start
 	depth int32
 	top   uint8
 }

@@ -61,14 +61,14 @@ func (f *follower) sprint(data []byte, i int, base int64) int {
 		if i >= limit {
 			return i
 		}
-		if hash != 0 && f.graph.leaps.sight(hash) {
+		if hash != 0 && f.graph.sightings.note(hash, leapSightings) {
 			i = f.learnLeap(data, i)
 		}
 		for {
 			// Cycles can be added up unless each may show, or tell that the kernel has switched threads.
 			f.sumsCycles = f.config.Detail != Timed && (f.context.Until == 0 || !f.graph.hasKernel)
 			if f.unfinished == 0 {
-				i = f.takeSteps(data, i, limit)
+				i = f.takeHops(data, i, limit, base)
 			}
 			if f.summed != 0 {
 				f.timer.addCycles(uint64(uint32(f.summed)))

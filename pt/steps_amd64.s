@@ -3,7 +3,6 @@
 
 #define F DI
 #define NEXT SI      // the packet
-#define LIMIT R8
 #define STEPS R9
 #define STEP_MASK R10 // in bytes
 #define KEY R11      // between packets, the node with noOutcomes
@@ -12,6 +11,8 @@
 #define MULTIPLIER R14
 #define FORMS R15
 #define STEP DX      // an offset from STEPS
+
+#define LIMIT stop-16(SP)
 
 #define TOP (follower_returns+returnStack_top)(F)
 #define DEPTH (follower_returns+returnStack_depth)(F)
@@ -45,19 +46,65 @@
 	CMPL    DEPTH, $const_maxReturns; \
 	ADCL    $0, DEPTH
 
+// READ_IP makes an address of a packet's payload in AX, and overwrites R8, which has the last one.
+#define READ_IP(form) \
+	ANDQ ipForm_payload(form), AX; \
+	XORQ ipForm_sign(form), AX; \
+	SUBQ ipForm_sign(form), AX; \
+	ANDQ ipForm_keep(form), R8; \
+	ORQ  R8, AX
+
+// TARGET finds in BX the entry for the address in AX. It overwrites R8.
+#define TARGET(missing) \
+	MOVQ  AX, BX; \
+	IMULQ MULTIPLIER, BX; \
+	SHRQ  $(64-const_targetBits), BX; \
+	SHLQ  $4, BX; \
+	ADDQ  targets-8(SP), BX; \
+	CMPQ  AX, targetEntry_addr(BX); \
+	JNE   missing; \
+	MOVL  follower_viewID(F), R8; \
+	CMPL  R8, targetEntry_view(BX); \
+	JNE   missing
+
+// ARRIVE goes to that address and entry.
+#define ARRIVE \
+	MOVQ AX, follower_lastIP(F); \
+	MOVL targetEntry_node(BX), KEY; \
+	SHLL $const_keyShift, KEY; \
+	INCL KEY
+
+// PADDING counts up to seven PAD packets. An older processor takes TZCNT for BSF.
+#define PADDING(at, count) \
+	MOVQ   at, count; \
+	BTSQ   $63, count; \
+	TZCNTQ count, count; \
+	SHRL   $3, count
+
 // func takeStepsAMD64(f *follower, data *byte, i, limit int) int
-TEXT ·takeStepsAMD64(SB), NOSPLIT, $8-40
+TEXT ·takeStepsAMD64(SB), NOSPLIT, $72-40
 	LEAQ ·ipForms(SB), FORMS
 	MOVQ f+0(FP), F
 	MOVQ data+8(FP), NEXT
-	MOVQ limit+24(FP), LIMIT
-	ADDQ NEXT, LIMIT
+	MOVQ limit+24(FP), AX
+	ADDQ NEXT, AX
+	MOVQ AX, LIMIT
+	MOVQ (follower_hopper+hopper_limit)(F), AX
+	ADDQ NEXT, AX
+	MOVQ AX, hopLimit-24(SP)
 	ADDQ i+16(FP), NEXT
 	MOVQ follower_graph(F), AX
 	MOVQ (graph_memo+memo_steps)(AX), STEPS
 	MOVQ (graph_memo+memo_steps+8)(AX), STEP_MASK
 	DECQ STEP_MASK
 	SHLQ $4, STEP_MASK
+	MOVQ (graph_hops+hops_all)(AX), BX
+	MOVQ BX, hops-32(SP)
+	MOVQ (graph_hops+hops_slots)(AX), BX
+	MOVQ BX, slots-40(SP)
+	MOVQ (graph_hops+hops_slots+8)(AX), BX
+	DECQ BX
+	MOVQ BX, slotMask-48(SP)
 	MOVQ graph_targets(AX), AX
 	MOVQ AX, targets-8(SP)
 	MOVQ follower_batch(F), AX
@@ -69,7 +116,7 @@ TEXT ·takeStepsAMD64(SB), NOSPLIT, $8-40
 	MOVL follower_at(F), KEY
 	SHLL $const_keyShift, KEY
 	INCL KEY
-	JMP  more
+	JMP  arrived
 
 	PCALIGN $32
 
@@ -134,21 +181,19 @@ probeOutcomes:
 padOrOther:
 	JEQ done
 
-	MOVQ (NEXT), AX
-	MOVL $64, BX
-	BSFQ AX, AX
-	CMOVLEQ BX, AX
-	SHRL $3, AX
-	ADDQ AX, NEXT
+	PADDING(1(NEXT), AX)
+	LEAQ 1(NEXT)(AX*1), NEXT
 	JMP  more
 
 odd:
+	TESTB   $1, AX
+	JNE     cycles
 	MOVBLZX (NEXT), CX
 	MOVL    CX, AX
 	ANDL    $const_opMask, AX
 	SUBL    AX, CX // the form's offset
 	CMPL    AX, $const_opTIP
-	JNE     cycles
+	JNE     done
 	ADDQ    FORMS, CX
 	CMPL    ipForm_size(CX), $0
 	JEQ     done
@@ -166,28 +211,11 @@ matchTIP:
 	CMPL  BX, $const_endsIndirect
 	JNE   notYet
 	MOVQ  1(NEXT), AX
-	ANDQ  ipForm_payload(CX), AX
-	XORQ  ipForm_sign(CX), AX
-	SUBQ  ipForm_sign(CX), AX
-	MOVQ  follower_lastIP(F), BX
-	ANDQ  ipForm_keep(CX), BX
-	ORQ   BX, AX
-	MOVQ  ipForm_size(CX), CX
-	MOVQ  AX, BX
-	IMULQ MULTIPLIER, BX
-	SHRQ  $(64-const_targetBits), BX
-	SHLQ  $4, BX
-	ADDQ  targets-8(SP), BX
-	CMPQ  AX, targetEntry_addr(BX)
-	JNE   done
-	MOVL  follower_viewID(F), KEY
-	CMPL  KEY, targetEntry_view(BX)
-	JNE   otherView
-	MOVQ  AX, follower_lastIP(F)
-	ADDQ  CX, NEXT
-	MOVL  targetEntry_node(BX), KEY
-	SHLL  $const_keyShift, KEY
-	INCL  KEY
+	MOVQ  follower_lastIP(F), R8
+	READ_IP(CX)
+	TARGET(done)
+	ADDQ  ipForm_size(CX), NEXT
+	ARRIVE
 
 	// Whether this pushes, pops or does neither is too hard to predict.
 	MOVL    step_word(STEPS)(STEP*1), CX
@@ -207,7 +235,8 @@ matchTIP:
 	CMPL    CX, $const_maxReturns
 	CMOVLLS CX, AX
 	MOVL    AX, DEPTH
-	JMP     more
+
+#include "hop_amd64.h"
 
 notYet:
 	MOVL  step_word(STEPS)(STEP*1), AX
@@ -221,37 +250,30 @@ notYet:
 	PUSH(AX)
 	JMP   towardsTIP
 
-otherView:
-	MOVL step_key(STEPS)(STEP*1), KEY
-	JMP  done
-
 probeTIP:
 	PROBE(matchTIP, done)
 
 cycles:
-	TESTB   $2, AX
-	JEQ     done
 	CMPB    follower_sumsCycles(F), $0
 	JEQ     done
-	MOVWLZX (NEXT), AX
+	MOVBLZX 1(NEXT), BX
 	MOVL    AX, CX
-	SHRL    $2, CX
+	SHRL    $2, AX
+	SHRL    $1, CX
 	ANDL    $1, CX // has it a second byte?
-	MOVL    AX, BX
-	SHRL    $8, BX
-	IMULL   CX, BX
+	CMOVLEQ CX, BX
 	TESTB   $1, BX
 	JNE     done
 	CMPL    BX, $2
 	JEQ     done
 	LEAQ    1(NEXT)(CX*1), NEXT
-	MOVBLZX AX, AX
-	SHRL    $3, AX
 	SHLL    $4, BX
 	ORL     BX, AX
 	BTSQ    $32, AX // oneCYC
 	ADDQ    AX, follower_summed(F)
-	JMP     more
+	CMPQ    NEXT, LIMIT
+	JCS     packet
+	JMP     done
 
 unfinished:
 	MOVL KEY, follower_unfinished(F)

@@ -132,20 +132,32 @@ const maxSections = 4096
 // withoutData trims a segment that holds the headers and constants too, in the
 // layout of the GNU linkers: .init comes first in the code, and .fini last.
 func (p *Program) withoutData(s image.Segment) image.Segment {
-	links := p.links()
-	if !s.Exec || s.Offset != 0 || links.Init < s.Addr || links.Init >= links.Fini || links.Fini-s.Addr >= s.Size {
+	first, last := p.initAndFini()
+	if !s.Exec || s.Offset != 0 || first < s.Addr || first >= last || last-s.Addr >= s.Size {
 		return s
 	}
-	end := links.Fini
-	for addr, inst := range p.instructions(links.Fini, links.Fini+64) {
+	end := last
+	for addr, inst := range p.instructions(last, last+64) {
 		if end = addr + uint64(inst.Len); inst.Op == x86.OpRet {
 			break
 		}
 	}
-	if entry := p.file.Entry; links.Runs && (entry < links.Init || entry >= end) {
+	if entry := p.file.Entry; p.links().Runs && (entry < first || entry >= end) {
 		return s
 	}
-	return image.Segment{Addr: links.Init, Size: end - links.Init, Exec: true}
+	return image.Segment{Addr: first, Size: end - first, Exec: true}
+}
+
+// initAndFini takes them from the symbols in a dump of memory that lacks the dynamic section.
+func (p *Program) initAndFini() (first, last uint64) {
+	if links := p.links(); links.Init != 0 || links.Fini != 0 {
+		return links.Init, links.Fini
+	}
+	inits, finis := p.file.Symbols().Lookup("_init"), p.file.Symbols().Lookup("_fini")
+	if len(inits) != 1 || len(finis) != 1 {
+		return 0, 0
+	}
+	return inits[0].Start, finis[0].Start
 }
 
 // findUncovered returns the code that has no tables, without the gaps that only

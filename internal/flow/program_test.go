@@ -36,3 +36,14 @@ func TestSubtract(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+// The hardware trace's code is the first segment of a library, without the dynamic section.
+func TestDumpedSegmentHasNoFunctionsInItsData(t *testing.T) {
+	file, err := image.Open(testenv.Traces(t, "libxml2", "7ffff7819000.bin"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, want := Of(file).code(), []Part{{Start: 0x2d2d8, End: 0x15cf69}}; !slices.Equal(got, want) {
+		t.Errorf("the code is %#x, want %#x", got, want)
+	}
+}

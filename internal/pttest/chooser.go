@@ -6,6 +6,7 @@ import "math/rand/v2"
 type chooser struct {
 	*rand.Rand
 	habitual bool
+	filtered bool
 	habit    uint64 // the decisions that it has settled on
 	previous int    // the instruction that decided last
 }

@@ -52,6 +52,11 @@ func Habitual(seed uint64, instructions, timeEvery int) *Run {
 	return generate(&chooser{Rand: rand.New(rand.NewPCG(seed, 0)), habitual: true}, instructions, timeEvery)
 }
 
+// Filtered is like Habitual behind an address filter, which half of the indirect branches leave.
+func Filtered(seed uint64, instructions, timeEvery int) *Run {
+	return generate(&chooser{Rand: rand.New(rand.NewPCG(seed, 0)), habitual: true, filtered: true}, instructions, timeEvery)
+}
+
 func generate(random *chooser, instructions, timeEvery int) *Run {
 	r := &Run{Base: []uint64{0x401000, 0x7fff12340000, 0xffffffff8100ff00}[random.IntN(3)]}
 	program := r.assemble(random)
@@ -131,6 +136,14 @@ func (r *Run) execute(program []instruction, e *encoder, instructions int) {
 		}
 		r.Addresses = append(r.Addresses, in.addr)
 		next := at + 1
+		if n := len(stack) - 1; random.filtered && at%2 == 0 && (in.kind == callIndirect || in.kind == jumpIndirect && n >= 0) {
+			if in.kind == jumpIndirect {
+				next, stack, e.depth = stack[n], stack[:n], max(e.depth-1, 0)
+			}
+			e.callOut(r.Base^1<<(13+at%30), program[next].addr)
+			at = next
+			continue
+		}
 		if in.kind == call && in.target != next || in.kind == callIndirect {
 			stack = append(stack, next)
 			e.depth = min(e.depth+1, 64)
@@ -232,6 +245,12 @@ func (e *encoder) psb(ip uint64) {
 
 func (e *encoder) pause(resume uint64) {
 	e.emit(packet.Packet{Kind: packet.TIPPGD})
+	e.ip(packet.TIPPGE, resume)
+}
+
+func (e *encoder) callOut(target, resume uint64) {
+	e.ip(packet.TIPPGD, target)
+	e.trace = append(e.trace, make([]byte, e.random.IntN(18))...)
 	e.ip(packet.TIPPGE, resume)
 }
 
