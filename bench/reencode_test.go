@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/perfwrite"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/pt/packet"
@@ -208,7 +209,7 @@ func rewrite(from, to string, replace func(tid int32, packets []byte) []byte) ma
 	defer in.Close()
 	defer out.Close()
 	reader := must(perfdata.NewReader(in, must(in.Stat()).Size()))
-	var writer *perfdata.Writer
+	var writer *perfwrite.Writer
 	traces, firsts := map[int32][]byte{}, map[int32]*perfdata.Auxtrace{}
 	for {
 		record, err := reader.Next()
@@ -217,7 +218,7 @@ func rewrite(from, to string, replace func(tid int32, packets []byte) []byte) ma
 		}
 		switch r := must(record, err).(type) {
 		case *perfdata.AuxtraceInfo:
-			writer = must(perfdata.NewWriter(out, "soft", r.IntelPT.Clock))
+			writer = must(perfwrite.NewWriter(out, "soft", r.IntelPT.Clock))
 		case *perfdata.Auxtrace:
 			if firsts[r.TID] == nil {
 				firsts[r.TID] = r

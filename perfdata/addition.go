@@ -3,35 +3,15 @@ package perfdata
 import (
 	"bytes"
 	"fmt"
-)
 
-// FormatVersion is the version of backtrail's additions that this package
-// writes, and the newest that it reads.
-const FormatVersion = 1
-
-// Additions travel in EVENT_TYPE records, which perf has ignored since it
-// stopped writing them.
-const additionMagic = "BKTRAIL\x00"
-
-// Kinds of addition.
-const (
-	additionRecorder = 1
-	additionCode     = 2
-	additionBinary   = 3
-	additionLink     = 4
-	additionText     = 5
-	additionSymbols  = 6
-	additionProbe    = 7
-	additionCrash    = 8
-
-	additionEnding = 16
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 // VersionError means that a newer backtrail made the recording.
 type VersionError struct{ Version uint32 }
 
 func (e *VersionError) Error() string {
-	return fmt.Sprintf("the recording has format version %d, but this backtrail reads only up to version %d: upgrade backtrail", e.Version, FormatVersion)
+	return fmt.Sprintf("the recording has format version %d, but this backtrail reads only up to version %d: upgrade backtrail", e.Version, perfwire.FormatVersion)
 }
 
 // Recorder is the first record of a recording made by backtrail.
@@ -52,11 +32,11 @@ type Code struct {
 	Bytes []byte
 }
 
-func isAddition(body []byte) bool { return bytes.HasPrefix(body, []byte(additionMagic)) }
+func isAddition(body []byte) bool { return bytes.HasPrefix(body, []byte(perfwire.AdditionMagic)) }
 
 // openAddition reads the prefix that all additions share.
 func (r *Reader) openAddition(f *frame) (c *cursor, version, kind uint32) {
-	c = r.cursor(f.body[len(additionMagic):])
+	c = r.cursor(f.body[len(perfwire.AdditionMagic):])
 	return c, c.u32(), c.u32()
 }
 
@@ -66,25 +46,25 @@ func (r *Reader) parseAddition(f *frame) (Record, error) {
 	var record Record
 	switch {
 	case c.short:
-	case version > FormatVersion:
+	case version > perfwire.FormatVersion:
 		return nil, &VersionError{version}
-	case kind == additionRecorder:
+	case kind == perfwire.AdditionRecorder:
 		record = &Recorder{f.header(), c.text()}
-	case kind == additionCode:
+	case kind == perfwire.AdditionCode:
 		record = r.parseCode(f, c)
-	case kind == additionBinary:
+	case kind == perfwire.AdditionBinary:
 		record = parseBinary(f.header(), c)
-	case kind == additionLink:
+	case kind == perfwire.AdditionLink:
 		r.linked = c.u32()
-	case kind == additionText:
+	case kind == perfwire.AdditionText:
 		record = parseText(f.header(), c)
-	case kind == additionProbe:
+	case kind == perfwire.AdditionProbe:
 		record = &Probe{f.header(), c.u32(), c.text()}
-	case kind == additionCrash:
+	case kind == perfwire.AdditionCrash:
 		record = parseCrash(f.header(), c)
-	case kind == additionSymbols:
+	case kind == perfwire.AdditionSymbols:
 		record = parseSymbols(f.header(), c)
-	case kind == additionEnding:
+	case kind == perfwire.AdditionEnding:
 		record = &Ending{f.header(), c.u32(), c.u32() != 0, c.text()}
 	default:
 		r.warn(fmt.Sprint("addition ", kind), "backtrail records of unknown kind %d are skipped (the first is at offset %#x); a newer backtrail may read them", kind, f.offset)
@@ -116,8 +96,8 @@ func (r *Reader) parseCode(first *frame, c *cursor) *Code {
 			break // Next meets it again
 		}
 		var part *Code
-		if f.typ == typeEventType && isAddition(f.body) {
-			if c, version, kind := r.openAddition(&f); version <= FormatVersion && kind == additionCode {
+		if f.typ == perfwire.TypeEventType && isAddition(f.body) {
+			if c, version, kind := r.openAddition(&f); version <= perfwire.FormatVersion && kind == perfwire.AdditionCode {
 				if part, more = parseCodePart(&f, c); c.short {
 					part = nil
 				}

@@ -3,6 +3,8 @@ package perfdata
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 // Attr describes a recorded event: the parts of perf_event_attr that matter to
@@ -31,54 +33,7 @@ type Attr struct {
 	ClockID    int32
 
 	branchFormat uint64
-	switches     bool // context switches are recorded; only a Writer sets it
 }
-
-// Bits of Attr.SampleType.
-const (
-	sampleIP         = 1 << 0
-	sampleTID        = 1 << 1
-	sampleTime       = 1 << 2
-	sampleAddr       = 1 << 3
-	sampleRead       = 1 << 4
-	sampleCallchain  = 1 << 5
-	sampleID         = 1 << 6
-	sampleCPU        = 1 << 7
-	samplePeriod     = 1 << 8
-	sampleStreamID   = 1 << 9
-	sampleRaw        = 1 << 10
-	sampleBranches   = 1 << 11
-	sampleUserRegs   = 1 << 12
-	sampleUserStack  = 1 << 13
-	sampleIdentifier = 1 << 16
-
-	trailerFields = sampleTID | sampleTime | sampleID | sampleStreamID | sampleCPU | sampleIdentifier
-)
-
-// Bits of Attr.ReadFormat.
-const (
-	formatTimeEnabled = 1 << 0
-	formatTimeRunning = 1 << 1
-	formatID          = 1 << 2
-	formatGroup       = 1 << 3
-	formatLost        = 1 << 4
-)
-
-// Bits of perf_event_attr's bit field.
-const (
-	attrExcludeUser   = 1 << 4
-	attrExcludeKernel = 1 << 5
-	attrExcludeHV     = 1 << 6
-	attrMmap          = 1 << 8
-	attrComm          = 1 << 9
-	attrFreq          = 1 << 10
-	attrTask          = 1 << 13
-	attrSampleIDAll   = 1 << 18
-	attrMmap2         = 1 << 23
-	attrCommExec      = 1 << 24
-	attrUseClockID    = 1 << 25
-	attrContextSwitch = 1 << 26
-)
 
 // minAttrSize is the size of the first perf_event_attr.
 const minAttrSize = 64
@@ -92,14 +47,14 @@ func parseAttr(c *cursor) *Attr {
 	if c.order == binary.BigEndian {
 		flags = bits.Reverse64(flags) // C fills bit fields from the top there
 	}
-	a.Freq = flags&attrFreq != 0
-	a.ExcludeUser = flags&attrExcludeUser != 0
-	a.ExcludeKernel = flags&attrExcludeKernel != 0
-	a.SampleIDAll = flags&attrSampleIDAll != 0
+	a.Freq = flags&perfwire.AttrFreq != 0
+	a.ExcludeUser = flags&perfwire.AttrExcludeUser != 0
+	a.ExcludeKernel = flags&perfwire.AttrExcludeKernel != 0
+	a.SampleIDAll = flags&perfwire.AttrSampleIDAll != 0
 	later := cursor{data: c.bytes(uint64(size) - 48), order: c.order} // an old attr ends early
 	later.bytes(24)
 	a.branchFormat, a.UserRegs = later.u64(), later.u64()
-	if later.u32(); flags&attrUseClockID != 0 {
+	if later.u32(); flags&perfwire.AttrUseClockID != 0 {
 		a.HasClockID, a.ClockID = true, later.i32()
 	}
 	return a
@@ -112,16 +67,16 @@ func (a *Attr) fieldsSize(mask uint64) int { return 8 * bits.OnesCount64(a.Sampl
 // size, or a negative number.
 func (a *Attr) idOffset(t Type, size int) int {
 	switch {
-	case t == TypeSample && a.SampleType&sampleIdentifier != 0:
+	case t == TypeSample && a.SampleType&perfwire.SampleIdentifier != 0:
 		return 0
-	case t == TypeSample && a.SampleType&sampleID != 0:
-		return a.fieldsSize(sampleIP | sampleTID | sampleTime | sampleAddr)
+	case t == TypeSample && a.SampleType&perfwire.SampleID != 0:
+		return a.fieldsSize(perfwire.SampleIP | perfwire.SampleTID | perfwire.SampleTime | perfwire.SampleAddr)
 	case t == TypeSample || !a.SampleIDAll:
 		return -1
-	case a.SampleType&sampleIdentifier != 0:
+	case a.SampleType&perfwire.SampleIdentifier != 0:
 		return size - 8
-	case a.SampleType&sampleID != 0:
-		return size - a.fieldsSize(sampleID|sampleStreamID|sampleCPU)
+	case a.SampleType&perfwire.SampleID != 0:
+		return size - a.fieldsSize(perfwire.SampleID|perfwire.SampleStreamID|perfwire.SampleCPU)
 	}
 	return -1
 }

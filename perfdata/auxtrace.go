@@ -3,6 +3,8 @@ package perfdata
 import (
 	"math"
 	"strconv"
+
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 // Auxtrace locates a piece of trace. The header's TID or CPU says whose.
@@ -144,7 +146,7 @@ func parseAuxtraceInfo(h Header, c *cursor) *AuxtraceInfo {
 	pt.TSCCTCNumerator, pt.TSCCTCDenominator = uint32(optional()), uint32(optional())
 	pt.CYCBit, pt.MaxNonTurboRatio = optional(), uint32(optional())
 	if n := optional(); n > 0 {
-		pt.Filter = cString(c.bytes(align8(min(n, math.MaxUint16) + 1)))
+		pt.Filter = cString(c.bytes(perfwire.Align8(min(n, math.MaxUint16) + 1)))
 	}
 	pt.EventTrace = optional() != 0
 	return info

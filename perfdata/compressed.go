@@ -6,6 +6,8 @@ import (
 	"io"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 const (
@@ -76,7 +78,7 @@ func newInflater(s *scanner, offset int64) (*inflater, error) {
 // next returns io.EOF when the compressed records reached so far hold no more.
 func (z *inflater) next() (frame, error) {
 	for {
-		if len(z.pending) >= recordHeaderSize {
+		if len(z.pending) >= perfwire.RecordHeaderSize {
 			f, size := parseFrameHeader(z.pending, z.stream.order)
 			if size <= len(z.pending) {
 				return z.take(f, size)
@@ -94,15 +96,15 @@ func (z *inflater) next() (frame, error) {
 func (z *inflater) take(f frame, size int) (frame, error) {
 	z.records++
 	switch {
-	case size < recordHeaderSize:
+	case size < perfwire.RecordHeaderSize:
 		return z.fail(errBadSize)
 	case z.records > maxRecordsPerByte*z.stream.consumed:
 		return z.fail(errBomb)
-	case f.typ == TypeAuxtrace || f.typ == typeTracingData || f.typ == typeEventType ||
+	case f.typ == TypeAuxtrace || f.typ == typeTracingData || f.typ == perfwire.TypeEventType ||
 		f.typ == typeCompressed || f.typ == typeCompressed2:
 		return z.fail(fmt.Errorf("it holds a record of type %v", f.typ))
 	}
-	f.offset, f.body = z.reached, z.pending[recordHeaderSize:size]
+	f.offset, f.body = z.reached, z.pending[perfwire.RecordHeaderSize:size]
 	z.pending = z.pending[size:]
 	return f, nil
 }

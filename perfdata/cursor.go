@@ -79,5 +79,3 @@ func cString(b []byte) string {
 	b, _, _ = bytes.Cut(b, []byte{0})
 	return string(b)
 }
-
-func align8(n uint64) uint64 { return (n + 7) &^ 7 }

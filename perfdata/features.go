@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 // Features holds facts about a recording. Any of them may be absent.
@@ -27,35 +29,22 @@ type BuildID struct {
 	Kernel bool
 }
 
-// Feature numbers: HEADER_*.
-const (
-	featureBuildID   = 2
-	featureHostname  = 3
-	featureOSRelease = 4
-	featureArch      = 6
-	featureCPUID     = 9
-	featureCmdline   = 11
-	featureEventDesc = 12
-	featureAuxtrace  = 18
-	featureDirFormat = 24
-)
-
 // featureName is empty for the features that the Reader has no use for.
 func featureName(id uint64) string {
 	switch id {
-	case featureBuildID:
+	case perfwire.FeatureBuildID:
 		return "build ID"
-	case featureHostname:
+	case perfwire.FeatureHostname:
 		return "host name"
-	case featureOSRelease:
+	case perfwire.FeatureOSRelease:
 		return "OS release"
-	case featureArch:
+	case perfwire.FeatureArch:
 		return "architecture"
-	case featureCPUID:
+	case perfwire.FeatureCPUID:
 		return "CPU ID"
-	case featureCmdline:
+	case perfwire.FeatureCmdline:
 		return "command line"
-	case featureEventDesc:
+	case perfwire.FeatureEventDesc:
 		return "event name"
 	}
 	return ""
@@ -68,7 +57,7 @@ func featureIDs(bitmap []byte, order binary.ByteOrder) []uint64 {
 	flip := uint64(0)
 	has := func(id uint64) bool { return bitmap[id/8^flip]>>(id%8)&1 != 0 }
 	if order == binary.BigEndian {
-		if flip = 3; !has(featureHostname) {
+		if flip = 3; !has(perfwire.FeatureHostname) {
 			flip = 7
 		}
 	}
@@ -83,7 +72,7 @@ func featureIDs(bitmap []byte, order binary.ByteOrder) []uint64 {
 
 func (r *Reader) readFeatures(bitmap []byte, tableOffset uint64) {
 	ids := featureIDs(bitmap, r.order)
-	table, err := r.readSection(section{tableOffset, uint64(len(ids) * sectionSize)})
+	table, err := r.readSection(section{tableOffset, uint64(len(ids) * perfwire.SectionSize)})
 	if err != nil {
 		r.warnFeature("feature list", err)
 		return
@@ -91,7 +80,7 @@ func (r *Reader) readFeatures(bitmap []byte, tableOffset uint64) {
 	r.hasFeatures = true
 	for _, id := range ids {
 		switch s, name := parseSection(table), featureName(id); {
-		case id == featureDirFormat:
+		case id == perfwire.FeatureDirFormat:
 			r.hasParts = true
 		case name != "":
 			if c, err := r.readSection(s); err != nil {
@@ -115,17 +104,17 @@ func (r *Reader) warnFeature(name string, err error) {
 
 func (r *Reader) parseFeature(id uint64, c *cursor) {
 	switch id {
-	case featureBuildID:
+	case perfwire.FeatureBuildID:
 		r.parseBuildIDs(c)
-	case featureHostname:
+	case perfwire.FeatureHostname:
 		r.features.Hostname = c.text()
-	case featureOSRelease:
+	case perfwire.FeatureOSRelease:
 		r.features.OSRelease = c.text()
-	case featureArch:
+	case perfwire.FeatureArch:
 		r.features.Arch = c.text()
-	case featureCPUID:
+	case perfwire.FeatureCPUID:
 		r.features.CPUID = c.text()
-	case featureCmdline:
+	case perfwire.FeatureCmdline:
 		args := make([]string, c.count(uint64(c.u32()), 4))
 		for i := range args {
 			args[i] = c.text()
@@ -133,7 +122,7 @@ func (r *Reader) parseFeature(id uint64, c *cursor) {
 		if !c.short {
 			r.features.Cmdline = args
 		}
-	case featureEventDesc:
+	case perfwire.FeatureEventDesc:
 		r.parseEventNames(c)
 	}
 	if c.short {
@@ -144,7 +133,7 @@ func (r *Reader) parseFeature(id uint64, c *cursor) {
 func (r *Reader) parseBuildIDs(c *cursor) {
 	for len(c.data) > 0 {
 		_, misc, size := c.u32(), c.u16(), c.u16()
-		entry := r.cursor(c.bytes(uint64(size) - recordHeaderSize))
+		entry := r.cursor(c.bytes(uint64(size) - perfwire.RecordHeaderSize))
 		id := parseBuildID(misc, entry)
 		if entry.short {
 			c.short = true
@@ -156,9 +145,9 @@ func (r *Reader) parseBuildIDs(c *cursor) {
 
 func parseBuildID(misc uint16, c *cursor) BuildID {
 	c.i32() // the machine: host or guest
-	id, size := c.bytes(maxBuildIDSize), int(c.u8())
+	id, size := c.bytes(perfwire.MaxBuildIDSize), int(c.u8())
 	c.bytes(3)
-	if misc&miscBuildIDSize != 0 {
+	if misc&perfwire.MiscBuildIDSize != 0 {
 		id = id[:min(size, len(id))]
 	}
 	return BuildID{cString(c.rest()), bytes.Clone(id), (&Header{Misc: misc}).Kernel()}

@@ -2,8 +2,6 @@ package perfdata
 
 import (
 	"bytes"
-	"maps"
-	"slices"
 
 	"github.com/backtrail/backtrail/abi"
 )
@@ -35,27 +33,7 @@ type Crash struct {
 	Regsets abi.Regsets
 }
 
-func (w *Writer) writeProbe(p *Probe) {
-	w.body = w.body[:0].addition(additionProbe).u32(p.Number).text(p.Signature[:min(len(p.Signature), maxSymbolName)])
-	w.record(typeEventType, 0, w.body)
-}
-
-func (w *Writer) writeCrash(c *Crash) {
-	w.body = w.body[:0].addition(additionCrash).i32(c.PID, c.TID, c.Signal, c.Code).u64(c.Time, c.Addr).
-		u32(uint32(bit(c.HasAddr, 1))).text(c.Damage).blob(c.Instruction)
-	var sets fields
-	var count uint32
-	for _, set := range slices.Sorted(maps.Keys(c.Regsets)) {
-		if data := c.Regsets[set]; len(sets)+len(data) <= maxCodePart {
-			sets, count = sets.u32(uint32(set)).blob(data), count+1
-		}
-	}
-	w.body = append(w.body.u32(count), sets...)
-	w.record(typeEventType, 0, w.body)
-}
-
-func (f fields) blob(data []byte) fields { return append(f.u32(uint32(len(data))), data...) }
-func (c *cursor) blob() []byte           { return bytes.Clone(c.bytes(uint64(c.u32()))) }
+func (c *cursor) blob() []byte { return bytes.Clone(c.bytes(uint64(c.u32()))) }
 
 func parseCrash(h Header, c *cursor) *Crash {
 	crash := &Crash{Header: h, Regsets: abi.Regsets{}}

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
-const (
-	recordHeaderSize = 8
-	maxRecordSize    = 1<<16 - 8
-	// readAhead is small so that little of a skipped payload is fetched.
-	readAhead = 8 << 10
-)
+// readAhead is small so that little of a skipped payload is fetched.
+const readAhead = 8 << 10
 
 // A frame is a record whose body is not yet interpreted.
 type frame struct {
@@ -29,9 +27,9 @@ var (
 	errBadSize = errors.New("impossible record size")
 )
 
-// A Viewer is a file that can show its bytes without copying them. A [Reader]
+// A viewer is a file that can show its bytes without copying them. A [Reader]
 // uses that for samples with a copy of the stack, most of which is never looked at.
-type Viewer interface {
+type viewer interface {
 	// View returns bytes that are valid until the next call, or nil if it cannot.
 	View(offset int64, size int) []byte
 }
@@ -44,7 +42,7 @@ type scanner struct {
 	cut      bool // the end fell inside a payload
 
 	skipSamples bool   // their frames have no body
-	viewer      Viewer // set at the first large sample, if the file is one
+	viewer      viewer // set at the first large sample, if the file is one
 
 	window      []byte
 	windowStart int64
@@ -86,16 +84,16 @@ func (s *scanner) next() (frame, error) {
 	if s.pos >= s.end {
 		return frame{}, io.EOF
 	}
-	b, err := s.peek(recordHeaderSize)
+	b, err := s.peek(perfwire.RecordHeaderSize)
 	if err != nil {
 		return frame{}, err
 	}
 	f, size := parseFrameHeader(b, s.order)
-	if size < recordHeaderSize {
+	if size < perfwire.RecordHeaderSize {
 		return frame{}, errBadSize
 	}
 	if f.typ == TypeSample && size > readAhead/2 && s.viewer == nil {
-		s.viewer, _ = s.file.(Viewer)
+		s.viewer, _ = s.file.(viewer)
 	}
 	if s.skipSamples && f.typ == TypeSample && int64(size) <= s.end-s.pos {
 		f.offset = s.pos
@@ -105,7 +103,7 @@ func (s *scanner) next() (frame, error) {
 	if b, err = s.peek(size); err != nil {
 		return frame{}, err
 	}
-	f.offset, f.body = s.pos, b[recordHeaderSize:]
+	f.offset, f.body = s.pos, b[perfwire.RecordHeaderSize:]
 	s.pos += int64(size)
 
 	var payload uint64
@@ -113,7 +111,7 @@ func (s *scanner) next() (frame, error) {
 	case TypeAuxtrace:
 		payload = c.u64()
 	case typeTracingData:
-		payload = align8(uint64(c.u32()))
+		payload = perfwire.Align8(uint64(c.u32()))
 	}
 	if left := uint64(s.end - s.pos); payload > left {
 		payload, s.cut = left, true

@@ -3,17 +3,9 @@ package perfdata
 import (
 	"bytes"
 	"encoding/binary"
-)
 
-// Flags of an AUX record.
-const (
-	auxTruncated = 1 << iota
-	auxOverwrite
-	auxPartial
-	auxCollision
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
-
-const maxBuildIDSize = 20
 
 func (f *frame) header() Header {
 	return Header{Type: f.typ, Misc: f.misc, Offset: f.offset, PID: -1, TID: -1, CPU: -1}
@@ -57,11 +49,11 @@ func (r *Reader) warnDamaged(f *frame) {
 // event's ring, header included. It returns nil for a sample, and for a record
 // that is damaged or has no struct of its own.
 func (a *Attr) ParseKernelRecord(data []byte) Record {
-	if len(data) < recordHeaderSize {
+	if len(data) < perfwire.RecordHeaderSize {
 		return nil
 	}
 	f, _ := parseFrameHeader(data, binary.NativeEndian)
-	h, c := f.header(), &cursor{data: data[recordHeaderSize:], order: binary.NativeEndian}
+	h, c := f.header(), &cursor{data: data[perfwire.RecordHeaderSize:], order: binary.NativeEndian}
 	h.Attr = a
 	takeTrailer(&h, c)
 	if record := parseKernelRecord(h, c); !c.short {
@@ -75,21 +67,21 @@ func takeTrailer(h *Header, c *cursor) {
 	if h.Attr == nil || !h.Attr.SampleIDAll {
 		return
 	}
-	start := len(c.data) - h.Attr.fieldsSize(trailerFields)
+	start := len(c.data) - h.Attr.fieldsSize(perfwire.TrailerFields)
 	if start < 0 {
 		c.short = true
 		return
 	}
 	trailer, fields := cursor{data: c.data[start:], order: c.order}, h.Attr.SampleType
 	c.data = c.data[:start]
-	if fields&sampleTID != 0 {
+	if fields&perfwire.SampleTID != 0 {
 		h.PID, h.TID = trailer.i32(), trailer.i32()
 	}
-	if fields&sampleTime != 0 {
+	if fields&perfwire.SampleTime != 0 {
 		h.Time = trailer.u64()
 	}
-	trailer.bytes(uint64(h.Attr.fieldsSize(sampleID | sampleStreamID)))
-	if fields&sampleCPU != 0 {
+	trailer.bytes(uint64(h.Attr.fieldsSize(perfwire.SampleID | perfwire.SampleStreamID)))
+	if fields&perfwire.SampleCPU != 0 {
 		h.CPU = trailer.i32()
 	}
 }
@@ -100,7 +92,7 @@ func parseKernelRecord(h Header, c *cursor) Record {
 		return parseMmap(h, c)
 	case TypeComm:
 		h.PID, h.TID = c.i32(), c.i32()
-		return &Comm{h, cString(c.rest()), h.Misc&miscCommExec != 0}
+		return &Comm{h, cString(c.rest()), h.Misc&perfwire.MiscCommExec != 0}
 	case TypeFork, TypeExit:
 		var parentPID, parentTID int32
 		h.PID, parentPID, h.TID, parentTID = c.i32(), c.i32(), c.i32(), c.i32()
@@ -110,9 +102,9 @@ func parseKernelRecord(h Header, c *cursor) Record {
 		if h.Type == TypeExit {
 			return &Exit{h, parentPID, parentTID}
 		}
-		return &Fork{h, parentPID, parentTID, h.Misc&miscForkExec != 0}
+		return &Fork{h, parentPID, parentTID, h.Misc&perfwire.MiscForkExec != 0}
 	case TypeSwitch, TypeSwitchCPUWide:
-		s := &Switch{h, h.Misc&miscSwitchOut != 0, h.Misc&miscSwitchPreempt != 0, -1, -1}
+		s := &Switch{h, h.Misc&perfwire.MiscSwitchOut != 0, h.Misc&perfwire.MiscSwitchPreempt != 0, -1, -1}
 		if h.Type == TypeSwitchCPUWide {
 			s.OtherPID, s.OtherTID = c.i32(), c.i32()
 		}
@@ -124,8 +116,8 @@ func parseKernelRecord(h Header, c *cursor) Record {
 		offset, size, flags := c.u64(), c.u64(), c.u64()
 		return &Aux{
 			Header: h, AuxOffset: offset, AuxSize: size,
-			Truncated: flags&auxTruncated != 0, Overwrite: flags&auxOverwrite != 0,
-			Partial: flags&auxPartial != 0, Collision: flags&auxCollision != 0,
+			Truncated: flags&perfwire.AuxTruncated != 0, Overwrite: flags&perfwire.AuxOverwrite != 0,
+			Partial: flags&perfwire.AuxPartial != 0, Collision: flags&perfwire.AuxCollision != 0,
 		}
 	case TypeLost:
 		return &Lost{h, c.u64(), c.u64()}
@@ -140,13 +132,13 @@ func parseMmap(h Header, c *cursor) *Mmap {
 	m := &Mmap{Header: h, Addr: c.u64(), Len: c.u64(), FileOffset: c.u64(), Prot: ProtRead}
 	switch {
 	case h.Type == TypeMmap:
-		if h.Misc&miscMmapData == 0 {
+		if h.Misc&perfwire.MiscMmapData == 0 {
 			m.Prot |= ProtExec
 		}
-	case h.Misc&miscMmapBuildID != 0:
+	case h.Misc&perfwire.MiscMmapBuildID != 0:
 		size := int(c.u8())
 		c.bytes(3)
-		if id := c.bytes(maxBuildIDSize); size > 0 {
+		if id := c.bytes(perfwire.MaxBuildIDSize); size > 0 {
 			m.BuildID = bytes.Clone(id[:min(size, len(id))])
 		}
 		m.Prot, m.Flags = c.u32(), c.u32()

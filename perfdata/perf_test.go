@@ -168,20 +168,3 @@ func TestFreshRecordings(t *testing.T) {
 		})
 	}
 }
-
-func TestPerfReadsOurFile(t *testing.T) {
-	testenv.LinuxAMD64(t)
-	path := filepath.Join(t.TempDir(), "test.data")
-	if err := os.WriteFile(path, writeExample(t, 200_000), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	out, stderr, err := runPerf(t, nil, "script", "-i", path, "--header", "--show-mmap-events", "--show-task-events")
-	if err != nil || stderr != "" {
-		t.Errorf("perf script: %v\n%s", err, stderr)
-	}
-	for _, want := range []string{"hostname : host", "intel_pt//u", "COMM exec: prog:10/10", "<010203>", "r-xp /bin/prog", "FORK(10:11):(10:10)"} {
-		if !bytes.Contains(out, []byte(want)) {
-			t.Errorf("perf did not print %q in:\n%s", want, out)
-		}
-	}
-}

@@ -6,16 +6,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 const (
-	magicLittleEndian = "PERFILE2"
-	magicBigEndian    = "2ELIFREP"
-	magicVersion1     = "PERFFILE"
-
 	pipeHeaderSize = 16
-	fileHeaderSize = 104
-	sectionSize    = 16
 
 	maxSectionSize = 64 << 20
 	maxWarnings    = 32
@@ -23,12 +19,6 @@ const (
 
 // ErrFormat means that a file is not a perf.data at all.
 var ErrFormat = errors.New("not a perf.data file")
-
-// HasMagic reports whether a file that starts with head is a perf.data.
-func HasMagic(head []byte) bool {
-	magic := string(head[:min(len(head), len(magicLittleEndian))])
-	return magic == magicLittleEndian || magic == magicBigEndian || magic == magicVersion1
-}
 
 // A Reader reads the records of a perf.data.
 type Reader struct {
@@ -63,19 +53,19 @@ func NewReader(file io.ReaderAt, size int64) (*Reader, error) {
 		file: file, size: size,
 		attrByID: map[uint64]*Attr{}, earlyNames: map[uint64]string{}, warned: map[string]bool{},
 	}
-	if size < int64(len(magicLittleEndian)) {
+	if size < int64(len(perfwire.MagicLittleEndian)) {
 		return nil, ErrFormat
 	}
-	header := make([]byte, min(size, fileHeaderSize))
+	header := make([]byte, min(size, perfwire.FileHeaderSize))
 	if err := readFull(file, header, 0); err != nil {
 		return nil, err
 	}
 	switch string(header[:8]) {
-	case magicLittleEndian:
+	case perfwire.MagicLittleEndian:
 		r.order = binary.LittleEndian
-	case magicBigEndian:
+	case perfwire.MagicBigEndian:
 		r.order = binary.BigEndian
-	case magicVersion1:
+	case perfwire.MagicVersion1:
 		return nil, errors.New("perf.data is in its obsolete first format, which is not supported")
 	default:
 		return nil, ErrFormat
@@ -114,7 +104,7 @@ func (r *Reader) Next() (Record, error) {
 		if f, r.err = r.nextFrame(); r.err != nil {
 			break
 		}
-		if f.typ != typeEventType || !isAddition(f.body) {
+		if f.typ != perfwire.TypeEventType || !isAddition(f.body) {
 			record := r.parse(&f)
 			if m, ok := record.(*Mmap); ok {
 				m.Binary = r.linked
@@ -225,7 +215,7 @@ func (r *Reader) readFileHeader(c *cursor) error {
 	if err := r.readAttrs(attrs, entrySize); err != nil {
 		return fmt.Errorf("perf.data's list of events: %w", err)
 	}
-	if data.offset < fileHeaderSize {
+	if data.offset < perfwire.FileHeaderSize {
 		return fmt.Errorf("perf.data's header is damaged: it puts the records at offset %d", data.offset)
 	}
 	r.records.pos = int64(min(data.offset, uint64(r.size)))
@@ -242,7 +232,7 @@ func (r *Reader) readFileHeader(c *cursor) error {
 }
 
 func (r *Reader) readAttrs(s section, entrySize uint64) error {
-	if entrySize < minAttrSize+sectionSize || s.size%entrySize != 0 {
+	if entrySize < minAttrSize+perfwire.SectionSize || s.size%entrySize != 0 {
 		return fmt.Errorf("%d bytes cannot hold entries of %d bytes", s.size, entrySize)
 	}
 	table, err := r.readSection(s)
@@ -251,7 +241,7 @@ func (r *Reader) readAttrs(s section, entrySize uint64) error {
 	}
 	budget := uint64(r.size) // stops many entries from claiming the same IDs
 	for len(table.data) > 0 {
-		c := r.cursor(table.bytes(entrySize - sectionSize))
+		c := r.cursor(table.bytes(entrySize - perfwire.SectionSize))
 		attr, where := parseAttr(c), parseSection(table)
 		if c.short || where.size > budget {
 			return fmt.Errorf("entry %d is damaged or cut short", len(r.attrs))

@@ -6,12 +6,15 @@ import (
 	"errors"
 	"io"
 	"math/bits"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 type contents struct {
@@ -64,6 +67,15 @@ func expectWarnings(t *testing.T, got contents, want ...string) {
 	}
 }
 
+func ourRecording(tb testing.TB) []byte {
+	tb.Helper()
+	data, err := os.ReadFile("../trace/testdata/v1-trace.data")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return data
+}
+
 // A builder makes files by hand. A plain int is a 64-bit field.
 type builder struct{ order binary.ByteOrder }
 
@@ -87,11 +99,11 @@ func (b builder) pack(values ...any) (data []byte) {
 
 func (b builder) record(t Type, misc uint16, values ...any) []byte {
 	body := b.pack(values...)
-	return b.pack(t, misc, uint16(recordHeaderSize+len(body)), body)
+	return b.pack(t, misc, uint16(perfwire.RecordHeaderSize+len(body)), body)
 }
 
 func (b builder) attr(sampleType, readFormat int) []byte {
-	flags := uint64(attrSampleIDAll | attrExcludeKernel)
+	flags := uint64(perfwire.AttrSampleIDAll | perfwire.AttrExcludeKernel)
 	if b.order == binary.BigEndian {
 		flags = bits.Reverse64(flags)
 	}
@@ -104,24 +116,24 @@ func (b builder) pipe(records ...[]byte) []byte {
 	return b.pack(magicNumber, pipeHeaderSize, slices.Concat(records...))
 }
 
-// variety has two events with different layouts, and the records that the
-// Writer cannot make.
+// variety has two events with different layouts, and the records that
+// backtrail does not write.
 func (b builder) variety() []byte {
 	trailer := b.pack([]int32{5, 6}, 1000, []int32{3, 0}, 2)
 	return b.pipe(
-		b.record(typeAttr, 0, b.attr(sampleIdentifier|sampleIP|sampleTID, 0), 1),
-		b.record(typeAttr, 0, b.attr(sampleIdentifier|sampleTID|sampleTime|sampleCPU|sampleRead|sampleCallchain|sampleRaw, formatGroup|formatID|formatTimeEnabled), 2),
+		b.record(typeAttr, 0, b.attr(perfwire.SampleIdentifier|perfwire.SampleIP|perfwire.SampleTID, 0), 1),
+		b.record(typeAttr, 0, b.attr(perfwire.SampleIdentifier|perfwire.SampleTID|perfwire.SampleTime|perfwire.SampleCPU|perfwire.SampleRead|perfwire.SampleCallchain|perfwire.SampleRaw, perfwire.FormatGroup|perfwire.FormatID|perfwire.FormatTimeEnabled), 2),
 		b.record(typeEventUpdate, 0, 2, 2, "sched\x00\x00\x00"),
-		b.record(typeFeature, 0, featureArch, uint32(8), "s390x\x00\x00\x00"),
-		b.record(typeBuildID, miscBuildIDSize|miscUser, int32(-1), [20]byte{7, 8}, [4]byte{2}, "/a\x00\x00"),
+		b.record(typeFeature, 0, perfwire.FeatureArch, uint32(8), "s390x\x00\x00\x00"),
+		b.record(typeBuildID, perfwire.MiscBuildIDSize|perfwire.MiscUser, int32(-1), [20]byte{7, 8}, [4]byte{2}, "/a\x00\x00"),
 		b.record(typeTracingData, 0, uint32(8)), []byte("skip me!"),
 		b.record(TypeSample, 0, 1, 0x1234, []int32{5, 6}),
 		b.record(TypeSample, 0, 2, []int32{5, 6}, 1000, []int32{3, 0}, 2, 0, [4]uint64{}, 1, 0x99, uint32(4), "data"),
-		b.record(TypeSwitchCPUWide, miscSwitchOut, []int32{7, 8}, trailer),
+		b.record(TypeSwitchCPUWide, perfwire.MiscSwitchOut, []int32{7, 8}, trailer),
 		b.record(TypeSwitch, 0, trailer),
 		b.record(TypeLost, 0, 2, 40, trailer),
-		b.record(TypeAux, 0, 8, 16, auxTruncated|auxPartial, trailer),
-		b.record(TypeMmap, miscKernel, []int32{-1, 0}, 0x1000, 0x2000, 0, "kernel\x00\x00", 0, 0),
+		b.record(TypeAux, 0, 8, 16, perfwire.AuxTruncated|perfwire.AuxPartial, trailer),
+		b.record(TypeMmap, perfwire.MiscKernel, []int32{-1, 0}, 0x1000, 0x2000, 0, "kernel\x00\x00", 0, 0),
 		b.record(TypeIDIndex, 0, 1, 2, 3, -1, 6),
 		b.record(TypeAuxtraceInfo, 0, []uint32{3, 0}, 0),
 		b.record(TypeAuxtraceInfo, 0, []uint32{1, 0}, [16]uint64{9}, 8, "filter f", 0, 1),
@@ -166,9 +178,9 @@ func TestRecordsInBothByteOrders(t *testing.T) {
 
 func TestBigEndianFileHeader(t *testing.T) {
 	b := builder{binary.BigEndian}
-	for _, bitmap := range []any{[4]uint64{1 << featureHostname}, [8]uint32{1 << featureHostname}} {
-		got := read(t, b.pack(magicNumber, fileHeaderSize, 80, 104, 80, 184, 8, 0, 0, bitmap,
-			b.attr(sampleIP, 0), 0, 0, b.record(typeFinishedRound, 0), 208, 8, uint32(4), "big\x00"))
+	for _, bitmap := range []any{[4]uint64{1 << perfwire.FeatureHostname}, [8]uint32{1 << perfwire.FeatureHostname}} {
+		got := read(t, b.pack(magicNumber, perfwire.FileHeaderSize, 80, 104, 80, 184, 8, 0, 0, bitmap,
+			b.attr(perfwire.SampleIP, 0), 0, 0, b.record(perfwire.TypeFinishedRound, 0), 208, 8, uint32(4), "big\x00"))
 		if len(got.records) != 1 || got.Features().Hostname != "big" || !got.Attrs()[0].SampleIDAll {
 			t.Errorf("%d records, %+v, warnings %q", len(got.records), got.Features(), got.Warnings())
 		}
@@ -178,17 +190,18 @@ func TestBigEndianFileHeader(t *testing.T) {
 func TestDefectsCostOneWarningEach(t *testing.T) {
 	b := little
 	unknown, short := b.record(200, 0, 1), b.record(TypeComm, 0, uint32(1))
-	addition := b.record(typeEventType, 0, additionMagic, []uint32{FormatVersion, 77})
+	addition := b.record(perfwire.TypeEventType, 0, perfwire.AdditionMagic, []uint32{perfwire.FormatVersion, 77})
 	good := b.record(TypeComm, 0, []int32{1, 1}, "name\x00\x00\x00\x00")
 	got := read(t, b.pipe(unknown, short, addition, unknown, short, addition,
-		b.record(typeFeature, 0, featureCmdline, uint32(1<<31)), good, make([]byte, 16), good))
+		b.record(typeFeature, 0, perfwire.FeatureCmdline, uint32(1<<31)), good, make([]byte, 16), good))
 	expectWarnings(t, got, "unknown type 200", "damaged COMM", "unknown kind 77", "command line section", "impossible size")
 	if len(only[*Raw](got)) != 5 || len(only[*Comm](got)) != 1 {
 		t.Errorf("records %v", got.records)
 	}
 
-	data := writeExample(t, 1)
-	copy(data[bytes.Index(data, []byte("host\x00"))-4:], "\xff\xff\xff\xff")
+	data := ourRecording(t)
+	host := read(t, data).Features().Hostname
+	copy(data[bytes.LastIndex(data, []byte("\x00\x00"+host+"\x00"))-2:], "\xff\xff\xff\xff")
 	got = read(t, data)
 	expectWarnings(t, got, "host name section")
 	equal(t, got.Features().Arch, "x86_64")
@@ -200,9 +213,9 @@ func TestRefusals(t *testing.T) {
 			t.Errorf("%q: %v", text, err)
 		}
 	}
-	data := little.pipe(little.record(typeEventType, 0, additionMagic, []uint32{FormatVersion + 1, additionRecorder}))
+	data := little.pipe(little.record(perfwire.TypeEventType, 0, perfwire.AdditionMagic, []uint32{perfwire.FormatVersion + 1, perfwire.AdditionRecorder}))
 	_, err := tryRead(bytes.NewReader(data), len(data))
-	if newer, ok := errors.AsType[*VersionError](err); !ok || newer.Version != FormatVersion+1 {
+	if newer, ok := errors.AsType[*VersionError](err); !ok || newer.Version != perfwire.FormatVersion+1 {
 		t.Errorf("a newer version gives %v", err)
 	}
 	if _, err := tryRead(bytes.NewReader(little.variety()), 1<<20); !errors.Is(err, io.ErrUnexpectedEOF) {
@@ -228,7 +241,7 @@ func (f *sparseFile) ReadAt(p []byte, offset int64) (int, error) {
 
 func TestPayloadIsSkipped(t *testing.T) {
 	const size = 1 << 30
-	file := &sparseFile{head: little.pipe(little.record(TypeAuxtrace, 0, size, [4]uint64{})), hole: size, tail: little.record(typeFinishedRound, 0)}
+	file := &sparseFile{head: little.pipe(little.record(TypeAuxtrace, 0, size, [4]uint64{})), hole: size, tail: little.record(perfwire.TypeFinishedRound, 0)}
 	got, err := tryRead(file, len(file.head)+size+len(file.tail))
 	if err != nil || len(got.records) != 2 || only[*Auxtrace](got)[0].DataSize != size || file.read > 2*readAhead {
 		t.Errorf("%d records from %d bytes read: %v", len(got.records), file.read, err)
@@ -253,7 +266,7 @@ func compress(tb testing.TB, t Type, plain []byte, blockSize, recordSize int) []
 		if t == typeCompressed2 {
 			part = little.pack(len(part), part, make([]byte, -len(part)&7))
 		}
-		file = slices.Concat(file, little.record(t, 0, part), little.record(typeFinishedRound, 0))
+		file = slices.Concat(file, little.record(t, 0, part), little.record(perfwire.TypeFinishedRound, 0))
 	}
 	return file
 }
@@ -287,14 +300,14 @@ func TestCompressedRecordsStraddle(t *testing.T) {
 
 func TestBadCompressedData(t *testing.T) {
 	for want, plain := range map[string][]byte{
-		"expands more":           bytes.Repeat(little.record(typeFinishedRound, 0), 1<<20),
+		"expands more":           bytes.Repeat(little.record(perfwire.TypeFinishedRound, 0), 1<<20),
 		"than any real":          bytes.Repeat(little.record(17, 0, make([]byte, 32<<10-8)), 1<<10),
 		"impossible record size": make([]byte, 100),
 		"type COMPRESSED":        little.record(typeCompressed, 0, 1),
 	} {
 		got := read(t, compress(t, typeCompressed, plain, len(plain), 60_000))
 		expectWarnings(t, got, want)
-		if last := got.records[len(got.records)-1]; len(got.records) > 1000 || last.Common().Type != typeFinishedRound {
+		if last := got.records[len(got.records)-1]; len(got.records) > 1000 || last.Common().Type != perfwire.TypeFinishedRound {
 			t.Errorf("%s: %d records, the last %v", want, len(got.records), last.Common().Type)
 		}
 	}
@@ -302,7 +315,7 @@ func TestBadCompressedData(t *testing.T) {
 }
 
 func FuzzReader(f *testing.F) {
-	f.Add(writeExample(f, 40))
+	f.Add(ourRecording(f))
 	f.Add(little.variety())
 	f.Add(builder{binary.BigEndian}.variety())
 	f.Add(compress(f, typeCompressed, lostRecords(20), 100, 50))

@@ -1,5 +1,7 @@
 package perfdata
 
+import "github.com/backtrail/backtrail/internal/perfwire"
+
 // A Record is a pointer to one of the structs that embed [Header]. It owns its
 // slices, which stay valid after later reads.
 type Record interface {
@@ -30,12 +32,12 @@ func (h *Header) Common() *Header { return h }
 
 // Kernel reports whether the record is about a kernel, the host's or a guest's.
 func (h *Header) Kernel() bool {
-	mode := h.Misc & miscCPUMode
-	return mode == miscKernel || mode == miscGuestKernel
+	mode := h.Misc & perfwire.MiscCPUMode
+	return mode == perfwire.MiscKernel || mode == perfwire.MiscGuestKernel
 }
 
 // Guest reports whether the record is about the kernel of a virtual machine.
-func (h *Header) Guest() bool { return h.Misc&miscCPUMode == miscGuestKernel }
+func (h *Header) Guest() bool { return h.Misc&perfwire.MiscCPUMode == perfwire.MiscGuestKernel }
 
 // Bits of [Mmap.Prot] and [Mmap.Flags], as Linux defines them.
 const (

@@ -1,9 +1,9 @@
 package perfdata
 
 import (
-	"errors"
-	"io"
 	"math/bits"
+
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 // Sample is one sample of an event. Fields that were not sampled are zero.
@@ -30,12 +30,6 @@ const (
 	// FirstContext is the least value that is a marker.
 	FirstContext = 1<<64 - 4095
 )
-
-// MaxCallchain is the longest call chain that a [Writer] has room for.
-const MaxCallchain = (maxRecordSize - 64) / 8
-
-// ProfileEngine is the [Recorder.Engine] of a profile.
-const ProfileEngine = "sample"
 
 // Ending says why the call chains of some of a profile's samples end where they
 // do. It comes before them, and their Raw is its ID in 4 little-endian bytes.
@@ -92,41 +86,41 @@ func (s *Sample) parseFixedFields(c *cursor) {
 		}
 		return 0
 	}
-	word(sampleIdentifier)
-	s.IP = word(sampleIP)
-	if s.has(sampleTID) {
+	word(perfwire.SampleIdentifier)
+	s.IP = word(perfwire.SampleIP)
+	if s.has(perfwire.SampleTID) {
 		s.PID, s.TID = c.i32(), c.i32()
 	}
-	s.Time, s.Addr = word(sampleTime), word(sampleAddr)
-	word(sampleID)
-	word(sampleStreamID)
-	if s.has(sampleCPU) {
+	s.Time, s.Addr = word(perfwire.SampleTime), word(perfwire.SampleAddr)
+	word(perfwire.SampleID)
+	word(perfwire.SampleStreamID)
+	if s.has(perfwire.SampleCPU) {
 		s.CPU = c.i32()
 		c.u32()
 	}
-	s.Period = word(samplePeriod)
+	s.Period = word(perfwire.SamplePeriod)
 }
 
 func (s *Sample) parseLists(c *cursor) {
-	if s.has(sampleRead) {
+	if s.has(perfwire.SampleRead) {
 		skipCounts(c, s.Attr.ReadFormat)
 	}
-	if s.has(sampleCallchain) {
+	if s.has(perfwire.SampleCallchain) {
 		s.Callchain = c.appendWords(s.Callchain, c.u64())
 	}
-	if s.has(sampleRaw) {
+	if s.has(perfwire.SampleRaw) {
 		s.Raw = c.bytes(uint64(c.u32()))
 	}
-	if s.has(sampleBranches) {
+	if s.has(perfwire.SampleBranches) {
 		skipBranches(c, s.Attr.branchFormat)
 	}
-	if s.has(sampleUserRegs) {
+	if s.has(perfwire.SampleUserRegs) {
 		const none, abi32 = 0, 1
 		if abi := c.u64(); abi != none {
 			s.UserRegs, s.Is32Bit = c.appendWords(s.UserRegs, uint64(bits.OnesCount64(s.Attr.UserRegs))), abi&abi32 != 0
 		}
 	}
-	if s.has(sampleUserStack) {
+	if s.has(perfwire.SampleUserStack) {
 		if s.Stack = c.bytes(c.u64()); len(s.Stack) > 0 {
 			s.Stack = s.Stack[:min(c.u64(), uint64(len(s.Stack)))]
 		}
@@ -141,10 +135,10 @@ func (c *cursor) appendWords(words []uint64, n uint64) []uint64 {
 }
 
 func skipCounts(c *cursor, format uint64) {
-	times := 8 * bits.OnesCount64(format&(formatTimeEnabled|formatTimeRunning))
-	each := 8 + 8*bits.OnesCount64(format&(formatID|formatLost))
+	times := 8 * bits.OnesCount64(format&(perfwire.FormatTimeEnabled|perfwire.FormatTimeRunning))
+	each := 8 + 8*bits.OnesCount64(format&(perfwire.FormatID|perfwire.FormatLost))
 	counters := 1
-	if format&formatGroup != 0 {
+	if format&perfwire.FormatGroup != 0 {
 		counters = c.count(c.u64(), each)
 	}
 	c.bytes(uint64(times + counters*each))
@@ -152,30 +146,6 @@ func skipCounts(c *cursor, format uint64) {
 
 func skipBranches(c *cursor, format uint64) {
 	const hardwareIndex, counters = 1 << 17, 1 << 19
-	each := 24 + bit(format&counters != 0, 8)
-	c.bytes(uint64(c.count(c.u64(), int(each)))*each + bit(format&hardwareIndex != 0, 8))
-}
-
-// NewProfileWriter starts a profile of user-space call chains in an empty file.
-// Of the event it uses Name, Type, Config, Period and Freq.
-func NewProfileWriter(file io.WriterAt, event Attr) (*Writer, error) {
-	event.SampleType = writerSampleType | samplePeriod | sampleCallchain | sampleRaw
-	event.ExcludeKernel = true
-	w := newWriter(file, ProfileEngine, event)
-	return w, w.Flush()
-}
-
-// EndRound lets perf process the records so far, and not hold all to sort them.
-func (w *Writer) EndRound() { w.record(typeFinishedRound, 0, nil) }
-
-func (w *Writer) writeSample(s *Sample) error {
-	if w.event.SampleType&sampleCallchain == 0 {
-		return errors.New("perfdata: only a profile takes samples")
-	}
-	w.body = w.body[:0].u64(writerEventID, s.IP).i32(s.PID, s.TID).
-		u64(s.Time, s.Period, uint64(len(s.Callchain))).u64(s.Callchain...)
-	size := align8(uint64(len(s.Raw))+4) - 4
-	w.body = w.body.u32(uint32(size)).padded(s.Raw, size)
-	w.record(TypeSample, miscUser, w.body)
-	return w.err
+	each, index := 24+8*bits.OnesCount64(format&counters), 8*bits.OnesCount64(format&hardwareIndex)
+	c.bytes(uint64(c.count(c.u64(), each)*each + index))
 }

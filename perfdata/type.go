@@ -28,16 +28,14 @@ const (
 	TypeAuxtraceError Type = 72
 	TypeTimeConv      Type = 79
 
-	firstToolType     Type = 64
-	typeAttr          Type = 64
-	typeEventType     Type = 65
-	typeTracingData   Type = 66
-	typeBuildID       Type = 67
-	typeFinishedRound Type = 68
-	typeEventUpdate   Type = 78
-	typeFeature       Type = 80
-	typeCompressed    Type = 81
-	typeCompressed2   Type = 83
+	firstToolType   Type = 64
+	typeAttr        Type = 64
+	typeTracingData Type = 66
+	typeBuildID     Type = 67
+	typeEventUpdate Type = 78
+	typeFeature     Type = 80
+	typeCompressed  Type = 81
+	typeCompressed2 Type = 83
 )
 
 var typeNames = [...]string{
@@ -61,18 +59,3 @@ func (t Type) String() string {
 	}
 	return "UNKNOWN_" + strconv.FormatUint(uint64(t), 10)
 }
-
-// Bits of a record's misc field. Their meaning depends on its type.
-const (
-	miscCPUMode       = 7
-	miscKernel        = 1
-	miscUser          = 2
-	miscGuestKernel   = 4
-	miscMmapData      = 1 << 13
-	miscCommExec      = 1 << 13
-	miscForkExec      = 1 << 13
-	miscSwitchOut     = 1 << 13
-	miscSwitchPreempt = 1 << 14
-	miscMmapBuildID   = 1 << 14
-	miscBuildIDSize   = 1 << 15
-)

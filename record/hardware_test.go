@@ -8,7 +8,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/hardware"
-	"github.com/backtrail/backtrail/perfdata"
+	"github.com/backtrail/backtrail/internal/perfwrite"
 )
 
 func TestChoiceOfEngine(t *testing.T) {
@@ -26,7 +26,7 @@ func TestChoiceOfEngine(t *testing.T) {
 		{Options{Engine: EngineAuto}, nil, errors.New("no such program"), "check pt [] no such program"},
 		{Options{Engine: EngineAuto, Probes: probes}, nil, nil, "soft []"},
 		{Options{Engine: EngineAuto, Trigger: &Trigger{SlowerThan: 1}}, nil, nil, "soft []"},
-		{Options{Engine: EngineAuto, Sink: &perfdata.Writer{}}, nil, nil, "soft []"},
+		{Options{Engine: EngineAuto, Sink: &perfwrite.Writer{}}, nil, nil, "soft []"},
 		{Options{Engine: EngineAuto, Hardware: Hardware{Kernel: true}}, broken, nil, "pt []"},
 		{Options{Engine: EngineStep}, nil, nil, "step []"},
 		{Options{Engine: EnginePT}, broken, hardware.ErrNoBuffers, "pt [] cannot"},

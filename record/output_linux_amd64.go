@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/perfwrite"
 	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/record/internal/branchenc"
@@ -20,7 +21,7 @@ const maxBuffered = 64 << 10
 type output struct {
 	clock
 	sink     Sink
-	writer   *perfdata.Writer // the sink, if that is a file
+	writer   *perfwrite.Writer // the sink, if that is a file
 	file     *standin.Output
 	err      error
 	ringSize uint64 // 0 keeps all of each trace
@@ -61,7 +62,7 @@ func createOutput(options Options, engine Engine) (*output, error) {
 		info := &perfdata.AuxtraceInfo{Kind: perfdata.KindIntelPT, IntelPT: &perfdata.IntelPT{Clock: o.conversion}}
 		err = errors.Join(o.sink.Write(&perfdata.Recorder{Engine: string(engine)}), o.sink.Write(info))
 	} else if o.file, err = standin.Create(options.Output); err == nil {
-		o.writer, err = perfdata.NewWriter(o.file, string(engine), o.conversion)
+		o.writer, err = perfwrite.NewWriter(o.file, string(engine), o.conversion)
 		o.sink = o.writer
 	}
 	if err != nil {

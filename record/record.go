@@ -99,7 +99,7 @@ const DefaultLast = 4 << 20
 // MinLast is the least that [Options.Last] may be. Decoding can start every 4 KiB.
 const MinLast = 16 << 10
 
-// A Sink takes a recording, as a [perfdata.Writer] does. Its first records are
+// A Sink takes a recording. Its first records are
 // a Recorder and an AuxtraceInfo. It gets each binary whole, as
 // [perfdata.Binary.File]. While it blocks, the program waits.
 type Sink interface {

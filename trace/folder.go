@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/backtrail/backtrail/internal/perfwire"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -66,7 +67,7 @@ func (t *Trace) loadPerfFolder(dir string) error {
 	return t.loadPerfFile(in)
 }
 
-func isPerfData(in *input) bool { return perfdata.HasMagic(in.head) }
+func isPerfData(in *input) bool { return perfwire.HasMagic(in.head) }
 
 func (t *Trace) loadPerfFile(in *input) error {
 	files := &perfFiles{main: in}
@@ -109,7 +110,7 @@ func (t *Trace) openThreadFiles(dir string) ([]*seekable, error) {
 			return nil, err
 		}
 		// A whole recording of that name, such as an older one, is no part of this one.
-		if magic, _ := io.ReadAll(io.NewSectionReader(part, 0, 8)); !perfdata.HasMagic(magic) {
+		if magic, _ := io.ReadAll(io.NewSectionReader(part, 0, 8)); !perfwire.HasMagic(magic) {
 			parts = append(parts, part)
 		}
 	}

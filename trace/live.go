@@ -84,8 +84,9 @@ func (f *Feed) Write(record perfdata.Record) error {
 	return nil
 }
 
-// WriteTrace is like [perfdata.Writer.WriteTrace]. The packets from a PSB to its
-// PSBEND must come in one call.
+// WriteTrace appends whole packets to the trace of thread tid, whose buffer has that
+// index. tsc is the time stamp counter after the last of them. The packets from a
+// PSB to its PSBEND must come in one call.
 func (f *Feed) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte) error {
 	thread := f.threads[index]
 	if thread == nil {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/perfwrite"
 	"github.com/backtrail/backtrail/internal/pttest"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
@@ -27,7 +28,7 @@ func ownFile(t testing.TB, records []perfdata.Record, dropped uint64, packets []
 	if err != nil {
 		t.Fatal(err)
 	}
-	w, err := perfdata.NewWriter(file, "soft", nanoseconds)
+	w, err := perfwrite.NewWriter(file, "soft", nanoseconds)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/perfwire"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
 )
@@ -42,7 +43,7 @@ func (t *Trace) loadPerf(files *perfFiles) error {
 		return err
 	}
 	t.Warnings = append(t.Warnings, reader.Warnings()...)
-	if c.info == nil && (t.Records[perfdata.TypeSample] > 0 || t.Engine == perfdata.ProfileEngine) {
+	if c.info == nil && (t.Records[perfdata.TypeSample] > 0 || t.Engine == perfwire.ProfileEngine) {
 		return t.loadProfile(reader, c, files)
 	}
 	if err := c.checkKind(t.Warnings); err != nil {

@@ -13,7 +13,7 @@ import (
 // maxView bounds how much of a file is mapped at once.
 const maxView = 64 << 20 << (bits.UintSize / 64 * 3)
 
-// View implements [perfdata.Viewer].
+// View lets a [perfdata.Reader] see bytes without copying them. They are valid until the next call.
 func (s *seekable) View(offset int64, size int) []byte {
 	if offset < s.viewStart || offset+int64(size) > s.viewStart+int64(len(s.view)) {
 		s.unmap()

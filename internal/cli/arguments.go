@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/backtrail/backtrail/perfdata"
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 // files accepts from least to most arguments, or any more if most is 0.
@@ -40,7 +40,7 @@ func spareValuables(output string) error {
 	defer file.Close()
 	head := make([]byte, 8)
 	switch _, _ = io.ReadFull(file, head); {
-	case perfdata.HasMagic(head):
+	case perfwire.HasMagic(head):
 		return usageErrorf("-o %s would overwrite a recording; remove it first if that is meant", output)
 	case strings.HasPrefix(string(head), "\x7fELF"):
 		return usageErrorf("-o %s would overwrite a program or a core; remove it first if that is meant", output)

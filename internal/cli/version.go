@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/backtrail/backtrail/perfdata"
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 // build says what a binary was made from.
@@ -26,7 +26,7 @@ type build struct {
 var pseudoVersion = regexp.MustCompile(`\d{14}-([0-9a-f]{12})`)
 
 func describeBuild(info *debug.BuildInfo) build {
-	b := build{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Format: perfdata.FormatVersion}
+	b := build{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Format: perfwire.FormatVersion}
 	if info == nil {
 		return b
 	}

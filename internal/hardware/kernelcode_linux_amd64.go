@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/perfwire"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -123,10 +124,10 @@ func (o *output) describeKernel() {
 	}
 	for i, part := range parts {
 		m := &perfdata.Mmap{
-			Header: perfdata.Header{PID: -1, CPU: -1}, Addr: part.start, Len: part.end - part.start,
+			Header: perfdata.Header{Misc: perfwire.MiscKernel, PID: -1, CPU: -1}, Addr: part.start, Len: part.end - part.start,
 			Prot: perfdata.ProtRead | perfdata.ProtExec, Flags: perfdata.MapPrivate, Filename: part.name,
 		}
-		if m.SetKernel(); part.name == kernelName {
+		if part.name == kernelName {
 			m.FileOffset = part.start // which is how perf learns where _text is
 		}
 		if kcore != nil {

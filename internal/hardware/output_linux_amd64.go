@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/perfwrite"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/perfdata"
@@ -18,7 +19,7 @@ import (
 type output struct {
 	host     *host
 	file     *standin.Output
-	writer   *perfdata.Writer
+	writer   *perfwrite.Writer
 	err      error
 	warnings []string
 	binaries binaries
@@ -51,7 +52,7 @@ func (s *session) createOutput() (o *output, err error) {
 		info.Clock.Zero -= o.origin
 	}
 	if o.file, err = standin.Create(s.options.Output); err == nil {
-		o.writer, err = perfdata.NewHardwareWriter(o.file, perfdata.Attr{Config: s.plan.config, ExcludeKernel: !s.plan.kernel}, info)
+		o.writer, err = perfwrite.NewHardwareWriter(o.file, perfdata.Attr{Config: s.plan.config, ExcludeKernel: !s.plan.kernel}, info)
 	}
 	if err != nil {
 		o.discard()

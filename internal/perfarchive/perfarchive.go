@@ -18,7 +18,7 @@ import (
 	"path/filepath"
 	"regexp"
 
-	"github.com/backtrail/backtrail/perfdata"
+	"github.com/backtrail/backtrail/internal/perfwire"
 )
 
 // maxFiles is far more than the binaries and compiled functions of one recording.
@@ -66,7 +66,7 @@ func (c *Contents) Extract(from io.Reader, size int64) error {
 		// A sparse member can claim any size, so no more is written than the archive holds.
 		limited := &io.LimitedReader{R: contents, N: size}
 		magic, _ := contents.Peek(8)
-		if err := c.add(member, limited, perfdata.HasMagic(magic)); err != nil {
+		if err := c.add(member, limited, perfwire.HasMagic(magic)); err != nil {
 			return err
 		}
 		if size = limited.N; size == 0 {

@@ -13,6 +13,7 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/perfwrite"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/report"
 	"github.com/backtrail/backtrail/trace"
@@ -25,7 +26,7 @@ func writeProfile(tb testing.TB, samples ...*perfdata.Sample) string {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	w, err := perfdata.NewProfileWriter(file, perfdata.Attr{Name: "ticks"})
+	w, err := perfwrite.NewProfileWriter(file, perfdata.Attr{Name: "ticks"})
 	if err != nil {
 		tb.Fatal(err)
 	}

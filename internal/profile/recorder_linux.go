@@ -14,6 +14,7 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/perfevent"
+	"github.com/backtrail/backtrail/internal/perfwrite"
 	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/perfdata"
@@ -23,12 +24,12 @@ import (
 // flushPeriod bounds what a killed profiler loses.
 const flushPeriod = 250 * time.Millisecond
 
-var reasonTooDeep = fmt.Sprintf("the stack has more frames than the %s that a sample can hold", text.Count(perfdata.MaxCallchain-1))
+var reasonTooDeep = fmt.Sprintf("the stack has more frames than the %s that a sample can hold", text.Count(perfwrite.MaxCallchain-1))
 
 // A recorder unwinds samples and writes the profile. It keeps the first error.
 type recorder struct {
 	file    *standin.Output
-	writer  *perfdata.Writer
+	writer  *perfwrite.Writer
 	err     error
 	failed  atomic.Bool
 	result  Result
@@ -52,12 +53,12 @@ type recorder struct {
 func newRecorder(path string, source *source) (r *recorder, err error) {
 	r = &recorder{
 		programs: map[int32]*program{}, endings: map[string]uint32{}, goReturns: goReturns{},
-		unwinder:   unwind.Unwinder{MaxFrames: perfdata.MaxCallchain},
+		unwinder:   unwind.Unwinder{MaxFrames: perfwrite.MaxCallchain},
 		wallOffset: time.Now().UnixNano() - int64(perfevent.Now()),
 	}
 	r.binaries, r.anchors = newBinaries(r), newAnchors(r, int(source.attr.Sample_stack_user))
 	if r.file, err = standin.Create(path); err == nil {
-		r.writer, err = perfdata.NewProfileWriter(r.file, source.description())
+		r.writer, err = perfwrite.NewProfileWriter(r.file, source.description())
 	}
 	if err != nil {
 		r.file.Discard()
@@ -137,8 +138,8 @@ func (r *recorder) recordSample(s *sample) {
 	if len(chain) == 0 {
 		chain = append(chain, perfdata.ContextUser, s.state.PC)
 	}
-	if len(chain) > perfdata.MaxCallchain {
-		chain, reason = chain[:perfdata.MaxCallchain], reasonTooDeep
+	if len(chain) > perfwrite.MaxCallchain {
+		chain, reason = chain[:perfwrite.MaxCallchain], reasonTooDeep
 	}
 	r.out = perfdata.Sample{
 		Header: r.header(s.pid, s.tid), IP: s.state.PC, Period: s.period, Callchain: chain,

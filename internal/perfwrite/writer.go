@@ -1,17 +1,22 @@
-package perfdata
+// Package perfwrite streams an Intel PT recording or a sampled profile to a
+// perf.data that perf can read.
+package perfwrite
 
 import (
 	"bufio"
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/backtrail/backtrail/internal/perfwire"
+	"github.com/backtrail/backtrail/perfdata"
 )
 
 // The file starts with its header, the event's ID and the event.
 const (
-	writerIDOffset   = fileHeaderSize
+	writerIDOffset   = perfwire.FileHeaderSize
 	writerAttrOffset = writerIDOffset + 8
-	writerDataOffset = writerAttrOffset + writerAttrSize + sectionSize
+	writerDataOffset = writerAttrOffset + writerAttrSize + perfwire.SectionSize
 
 	maxCodePart = 56 << 10 // leaves room for the longest name
 	maxNameSize = 4096
@@ -29,7 +34,7 @@ type Writer struct {
 	out    *bufio.Writer
 	offset uint64
 	err    error
-	event  Attr
+	event  perfdata.Attr
 
 	body       fields
 	traceSizes map[uint32]uint64 // by buffer index
@@ -37,23 +42,23 @@ type Writer struct {
 }
 
 // NewWriter starts a recording in an empty file. The engine's name goes into
-// the [Recorder] record, and clock turns TSC packets into the records' times.
-func NewWriter(file io.WriterAt, engine string, clock Clock) (*Writer, error) {
-	event := Attr{Name: writerEventName, Type: writerPMUType, Config: configPT | configTSC | configBranch, ExcludeKernel: true}
-	return newTraceWriter(file, engine, event, &IntelPT{Clock: clock})
+// the [perfdata.Recorder] record, and clock turns TSC packets into the records' times.
+func NewWriter(file io.WriterAt, engine string, clock perfdata.Clock) (*Writer, error) {
+	event := perfdata.Attr{Name: writerEventName, Type: writerPMUType, Config: configPT | configTSC | configBranch, ExcludeKernel: true}
+	return newTraceWriter(file, engine, event, &perfdata.IntelPT{Clock: clock})
 }
 
-func newTraceWriter(file io.WriterAt, engine string, event Attr, info *IntelPT) (*Writer, error) {
-	event.Period, event.SampleType = 1, writerSampleType|bit(info.PerCPU, sampleCPU)
+func newTraceWriter(file io.WriterAt, engine string, event perfdata.Attr, info *perfdata.IntelPT) (*Writer, error) {
+	event.Period, event.SampleType = 1, writerSampleType|bit(info.PerCPU, perfwire.SampleCPU)
 	w := newWriter(file, engine, event)
-	w.record(TypeAuxtraceInfo, 0, fields{}.auxtraceInfo(info))
+	w.record(perfdata.TypeAuxtraceInfo, 0, fields{}.auxtraceInfo(info))
 	if err := w.Flush(); err != nil {
 		return nil, err
 	}
 	return w, nil
 }
 
-func newWriter(file io.WriterAt, engine string, event Attr) *Writer {
+func newWriter(file io.WriterAt, engine string, event perfdata.Attr) *Writer {
 	w := &Writer{
 		file:       file,
 		event:      event,
@@ -61,49 +66,49 @@ func newWriter(file io.WriterAt, engine string, event Attr) *Writer {
 		traceSizes: map[uint32]uint64{},
 	}
 	w.write(fileHeader(0, 0).u64(writerEventID).attr(&event).u64(writerIDOffset, 8))
-	w.record(typeEventType, 0, fields{}.addition(additionRecorder).text(engine))
+	w.record(perfwire.TypeEventType, 0, fields{}.addition(perfwire.AdditionRecorder).text(engine))
 	return w
 }
 
 func fileHeader(dataSize, features uint64) fields {
-	const entrySize = writerAttrSize + sectionSize
-	return fields(magicLittleEndian).u64(fileHeaderSize, entrySize).
+	const entrySize = writerAttrSize + perfwire.SectionSize
+	return fields(perfwire.MagicLittleEndian).u64(perfwire.FileHeaderSize, entrySize).
 		u64(writerAttrOffset, entrySize, writerDataOffset, dataSize, 0, 0).
 		u64(features, 0, 0, 0)
 }
 
-// Write adds a [Mmap], [Comm], [Fork], [Exit], [ItraceStart], [Aux], [Code],
-// [Binary], [Text], [Symbols] or [Lost] and, to a profile, a [Sample] or [Ending].
+// Write adds a [perfdata.Mmap], [perfdata.Comm], [perfdata.Fork], [perfdata.Exit], [perfdata.ItraceStart], [perfdata.Aux], [perfdata.Code],
+// [perfdata.Binary], [perfdata.Text], [perfdata.Symbols] or [perfdata.Lost] and, to a profile, a [perfdata.Sample] or [perfdata.Ending].
 // Of the header it uses PID, TID and Time. Times must not decrease.
-func (w *Writer) Write(record Record) error {
+func (w *Writer) Write(record perfdata.Record) error {
 	switch r := record.(type) {
-	case *Code:
+	case *perfdata.Code:
 		w.writeCode(r)
-	case *Binary:
+	case *perfdata.Binary:
 		w.writeBinary(r)
-	case *Text:
+	case *perfdata.Text:
 		w.writeText(r)
-	case *Symbols:
+	case *perfdata.Symbols:
 		w.writeSymbols(r)
-	case *Probe:
+	case *perfdata.Probe:
 		w.writeProbe(r)
-	case *Crash:
+	case *perfdata.Crash:
 		w.writeCrash(r)
-	case *Sample:
+	case *perfdata.Sample:
 		return w.writeSample(r)
-	case *Ending:
-		w.record(typeEventType, 0, w.body[:0].addition(additionEnding).u32(r.ID, uint32(bit(r.Complete, 1))).text(r.Reason))
+	case *perfdata.Ending:
+		w.record(perfwire.TypeEventType, 0, w.body[:0].addition(perfwire.AdditionEnding).u32(r.ID, uint32(bit(r.Complete, 1))).text(r.Reason))
 	default:
 		return w.writeSideband(record)
 	}
 	return w.err
 }
 
-func (w *Writer) writeSideband(record Record) error {
-	if m, ok := record.(*Mmap); ok && m.Binary != 0 {
-		w.record(typeEventType, 0, w.body[:0].addition(additionLink).u32(m.Binary))
+func (w *Writer) writeSideband(record perfdata.Record) error {
+	if m, ok := record.(*perfdata.Mmap); ok && m.Binary != 0 {
+		w.record(perfwire.TypeEventType, 0, w.body[:0].addition(perfwire.AdditionLink).u32(m.Binary))
 	}
-	t, misc, body, err := w.body[:0].sideband(record, w.event.SampleType&sampleCPU != 0)
+	t, misc, body, err := w.body[:0].sideband(record, w.event.SampleType&perfwire.SampleCPU != 0)
 	if err != nil {
 		return err
 	}
@@ -112,25 +117,12 @@ func (w *Writer) writeSideband(record Record) error {
 	return w.err
 }
 
-func (w *Writer) writeCode(code *Code) {
-	name := code.Name[:min(len(code.Name), maxNameSize)]
-	for addr, rest := code.Addr, code.Bytes; len(rest) > 0; {
-		part := rest[:min(len(rest), maxCodePart)]
-		rest = rest[len(part):]
-		w.body = w.body[:0].addition(additionCode).i32(code.PID).u32(uint32(bit(len(rest) > 0, 1))).
-			u64(code.Time, addr).text(name).u32(uint32(len(part)))
-		w.body = append(w.body, part...)
-		w.record(typeEventType, 0, w.body)
-		addr += uint64(len(part))
-	}
-}
-
 // WriteTrace appends whole packets to the trace of thread tid. Each thread has
 // its own buffer index, counting from 0. tsc is a reading of the time stamp
 // counter from after the last packet. The packets may come in several parts.
 func (w *Writer) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte) error {
 	const anyCPU = -1
-	piece := Auxtrace{Header: Header{TID: tid, CPU: anyCPU}, Index: index, AuxOffset: w.traceSizes[index], Reference: tsc}
+	piece := perfdata.Auxtrace{Header: perfdata.Header{TID: tid, CPU: anyCPU}, Index: index, AuxOffset: w.traceSizes[index], Reference: tsc}
 	if size := w.writePiece(&piece, packets); size > 0 {
 		w.traceSizes[index] += size
 		w.EndRound()
@@ -139,7 +131,7 @@ func (w *Writer) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]by
 }
 
 // writePiece returns the size of the packets with their padding.
-func (w *Writer) writePiece(piece *Auxtrace, packets [][]byte) uint64 {
+func (w *Writer) writePiece(piece *perfdata.Auxtrace, packets [][]byte) uint64 {
 	var length uint64
 	for _, part := range packets {
 		length += uint64(len(part))
@@ -148,9 +140,9 @@ func (w *Writer) writePiece(piece *Auxtrace, packets [][]byte) uint64 {
 		return 0
 	}
 	var padding [8]byte // a zero byte is a PAD packet
-	start, size := w.offset, align8(length)
+	start, size := w.offset, perfwire.Align8(length)
 	w.body = w.body[:0].u64(size, piece.AuxOffset, piece.Reference).u32(piece.Index).i32(piece.TID, piece.CPU, 0)
-	w.record(TypeAuxtrace, 0, w.body)
+	w.record(perfdata.TypeAuxtrace, 0, w.body)
 	w.traceIndex = w.traceIndex.u64(start, w.offset-start)
 	for _, part := range packets {
 		if len(part) > w.out.Available() {
@@ -161,6 +153,9 @@ func (w *Writer) writePiece(piece *Auxtrace, packets [][]byte) uint64 {
 	w.write(padding[:size-length])
 	return size
 }
+
+// EndRound lets perf process the records so far, and not hold all to sort them.
+func (w *Writer) EndRound() { w.record(perfwire.TypeFinishedRound, 0, nil) }
 
 // SkipTrace notes that size bytes of a buffer's trace were dropped.
 func (w *Writer) SkipTrace(index uint32, size uint64) { w.traceSizes[index] += size }
@@ -180,7 +175,7 @@ func (w *Writer) Flush() error {
 }
 
 // Finish writes the features and completes the header. It leaves the file open.
-func (w *Writer) Finish(features Features) error {
+func (w *Writer) Finish(features perfdata.Features) error {
 	dataSize := w.offset - writerDataOffset
 	sections := w.featureSections(features)
 	var present, count uint64
@@ -188,7 +183,7 @@ func (w *Writer) Finish(features Features) error {
 		present |= bit(data != nil, 1<<id)
 		count += bit(data != nil, 1)
 	}
-	next := w.offset + count*sectionSize
+	next := w.offset + count*perfwire.SectionSize
 	for _, data := range sections {
 		if data != nil {
 			w.write(fields{}.u64(next, uint64(len(data))))
@@ -207,11 +202,11 @@ func (w *Writer) Finish(features Features) error {
 }
 
 // featureSections is indexed by feature number, with nil for those left out.
-func (w *Writer) featureSections(f Features) []fields {
-	sections := make([]fields, featureAuxtrace+1)
-	sections[featureBuildID] = fields(nil).buildIDs(f.BuildIDs)
+func (w *Writer) featureSections(f perfdata.Features) []fields {
+	sections := make([]fields, perfwire.FeatureAuxtrace+1)
+	sections[perfwire.FeatureBuildID] = fields(nil).buildIDs(f.BuildIDs)
 	for id, text := range map[int]string{
-		featureHostname: f.Hostname, featureOSRelease: f.OSRelease, featureArch: f.Arch, featureCPUID: f.CPUID,
+		perfwire.FeatureHostname: f.Hostname, perfwire.FeatureOSRelease: f.OSRelease, perfwire.FeatureArch: f.Arch, perfwire.FeatureCPUID: f.CPUID,
 	} {
 		if text != "" {
 			sections[id] = fields{}.text(text)
@@ -222,25 +217,25 @@ func (w *Writer) featureSections(f Features) []fields {
 		for _, arg := range f.Cmdline {
 			cmdline = cmdline.text(arg)
 		}
-		sections[featureCmdline] = cmdline
+		sections[perfwire.FeatureCmdline] = cmdline
 	}
-	sections[featureEventDesc] = fields{}.u32(1, writerAttrSize).attr(&w.event).u32(1).text(w.event.Name).u64(writerEventID)
+	sections[perfwire.FeatureEventDesc] = fields{}.u32(1, writerAttrSize).attr(&w.event).u32(1).text(w.event.Name).u64(writerEventID)
 	if w.event.Type == writerPMUType {
-		sections[featureAuxtrace] = append(fields{}.u64(uint64(len(w.traceIndex)/sectionSize)), w.traceIndex...)
+		sections[perfwire.FeatureAuxtrace] = append(fields{}.u64(uint64(len(w.traceIndex)/perfwire.SectionSize)), w.traceIndex...)
 	}
 	return sections
 }
 
-func (w *Writer) record(t Type, misc uint16, body fields) {
-	size := recordHeaderSize + align8(uint64(len(body)))
-	if size > maxRecordSize && w.err == nil {
+func (w *Writer) record(t perfdata.Type, misc uint16, body fields) {
+	size := perfwire.RecordHeaderSize + perfwire.Align8(uint64(len(body)))
+	if size > perfwire.MaxRecordSize && w.err == nil {
 		w.err = fmt.Errorf("perfdata: a %v record of %d bytes is too large", t, size)
 	}
-	var scratch [recordHeaderSize]byte
+	var scratch [perfwire.RecordHeaderSize]byte
 	w.write(fields(scratch[:0]).u32(uint32(t)).u16(misc).u16(uint16(size)))
 	w.write(body)
 	clear(scratch[:])
-	w.write(scratch[:size-recordHeaderSize-uint64(len(body))])
+	w.write(scratch[:size-perfwire.RecordHeaderSize-uint64(len(body))])
 }
 
 func (w *Writer) write(b []byte) {
