@@ -6,6 +6,7 @@ import (
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // Function is a function of the traced program.
@@ -24,10 +25,10 @@ type Function struct {
 const GapName = "[gap]"
 
 // Name returns the demangled symbol or, without one, module+0xOFFSET.
-func (f *Function) Name() string { return f.name(image.Demangle) }
+func (f *Function) Name() string { return f.name(mangled.Demangle) }
 
 // ShortName is like Name without C++ and Rust parameters.
-func (f *Function) ShortName() string { return f.name(image.ShortName) }
+func (f *Function) ShortName() string { return f.name(mangled.ShortName) }
 
 func (f *Function) name(demangle func(string) string) string {
 	if f.Symbol != "" {

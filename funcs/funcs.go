@@ -11,6 +11,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/flow"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // Func is a function, or a part of one that the compiler moved away from the rest.
@@ -32,11 +33,11 @@ type tableKey struct{}
 // Of returns the functions of a file. Each file has one Table, which reads
 // nothing until it is asked.
 func Of(file *image.File) *Table {
-	return file.Memo(tableKey{}, func() any {
+	return innards.Memo(file, tableKey{}, func() *Table {
 		t := &Table{file: file, program: flow.Of(file)}
 		t.found = sync.OnceValue(t.program.Undeclared)
 		return t
-	}).(*Table)
+	})
 }
 
 // At returns the function that covers a link address. The first address that

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/backtrail/backtrail/internal/buildid"
 )
 
 // systemDebugDir is where distributions install separate debug files.
@@ -80,7 +82,7 @@ func (f *File) debugCandidates(linkName string) []string {
 	roots = append(roots, systemDebugDir)
 	if len(f.BuildID) > 0 {
 		for _, root := range roots {
-			entry := buildIDPath(root, f.BuildID)
+			entry := buildid.Path(root, f.BuildID)
 			list = append(list, entry+".debug", filepath.Join(entry, "debug"))
 		}
 	}

@@ -10,12 +10,13 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/backtrail/backtrail/internal/buildid"
 	unzlib "github.com/backtrail/backtrail/internal/inflate"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
-// DebugSection is a .debug_* section that is read, and unpacked, only as far as
-// it is needed. It is safe for concurrent use. The nil DebugSection is empty.
-type DebugSection struct {
+// debugSection implements [innards.DebugSection]. It is nil for a section that is absent.
+type debugSection struct {
 	holder *File
 	header *elf.SectionHeader
 	size   uint64
@@ -40,8 +41,9 @@ func (f *File) debugHolder() *File {
 	return f.fetchedDebugFile()
 }
 
-// DebugSection returns a section of the file or of its separate debug file, or nil.
-func (f *File) DebugSection(name string) *DebugSection {
+func (f inner) DebugSection(name string) innards.DebugSection { return f.debugSection(name) }
+
+func (f *File) debugSection(name string) *debugSection {
 	holder := f.debugHolder()
 	if holder == nil {
 		return nil
@@ -50,14 +52,14 @@ func (f *File) DebugSection(name string) *DebugSection {
 	if header == nil {
 		return nil
 	}
-	s := &DebugSection{holder: holder, header: header, size: holder.clip(Segment{Offset: header.Offset, Size: header.Size}).Size}
+	s := &debugSection{holder: holder, header: header, size: holder.clip(Segment{Offset: header.Offset, Size: header.Size}).Size}
 	if header.Flags&elf.SHF_COMPRESSED != 0 || header.Name != name {
 		s.err = s.prepare()
 	}
 	return s
 }
 
-func (s *DebugSection) prepare() error {
+func (s *debugSection) prepare() error {
 	e, headerSize := s.holder.elf, s.holder.elf.byClass(12, 24)
 	head, err := e.src.read(s.header.Offset, headerSize)
 	if err != nil || s.header.Flags&elf.SHF_COMPRESSED == 0 || s.size < headerSize ||
@@ -83,17 +85,16 @@ func (s *DebugSection) prepare() error {
 	return nil
 }
 
-// Size returns the section's length when unpacked.
-func (s *DebugSection) Size() uint64 {
+func (s *debugSection) Exists() bool { return s != nil }
+
+func (s *debugSection) Size() uint64 {
 	if s == nil {
 		return 0
 	}
 	return s.size
 }
 
-// Bytes returns size bytes at offset, or fewer at the end of the section. The
-// caller must not change the result.
-func (s *DebugSection) Bytes(offset, size uint64) ([]byte, error) {
+func (s *debugSection) Bytes(offset, size uint64) ([]byte, error) {
 	if s == nil {
 		return nil, nil
 	}
@@ -111,7 +112,7 @@ func (s *DebugSection) Bytes(offset, size uint64) ([]byte, error) {
 }
 
 // advance takes one step, so that a reader that wants less need not wait for one that wants more.
-func (s *DebugSection) advance(end uint64) error {
+func (s *debugSection) advance(end uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -128,17 +129,15 @@ func (s *DebugSection) advance(end uint64) error {
 	return s.err
 }
 
-// DebugSupplement returns the file into which dwz has moved the debug information
-// that f shares with others. It is nil, with no error, if there is none.
-func (f *File) DebugSupplement() (*File, error) {
+func (f inner) DebugSupplement() (string, error) {
 	holder := f.debugHolder()
 	if holder == nil {
-		return nil, nil
+		return "", nil
 	}
 	link, _, err := holder.SectionData(".gnu_debugaltlink")
 	name, buildID, ok := bytes.Cut(link, []byte{0})
 	if !ok || len(buildID) == 0 {
-		return nil, err
+		return "", err
 	}
 	path := string(name)
 	places := []string{path}
@@ -147,15 +146,17 @@ func (f *File) DebugSupplement() (*File, error) {
 		places = []string{filepath.Join(filepath.Dir(home), path)}
 	}
 	for _, dir := range f.debugDirs {
-		places = append(places, under(dir, path), buildIDPath(under(dir, systemDebugDir), buildID)+".debug")
+		places = append(places, under(dir, path), buildid.Path(under(dir, systemDebugDir), buildID)+".debug")
 	}
-	for _, place := range append(places, buildIDPath(systemDebugDir, buildID)+".debug") {
+	for _, place := range append(places, buildid.Path(systemDebugDir, buildID)+".debug") {
 		if file, err := Open(place); err == nil && bytes.Equal(file.BuildID, buildID) {
-			return file, nil
+			file.Close()
+			return file.Path, nil
 		}
 	}
 	if file := FetchDebugFile(filepath.Base(path), buildID); file != nil {
-		return file, nil
+		file.Close()
+		return file.Path, nil
 	}
-	return nil, &NotFoundError{path, buildID}
+	return "", &NotFoundError{path, buildID}
 }

@@ -19,8 +19,3 @@ func ExampleSpace() {
 	fmt.Printf("%s+%#x\n", m.Module.Name(), 0x7c02-m.Bias())
 	// Output: boot.bin+0x2
 }
-
-func ExampleDemangle() {
-	fmt.Println(image.Demangle("_ZNSt6vectorIiSaIiEE9push_backERKi"))
-	// Output: std::vector<int, std::allocator<int> >::push_back(int const&)
-}

@@ -16,6 +16,7 @@ import (
 	"sync"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // pageSize is the smallest unit that any supported system maps.
@@ -109,6 +110,7 @@ type File struct {
 	// puts each byte at Base plus its offset.
 	Dump bool
 
+	holder
 	src  *source
 	base uint64
 	elf  *elfFile
@@ -120,11 +122,16 @@ type File struct {
 
 	symbolsOnce sync.Once
 	symbols     *Symbols
-	memos       sync.Map
 
 	mu       sync.Mutex
 	warnings []string
 }
+
+// holder embeds under a name that is not exported.
+type holder = innards.Holder
+
+// inner implements [innards.Reader], whose methods are thus no part of File's.
+type inner struct{ *File }
 
 // Open reads the headers of the file at path and tells its format by magic
 // number. It refuses directories, devices and pipes without blocking.
@@ -149,7 +156,9 @@ func Flat(name string, data []byte) *File {
 }
 
 func newFile(path string, src *source) *File {
-	return &File{Path: path, Name: filepath.Base(path), src: src}
+	f := &File{Path: path, Name: filepath.Base(path), src: src}
+	innards.Attach(f, inner{f})
+	return f
 }
 
 func load(path string, src *source) (*File, error) {
@@ -245,7 +254,7 @@ func (f *File) Symbols() *Symbols {
 		case f.pe != nil:
 			f.symbols = f.pe.loadSymbols()
 		default:
-			f.symbols = NewSymbols(nil)
+			f.symbols = newSymbols(nil)
 		}
 	})
 	return f.symbols

@@ -1,19 +1,16 @@
 package image
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 
+	"github.com/backtrail/backtrail/internal/buildid"
 	"github.com/backtrail/backtrail/internal/regular"
 )
 
@@ -116,48 +113,13 @@ func under(dir, recorded string) string {
 }
 
 // cache lists the folders besides Dirs that may have a .build-id tree.
-func (f *Finder) cache() (dirs []string) {
-	if f.Root != "" {
-		dirs = append(dirs, f.Root, filepath.Join(f.Root, ".debug"))
-	}
-	if dir := cmp.Or(f.Cache, os.Getenv("PERF_BUILDID_DIR")); dir != "" {
-		return append(dirs, dir)
-	}
-	if home, err := os.UserHomeDir(); err == nil {
-		return append(dirs, filepath.Join(home, ".debug"))
-	}
-	return dirs
-}
+func (f *Finder) cache() []string { return buildid.Caches(f.Root, f.Cache) }
 
 func (f *Finder) trees() []string { return slices.Concat(f.Dirs, f.cache()) }
 
-// Cached lists where perf's cache, and trees like it in Dirs, would keep a
-// file such as "kallsyms" for a build ID.
-func (f *Finder) Cached(buildID []byte, name string) (paths []string) {
-	for _, dir := range f.trees() {
-		paths = append(paths, entriesIn(dir, buildID, name)...)
-	}
-	return paths
-}
-
-func entriesIn(dir string, buildID []byte, names ...string) (paths []string) {
-	for _, id := range buildIDSpellings(buildID) {
-		// perf keeps a directory for each ID; other trees keep the file.
-		entry := buildIDPath(dir, id)
-		if info, err := os.Stat(entry); err != nil || !info.IsDir() {
-			paths = append(paths, entry)
-			continue
-		}
-		for _, name := range names {
-			paths = append(paths, filepath.Join(entry, name))
-		}
-	}
-	return paths
-}
-
 func (f *Finder) candidates(recorded string, buildID []byte) []string {
 	var list []string
-	byID := func(dir string) { list = append(list, entriesIn(dir, buildID, "elf", "vdso")...) }
+	byID := func(dir string) { list = append(list, buildid.Entries(dir, buildID, "elf", "vdso")...) }
 	live := strings.TrimSuffix(recorded, deletedSuffix)
 	for _, dir := range f.Dirs {
 		if live != "" {
@@ -189,7 +151,7 @@ func openBuild(path string, buildID []byte) (*File, error) {
 		return nil, err
 	}
 	switch {
-	case len(buildID) > 0 && !sameBuild(buildID, file.BuildID):
+	case len(buildID) > 0 && !buildid.Same(buildID, file.BuildID):
 		err = &MismatchError{path, buildID, file.BuildID}
 	case file.elf != nil && file.elf.isDebugOnly():
 		err = fmt.Errorf("%s: is a separate debug file, which holds no code", path)
@@ -198,34 +160,4 @@ func openBuild(path string, buildID []byte) (*File, error) {
 	}
 	file.Close()
 	return nil, err
-}
-
-// perfBuildIDSize is the size to which perf pads or cuts every build ID.
-const perfBuildIDSize = 20
-
-func sameBuild(recorded, actual []byte) bool {
-	if len(recorded) == perfBuildIDSize && len(actual) > 0 {
-		var fitted [perfBuildIDSize]byte
-		copy(fitted[:], actual)
-		actual = fitted[:]
-	}
-	return bytes.Equal(recorded, actual)
-}
-
-// buildIDSpellings returns id, and the shorter IDs that perf may have padded.
-func buildIDSpellings(id []byte) [][]byte {
-	if len(id) == 0 {
-		return nil
-	}
-	list := [][]byte{id}
-	for _, size := range []int{16, 8} {
-		if len(id) == perfBuildIDSize && allZero(id[size:]) {
-			list = append(list, id[:size])
-		}
-	}
-	return list
-}
-
-func buildIDPath(dir string, id []byte) string {
-	return filepath.Join(dir, ".build-id", hex.EncodeToString(id[:1]), hex.EncodeToString(id[1:]))
 }

@@ -44,18 +44,3 @@ func FuzzParse(f *testing.F) {
 		checkOrder(t, file.Symbols())
 	})
 }
-
-func FuzzDemangle(f *testing.F) {
-	for _, name := range []string{
-		"_ZN6shapes5twiceIiEET_S1_", "_ZZ4mainENKUliE_clEi", "_ZNSsC1Ev", "_ZTV3Box", "_ZdlPv@plt",
-		"_ZN4demo4work17h0123456789abcdefE", "_RINvCs1234_4demo4workmEB2_",
-	} {
-		f.Add(name)
-	}
-	f.Fuzz(func(t *testing.T, name string) {
-		if got := image.Demangle(name); got != name && len(got) > 4200 {
-			t.Fatalf("the result has %d bytes", len(got))
-		}
-		image.ShortName(name)
-	})
-}

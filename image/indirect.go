@@ -5,9 +5,7 @@ import (
 	"slices"
 )
 
-// Resolvers returns the link addresses, sorted, of the symbols that are GNU
-// indirect functions. The code there only chooses the function that is to run.
-func (f *File) Resolvers() (addrs []uint64) {
+func (f inner) Resolvers() (addrs []uint64) {
 	if f.elf == nil {
 		return nil
 	}

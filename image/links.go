@@ -4,39 +4,20 @@ import (
 	"cmp"
 	"debug/elf"
 	"slices"
+
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
-// Links is what the loader's tables say about the addresses in an x86 binary.
-type Links struct {
-	// Fixed means that the file loads at its link addresses, so that its code
-	// and data hold addresses which no relocation marks.
-	Fixed bool
-	// Runs means that the file is a program, and so surely starts at its entry point.
-	Runs bool
-	// GOT is the address from which position-independent i386 code counts.
-	GOT uint64
-	// Init and Fini are the functions that the loader calls, or 0.
-	Init, Fini uint64
-	// Imports names the symbol that each slot of the global offset table holds.
-	Imports map[uint64]string
-	// Pointers lists the words that the loader points into the file, by Addr.
-	Pointers []Pointer
-}
-
-// Pointer is a word of data that holds a link address.
-type Pointer struct{ Addr, Target uint64 }
-
-// Links reads the file's relocations. It leaves out what is damaged.
-func (f *File) Links() Links {
+func (f inner) Links() innards.Links {
 	if f.pe != nil {
 		return f.pe.links()
 	}
 	e := f.elf
 	if e == nil || !e.isX86() {
-		return Links{}
+		return innards.Links{}
 	}
 	table, link := e.dynamic(f.Dump), f.readLinkage(func(string, error) {})
-	links := Links{
+	links := innards.Links{
 		Fixed: e.kind == elf.ET_EXEC,
 		Runs:  e.kind == elf.ET_EXEC || e.prog(elf.PT_INTERP) != nil || elf.DynFlag1(table[elf.DT_FLAGS_1])&elf.DF_1_PIE != 0,
 		GOT:   link.got, Init: table[elf.DT_INIT], Fini: table[elf.DT_FINI],
@@ -48,27 +29,27 @@ func (f *File) Links() Links {
 		}
 		links.Imports[addr], _ = link.symbols.name(s.symbol)
 		if entry := link.symbols.entry(s.symbol); entry.section != elf.SHN_UNDEF && elf.ST_TYPE(entry.info) == elf.STT_FUNC {
-			links.Pointers = append(links.Pointers, Pointer{addr, entry.value})
+			links.Pointers = append(links.Pointers, innards.Pointer{Addr: addr, Target: entry.value})
 		}
 	}
 	links.Pointers = f.appendRelative(links.Pointers, table)
-	slices.SortFunc(links.Pointers, func(a, b Pointer) int { return cmp.Compare(a.Addr, b.Addr) })
+	slices.SortFunc(links.Pointers, func(a, b innards.Pointer) int { return cmp.Compare(a.Addr, b.Addr) })
 	return links
 }
 
 // appendRelative appends the words to which the loader adds the load address.
-func (f *File) appendRelative(list []Pointer, table dynamicTable) []Pointer {
+func (f *File) appendRelative(list []innards.Pointer, table dynamicTable) []innards.Pointer {
 	const relocRelative, packedSize, packedTable = 8, 35, 36
 	e := f.elf
 	inPlace := func(addr uint64) {
 		if word, _ := f.BytesAt(addr, e.wordSize); uint64(len(word)) == e.wordSize {
-			list = append(list, Pointer{addr, e.word(word)})
+			list = append(list, innards.Pointer{Addr: addr, Target: e.word(word)})
 		}
 	}
 	data, _ := e.readAddr(table[elf.DT_RELA], table[elf.DT_RELASZ])
 	for ; uint64(len(data)) >= 3*e.wordSize; data = data[3*e.wordSize:] {
 		if kind, _ := e.relocationInfo(data); kind == relocRelative {
-			list = append(list, Pointer{e.word(data), e.word(data[2*e.wordSize:])})
+			list = append(list, innards.Pointer{Addr: e.word(data), Target: e.word(data[2*e.wordSize:])})
 		}
 	}
 	data, _ = e.readAddr(table[elf.DT_REL], table[elf.DT_RELSZ])

@@ -19,6 +19,6 @@ func Outline(path string, buildID []byte, layout Layout, symbols []Symbol) *File
 	f.Name, f.Format, f.BuildID = baseName(path), FormatELF, buildID
 	f.Machine, f.base, f.Entry = layout.Machine, layout.Base, layout.Entry
 	f.Segments = slices.SortedStableFunc(slices.Values(layout.Segments), compareSegments)
-	f.symbolsOnce.Do(func() { f.symbols = NewSymbols(symbols) })
+	f.symbolsOnce.Do(func() { f.symbols = newSymbols(symbols) })
 	return f
 }

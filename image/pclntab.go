@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // The first word of a Go function table, named for the release that began it.
@@ -45,10 +47,10 @@ func (f *File) goIndex() (*goIndex, error) {
 		index *goIndex
 		err   error
 	}
-	r := f.Memo(goIndexKey{}, func() any {
+	r := innards.Memo(f, goIndexKey{}, func() result {
 		index, err := f.elf.findGoIndex()
 		return result{index, err}
-	}).(result)
+	})
 	return r.index, r.err
 }
 

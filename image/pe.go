@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 const (
@@ -43,7 +45,7 @@ type peFile struct {
 	loaded      bool // the file is a copy of the image in memory
 	cut         bool // the file ends inside a section
 
-	functions   func() []TableEntry
+	functions   func() []innards.TableEntry
 	relocations func() []relocation
 }
 
@@ -196,9 +198,7 @@ func (p *peFile) codeEnd(addr uint64) uint64 {
 	return 0
 }
 
-// ImageSize returns how much address space a PE file takes when it is loaded,
-// as Windows reports it. It is 0 for other files.
-func (f *File) ImageSize() uint64 {
+func (f inner) ImageSize() uint64 {
 	if f.pe == nil {
 		return 0
 	}

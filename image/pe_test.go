@@ -14,6 +14,7 @@ import (
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/internal/testenv"
 )
 
@@ -79,7 +80,7 @@ func peMemory(t *testing.T, file *image.File, addr uint64) []byte {
 	if err != nil {
 		t.Fatal(err)
 	}
-	memory := make([]byte, file.ImageSize())
+	memory := make([]byte, innards.Of(file).ImageSize())
 	for _, m := range mappings {
 		code, err := m.Code()
 		if err != nil {
@@ -102,7 +103,7 @@ func TestPERelocations(t *testing.T) {
 		}
 		for _, s := range file.Sections {
 			for at := range s.Size { // a read may start or end inside a word
-				got, _ := file.MovedBytes(s.Offset+at, 1, moved-sampleBase)
+				got, _ := innards.Of(file).MovedBytes(s.Offset+at, 1, moved-sampleBase)
 				if got[0] != want[s.Addr+at-sampleBase-headers] {
 					t.Fatalf("%d bits: the byte at %#x is %#x", bits, s.Addr+at, got)
 				}
@@ -152,12 +153,12 @@ func FuzzPE(f *testing.F) {
 		}
 		checkOrder(t, file.Symbols())
 		for _, s := range file.Segments {
-			if got, err := file.MovedBytes(s.Offset, s.Size, 0x10000); err != nil || uint64(len(got)) != s.Size {
+			if got, err := innards.Of(file).MovedBytes(s.Offset, s.Size, 0x10000); err != nil || uint64(len(got)) != s.Size {
 				t.Fatalf("segment %v gives %d bytes, %v", s, len(got), err)
 			}
 		}
 		var end uint64
-		for _, e := range file.FunctionTable() {
+		for _, e := range innards.Of(file).FunctionTable() {
 			if e.Start < end || e.End <= e.Start {
 				t.Fatalf("%x follows %#x", e, end)
 			}

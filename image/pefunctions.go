@@ -6,17 +6,11 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
-// TableEntry is a function, or a part of one, in link addresses.
-type TableEntry struct {
-	Start, End uint64
-	Parent     uint64 // for a part that lies apart from its function, the Start of that; else 0
-}
-
-// FunctionTable returns the functions in the .pdata of an x86-64 PE file, sorted
-// and not overlapping. It is nil for other files. The caller must not change it.
-func (f *File) FunctionTable() []TableEntry {
+func (f inner) FunctionTable() []innards.TableEntry {
 	if f.pe == nil {
 		return nil
 	}
@@ -27,11 +21,11 @@ func (f *File) FunctionTable() []TableEntry {
 // and unwind information.
 const runtimeFunctionSize = 12
 
-func (p *peFile) readFunctions() []TableEntry {
+func (p *peFile) readFunctions() []innards.TableEntry {
 	if p.Machine != MachineX86_64 {
 		return nil
 	}
-	var list []TableEntry
+	var list []innards.TableEntry
 	data, damaged := p.table(pe.IMAGE_DIRECTORY_ENTRY_EXCEPTION, ".pdata"), 0
 	for ; len(data) >= runtimeFunctionSize; data = data[runtimeFunctionSize:] {
 		start, end := p.addrIn(data), p.addrIn(data[4:])
@@ -41,7 +35,7 @@ func (p *peFile) readFunctions() []TableEntry {
 			damaged++
 			continue
 		}
-		e := TableEntry{Start: start, End: end}
+		e := innards.TableEntry{Start: start, End: end}
 		if first := p.firstOfChain(data); first != start && p.codeEnd(first) != 0 {
 			e.Parent = first
 		}
@@ -80,8 +74,8 @@ func (p *peFile) firstOfChain(entry []byte) (start uint64) {
 
 // joinParts sorts entries, and makes one of those that a function has in a row:
 // compilers start another wherever a register is saved late.
-func joinParts(list []TableEntry) []TableEntry {
-	slices.SortStableFunc(list, func(a, b TableEntry) int { return cmp.Compare(a.Start, b.Start) })
+func joinParts(list []innards.TableEntry) []innards.TableEntry {
+	slices.SortStableFunc(list, func(a, b innards.TableEntry) int { return cmp.Compare(a.Start, b.Start) })
 	joined := list[:0]
 	for _, e := range list {
 		if len(joined) == 0 {
@@ -100,7 +94,7 @@ func joinParts(list []TableEntry) []TableEntry {
 
 // frameRanges returns the functions in the .eh_frame that gcc gives i386 code.
 // Their starts and sizes are 32 bits wide, and a start counts from its own field.
-func (p *peFile) frameRanges() (list []TableEntry) {
+func (p *peFile) frameRanges() (list []innards.TableEntry) {
 	i := slices.IndexFunc(p.Sections, func(s Section) bool { return s.Name == ".eh_frame" })
 	if i < 0 {
 		return nil
@@ -112,7 +106,7 @@ func (p *peFile) frameRanges() (list []TableEntry) {
 		start := section.Addr + at + 8 + uint64(int32(le.Uint32(entry[8:])))
 		end := start + uint64(le.Uint32(entry[12:]))
 		if isFDE := le.Uint32(entry) >= 12 && le.Uint32(entry[4:]) != 0; isFDE && start < end && end <= p.codeEnd(start) {
-			list = append(list, TableEntry{Start: start, End: end})
+			list = append(list, innards.TableEntry{Start: start, End: end})
 		}
 	}
 	return joinParts(list)

@@ -9,6 +9,8 @@ import (
 	"iter"
 	"slices"
 	"strings"
+
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // nameBudget bounds the bytes of names that a table can make us keep, since its
@@ -63,7 +65,7 @@ const thunkSize = 6
 
 // thunks finds the stubs that jump to imported functions. A tail call looks the
 // same, but nothing calls it, and it is not in a row of its like.
-func (p *peFile) thunks(functions []TableEntry) (list []Symbol) {
+func (p *peFile) thunks(functions []innards.TableEntry) (list []Symbol) {
 	imports := p.imports()
 	if len(imports) == 0 || p.Machine != MachineX86_64 && p.Machine != MachineI386 {
 		return nil

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"slices"
 	"sort"
+
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // relocation is a word of a PE file to which the loader adds how far it moved the image.
@@ -38,10 +40,7 @@ func (p *peFile) readRelocations() (list []relocation) {
 	return list
 }
 
-// MovedBytes is like [File.Bytes] for a file that was loaded bias bytes above
-// its link addresses. That makes a difference only to a PE file, whose code the
-// loader patches.
-func (f *File) MovedBytes(offset, size, bias uint64) ([]byte, error) {
+func (f inner) MovedBytes(offset, size, bias uint64) ([]byte, error) {
 	data, err := f.Bytes(offset, size)
 	if err != nil || f.pe == nil || f.pe.loaded || bias == 0 {
 		return data, err
@@ -78,13 +77,13 @@ func (p *peFile) wordAt(rva uint32, size uint64) uint64 {
 
 // links counts i386 code as fixed, since it holds its link addresses whether or
 // not it can be moved.
-func (p *peFile) links() Links {
-	links := Links{Fixed: p.wordSize == 4, Init: p.Entry, Imports: p.imports()}
+func (p *peFile) links() innards.Links {
+	links := innards.Links{Fixed: p.wordSize == 4, Init: p.Entry, Imports: p.imports()}
 	if links.Fixed {
 		return links
 	}
 	for _, r := range p.relocations() {
-		links.Pointers = append(links.Pointers, Pointer{p.base + uint64(r.rva), p.wordAt(r.rva, uint64(r.size))})
+		links.Pointers = append(links.Pointers, innards.Pointer{Addr: p.base + uint64(r.rva), Target: p.wordAt(r.rva, uint64(r.size))})
 	}
 	return links
 }

@@ -11,6 +11,7 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -45,17 +46,17 @@ func (p *peFile) loadSymbols() *Symbols {
 }
 
 // entryFrom returns the first entry that ends after addr, or else one at the end of all.
-func entryFrom(list []TableEntry, addr uint64) (TableEntry, bool) {
+func entryFrom(list []innards.TableEntry, addr uint64) (innards.TableEntry, bool) {
 	i := sort.Search(len(list), func(i int) bool { return list[i].End > addr })
 	if i == len(list) {
-		return TableEntry{Start: math.MaxUint64, End: math.MaxUint64}, false
+		return innards.TableEntry{Start: math.MaxUint64, End: math.MaxUint64}, false
 	}
 	return list[i], list[i].Start <= addr
 }
 
 // functionEnd sizes a symbol, as no PE file does. A label inside a function stays
 // empty. complete says that every function has a symbol.
-func (p *peFile) functionEnd(start, limit uint64, later []candidate, functions []TableEntry, complete bool) uint64 {
+func (p *peFile) functionEnd(start, limit uint64, later []candidate, functions []innards.TableEntry, complete bool) uint64 {
 	entry, inside := entryFrom(functions, start)
 	if entry.Start == start {
 		return entry.End

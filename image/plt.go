@@ -7,6 +7,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+
+	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // Relocation types that x86-64 and i386 share.
@@ -131,7 +133,7 @@ func (e *elfFile) pltStubs(link linkage, known []candidate) ([]candidate, error)
 				stubs = stubs[:sure]
 			}
 			done = addr + min(size, uint64(len(code))-at)
-			stubs = append(stubs, candidate{Symbol: Symbol{addr, done, name + pltSuffix}})
+			stubs = append(stubs, candidate{Symbol: Symbol{addr, done, name + mangled.PLTSuffix}})
 			// With no sections to say so, a jump through a shared slot may be a
 			// function's tail call. A stub is padded as one, or adjoins another.
 			if !s.shared || e.sections != nil || size == stubAlign || addr == sureEnd {

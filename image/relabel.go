@@ -11,6 +11,6 @@ func (f *File) Relabel(name string, layout Layout, symbols []Symbol) *File {
 	for _, s := range slices.SortedStableFunc(slices.Values(layout.Segments), compareSegments) {
 		code.Segments = append(code.Segments, code.clip(s))
 	}
-	code.symbolsOnce.Do(func() { code.symbols = NewSymbols(symbols) })
+	code.symbolsOnce.Do(func() { code.symbols = newSymbols(symbols) })
 	return code
 }

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/backtrail/backtrail/internal/buildid"
 	"github.com/backtrail/backtrail/internal/debuginfod"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // fetchBinary returns where debuginfod has put a binary, or "".
@@ -25,7 +27,7 @@ func fetchBinary(recorded string, buildID []byte) string {
 
 // unpadded returns a build ID without the zeros that perf may have added.
 func unpadded(buildID []byte) []byte {
-	spellings := buildIDSpellings(buildID)
+	spellings := buildid.Spellings(buildID)
 	return spellings[len(spellings)-1]
 }
 
@@ -51,7 +53,7 @@ func FetchDebugFile(name string, buildID []byte) *File {
 		switch {
 		case file.elf == nil:
 			return fmt.Errorf("%s: is not an ELF file", path)
-		case !sameBuild(buildID, file.BuildID):
+		case !buildid.Same(buildID, file.BuildID):
 			return &MismatchError{path, buildID, file.BuildID}
 		case file.elf.sections == nil:
 			return fmt.Errorf("%s: is cut short or damaged", path)
@@ -69,7 +71,7 @@ type fetchedKey struct{}
 
 // fetchedDebugFile is the last resort of those who need names or source lines.
 func (f *File) fetchedDebugFile() *File {
-	return f.Memo(fetchedKey{}, func() any { return FetchDebugFile(f.Name, f.BuildID) }).(*File)
+	return innards.Memo(f, fetchedKey{}, func() *File { return FetchDebugFile(f.Name, f.BuildID) })
 }
 
 func (f *File) fetchedSymbols() (list []candidate) {

@@ -9,10 +9,10 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/internal/memcap"
 )
 
@@ -53,15 +53,15 @@ type debugInfoKey struct{}
 // debugInfoFile returns the separate debug file, or nil. The search for symbols
 // warns of the candidates that don't fit.
 func (f *File) debugInfoFile() *File {
-	return f.Memo(debugInfoKey{}, func() any {
+	return innards.Memo(f, debugInfoKey{}, func() *File {
 		link, _ := f.elf.debugLink()
 		for _, path := range f.debugCandidates(link.name) {
 			if debug, _ := f.openDebugFile(path, link); debug != nil {
 				return debug
 			}
 		}
-		return (*File)(nil)
-	}).(*File)
+		return nil
+	})
 }
 
 func (e *elfFile) decompressed(s *elf.SectionHeader) ([]byte, error) {
@@ -144,9 +144,7 @@ func (f *File) Program(kind elf.ProgType) Segment {
 	return Segment{p.Vaddr, offset, min(size, p.Filesz), p.Flags&elf.PF_X != 0}
 }
 
-// Relocatable reports whether f is an object file. The addresses in its tables
-// are not filled in yet.
-func (f *File) Relocatable() bool { return f.elf != nil && f.elf.kind == elf.ET_REL }
+func (f inner) Relocatable() bool { return f.elf != nil && f.elf.kind == elf.ET_REL }
 
 // BytesAt is like Bytes for a link address. The result ends early where the
 // segment does, and is empty if no segment has the address.
@@ -157,15 +155,4 @@ func (f *File) BytesAt(addr, size uint64) ([]byte, error) {
 		}
 	}
 	return nil, nil
-}
-
-// Memo returns what compute gave the first time that it was called with this
-// key, so that what is derived from a file lives as long as the file. As with a
-// context, the key should be of a private type.
-func (f *File) Memo(key any, compute func() any) any {
-	get, ok := f.memos.Load(key)
-	if !ok {
-		get, _ = f.memos.LoadOrStore(key, sync.OnceValue(compute))
-	}
-	return get.(func() any)()
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // Module is a binary that a program mapped. Its file is looked for only when
@@ -88,7 +90,7 @@ func (m *Mapping) load() ([]byte, error) {
 	} else if m.allSegments {
 		return file.layOutCode(m.End - m.Start)
 	}
-	return file.MovedBytes(m.Offset, m.End-m.Start, m.Bias())
+	return inner{file}.MovedBytes(m.Offset, m.End-m.Start, m.Bias())
 }
 
 func (m *Mapping) part(start, end uint64) *Mapping {
@@ -130,12 +132,12 @@ func (m *Mapping) Describe(addr uint64) (symbol string, offset uint64) {
 	file, err := m.Module.File()
 	if err != nil {
 		if symbol, ok := m.Module.Names.At(addr); ok {
-			return Demangle(symbol.Name), addr - symbol.Start
+			return mangled.Demangle(symbol.Name), addr - symbol.Start
 		}
 		return "", addr
 	}
 	if symbol, ok := file.Symbols().At(addr); ok && symbol.Name != "" {
-		return Demangle(symbol.Name), addr - symbol.Start
+		return mangled.Demangle(symbol.Name), addr - symbol.Start
 	}
 	return "", addr - file.Base()
 }

@@ -33,27 +33,6 @@ func TestSpaceAgainstArray(t *testing.T) {
 	}
 }
 
-func TestTimeline(t *testing.T) {
-	first, beside, over := &Mapping{Start: 0, End: 10}, &Mapping{Start: 10, End: 20}, &Mapping{Start: 0, End: 10}
-	var timeline Timeline
-	timeline.Map(100, first)
-	timeline.Map(200, beside)
-	timeline.Map(250, first)
-	timeline.Map(300, over)
-	timeline.Reset(400, nil)
-	for _, c := range []struct {
-		time, addr uint64
-		want       *Mapping
-	}{{0, 5, first}, {150, 15, beside}, {299, 5, first}, {300, 5, over}, {399, 15, beside}, {400, 5, nil}} {
-		if got := timeline.At(c.time).Find(c.addr); got != c.want {
-			t.Errorf("at time %d, address %d: got %v, want %v", c.time, c.addr, got, c.want)
-		}
-	}
-	if len(timeline.versions) != 3 {
-		t.Errorf("%d versions, want 3", len(timeline.versions))
-	}
-}
-
 func TestLoadRefusesToWrapAround(t *testing.T) {
 	if _, err := Load(Flat("code", make([]byte, 16)), 1<<64-8); err == nil {
 		t.Error("no error")

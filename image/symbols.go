@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sort"
 	"strings"
+
+	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // Symbol is a named range of code.
@@ -19,11 +21,11 @@ type Symbols struct {
 	named  []Symbol // with aliases and whole extents; by address, best name first
 }
 
-// NewSymbols builds a table from list, which may be in any order. Of symbols
+// newSymbols builds a table from list, which may be in any order. Of symbols
 // that start at one address, the first names it and the rest are aliases. A
 // symbol inside another takes its range out of the outer one. Empty symbols are
 // found only by Lookup.
-func NewSymbols(list []Symbol) *Symbols {
+func newSymbols(list []Symbol) *Symbols {
 	list = slices.Clone(list)
 	slices.SortStableFunc(list, func(a, b Symbol) int { return cmp.Compare(a.Start, b.Start) })
 	return sortedSymbols(list)
@@ -76,14 +78,14 @@ func (s *Symbols) At(addr uint64) (Symbol, bool) {
 func (s *Symbols) All() []Symbol { return slices.Clip(s.ranges) }
 
 // Lookup returns the functions called name, by address. The name may be an
-// alias, and may be spelled as in the file or as Demangle or ShortName give it.
+// alias, and may be spelled as in the file, or demangled with or without parameters.
 // Each result has the function's whole extent and the raw name that matched.
 func (s *Symbols) Lookup(name string) []Symbol {
 	var found []Symbol
-	hint := mangledHint(name)
+	hint := mangled.Hint(name)
 	for _, sym := range s.named {
-		if sym.Name != name && (!isMangled(sym.Name) || !strings.Contains(sym.Name, hint) ||
-			ShortName(sym.Name) != name && Demangle(sym.Name) != name) {
+		if sym.Name != name && (!mangled.Is(sym.Name) || !strings.Contains(sym.Name, hint) ||
+			mangled.ShortName(sym.Name) != name && mangled.Demangle(sym.Name) != name) {
 			continue
 		}
 		if n := len(found); n == 0 || found[n-1].Start != sym.Start {

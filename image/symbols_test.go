@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/mangled"
 	"github.com/backtrail/backtrail/internal/testenv"
 )
 
@@ -46,41 +47,12 @@ func TestAtFindsTheInnermostSymbol(t *testing.T) {
 	})
 }
 
-func TestDemangle(t *testing.T) {
-	for _, c := range []struct{ name, full, short string }{
-		{"main", "main", "main"},
-		{"_Zbroken", "_Zbroken", "_Zbroken"},
-		{"_ZN6shapes5twiceIiEET_S1_", "int shapes::twice<int>(int)", "shapes::twice"},
-		{"_ZdlPv@plt", "operator delete(void*)@plt", "operator delete@plt"},
-		{"_Z4worki.cold", "work(int) [clone .cold]", "work"},
-		{"_ZN4demo4work17h0123456789abcdefE", "demo::work", "demo::work"},
-		{"_ZN4demo4work17h0123456789abcdefE.llvm.123", "demo::work", "demo::work"},
-		{"_RINvCs1234_4demo4workmEB2_", "demo::work::<u32>", "demo::work"},
-	} {
-		if full, short := image.Demangle(c.name), image.ShortName(c.name); full != c.full || short != c.short {
-			t.Errorf("%s gives %q and %q, want %q and %q", c.name, full, short, c.full, c.short)
-		}
-	}
-}
-
-func TestDemangleIsBounded(t *testing.T) {
-	// Each parameter is a pair of the one before.
-	name := "_Z1f1a1pIS_S_E"
-	for i := 1; i < 100; i++ {
-		previous := "S" + strings.ToUpper(strconv.FormatInt(int64(i), 36)) + "_"
-		name += "S0_I" + previous + previous + "E"
-	}
-	if got := image.Demangle(name); len(got) > 4200 || !strings.HasPrefix(got, "f(a, p<a, a>") || !strings.HasSuffix(got, "…") {
-		t.Errorf("got %d bytes: %.50s", len(got), got)
-	}
-}
-
 func TestCxxNames(t *testing.T) {
 	t.Parallel()
 	f := openFile(t, testenv.Compile(t, "g++", "names", "testdata/names.cc"))
 	var names []string
 	for _, s := range f.Symbols().All() {
-		for _, name := range []string{s.Name, image.Demangle(s.Name), image.ShortName(s.Name)} {
+		for _, name := range []string{s.Name, mangled.Demangle(s.Name), mangled.ShortName(s.Name)} {
 			if !slices.Contains(f.Symbols().Lookup(name), s) {
 				t.Errorf("Lookup(%q) misses %s", name, s.Name)
 			}
@@ -93,7 +65,7 @@ func TestCxxNames(t *testing.T) {
 		t.Fatalf("found only %q", names)
 	}
 	for i, want := range strings.Split(strings.TrimSpace(string(testenv.Output(t, "c++filt", names...))), "\n") {
-		if got := image.Demangle(names[i]); got != want {
+		if got := mangled.Demangle(names[i]); got != want {
 			t.Errorf("Demangle(%s) = %q, want %q", names[i], got, want)
 		}
 	}

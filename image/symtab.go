@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // symbolTable is an ELF symbol table with the tables that it refers to.
@@ -177,7 +179,7 @@ func isMarker(name string) bool {
 type stringTable string
 
 // maxName bounds a name, and so the time that a table with no zeros can take.
-const maxName = 16 << 10
+const maxName = mangled.MaxName
 
 // at returns "" for an offset outside the table.
 func (t stringTable) at(offset uint32) string {

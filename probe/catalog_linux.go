@@ -8,6 +8,7 @@ import (
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/choose"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/probe/internal/isa"
 )
 
@@ -88,7 +89,7 @@ func (c *catalog) binaryOf(file *image.File, path string, target *isa.Target) (*
 			return nil, fmt.Errorf("%s: %w", p.Function, err)
 		}
 		if len(symbols) > 0 && resolvers == nil {
-			resolvers = file.Resolvers()
+			resolvers = innards.Of(file).Resolvers()
 		}
 		for _, symbol := range symbols {
 			if c.matched[p] = true; taken[symbol.Start] != nil {

@@ -5,7 +5,6 @@ import (
 	"math/bits"
 	"sort"
 
-	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/pt"
 )
 
@@ -14,7 +13,7 @@ func (t *Trace) contextOf(buffer *Buffer, h *history) func(pt.Moment) pt.Context
 	s := h.scheduleOf(buffer)
 	buffer.born = s.slots[0].start
 	first := len(t.turns)
-	timelines := make([]*image.Timeline, len(s.slots))
+	timelines := make([]*spaces, len(s.slots))
 	for i, slot := range s.slots {
 		t.turns = append(t.turns, slot.turn)
 		timelines[i] = h.process(slot.thread.PID)

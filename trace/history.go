@@ -13,7 +13,7 @@ type history struct {
 	catalog   *catalog
 	kernel    *image.Space
 	overlays  []*image.Mapping
-	processes map[int32]*image.Timeline
+	processes map[int32]*spaces
 	threads   map[int32][]*Thread // by ID, oldest first
 	cpus      map[int32]*schedule
 	switches  bool           // context switches were recorded
@@ -48,7 +48,7 @@ type slot struct {
 
 func newHistory(c *catalog) *history {
 	return &history{
-		catalog: c, processes: map[int32]*image.Timeline{}, threads: map[int32][]*Thread{},
+		catalog: c, processes: map[int32]*spaces{}, threads: map[int32][]*Thread{},
 		cpus: map[int32]*schedule{}, programs: map[int32][]program{}, compilers: map[int32]bool{},
 	}
 }
@@ -123,9 +123,9 @@ func (h *history) addNames(r *perfdata.Symbols) {
 	}
 }
 
-func (h *history) process(pid int32) *image.Timeline {
+func (h *history) process(pid int32) *spaces {
 	if h.processes[pid] == nil {
-		timeline := &image.Timeline{}
+		timeline := &spaces{}
 		timeline.Reset(0, h.emptySpace())
 		for _, m := range h.overlays {
 			timeline.Overlay(m)

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/buildid"
 	"github.com/backtrail/backtrail/internal/kallsyms"
 	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/internal/regular"
@@ -60,8 +61,10 @@ func (t *Trace) openKernel(c *catalog, folder string) {
 			t.warn("the kernel's code is left out: %v", err)
 		}
 	}
-	for _, path := range c.finder.Cached(id, "kallsyms") {
-		addFile(path)
+	for _, dir := range slices.Concat(c.finder.Dirs, buildid.Caches(c.finder.Root, c.finder.Cache)) {
+		for _, path := range buildid.Entries(dir, id, "kallsyms") {
+			addFile(path)
+		}
 	}
 	add(func() ([]byte, error) { return c.readList("/proc/kallsyms") })
 	add(func() ([]byte, error) {

@@ -49,7 +49,7 @@ func (t *Trace) loadBundle(path string) error {
 		t.Warnings = append(t.Warnings, "a kernel patches its own code, so expect gaps unless its file is a copy of its memory")
 	}
 	for _, process := range bundle.Processes {
-		h.processes[process.PID] = &image.Timeline{}
+		h.processes[process.PID] = &spaces{}
 		h.processes[process.PID].Reset(0, h.catalog.place(process.Modules))
 	}
 	h.overlay(given)

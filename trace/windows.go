@@ -8,6 +8,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/foreign"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/pt"
 )
 
@@ -62,9 +63,9 @@ func (t *Trace) windowsMappings(m foreign.WindowsModule, dir string) []*image.Ma
 		missing := image.NewModule(m.Name, nil, func() (*image.File, error) { return nil, err })
 		return []*image.Mapping{{Start: m.Base, End: m.Base + m.Size, Module: missing}}
 	}
-	if file.ImageSize() != m.Size {
+	if innards.Of(file).ImageSize() != m.Size {
 		t.Warnings = append(t.Warnings, fmt.Sprintf("%s is probably another build: its image has %#x bytes, and the traced one had %#x",
-			filepath.Clean(file.Path), file.ImageSize(), m.Size))
+			filepath.Clean(file.Path), innards.Of(file).ImageSize(), m.Size))
 	}
 	t.modules = append(t.modules, mappings[0].Module)
 	return mappings

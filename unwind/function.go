@@ -5,6 +5,7 @@ import (
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // Function identifies a function, with or without a symbol. It is comparable.
@@ -43,10 +44,10 @@ func FunctionAt(m *image.Mapping, addr uint64) Function {
 }
 
 // Name returns the demangled symbol or, without one, module+0xOFFSET.
-func (f Function) Name() string { return f.name(image.Demangle) }
+func (f Function) Name() string { return f.name(mangled.Demangle) }
 
 // ShortName is like Name without C++ and Rust parameters.
-func (f Function) ShortName() string { return f.name(image.ShortName) }
+func (f Function) ShortName() string { return f.name(mangled.ShortName) }
 
 func (f Function) name(demangle func(string) string) string {
 	if f.Symbol != "" {

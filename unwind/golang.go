@@ -3,6 +3,7 @@ package unwind
 import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/cfi"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // goRole is what sets a function of the Go runtime apart.
@@ -24,14 +25,14 @@ var goRoles = map[string]goRole{
 }
 
 func (u *Unwinder) isGoExit(s *site) bool {
-	f, ok := s.file.GoFunc(s.pc - s.bias)
+	f, ok := innards.Of(s.file).GoFunc(s.pc - s.bias)
 	return ok && f.Name == "runtime.goexit" && s.pc-s.bias > f.Start
 }
 
 // addGoTable reports whether s is in Go code.
 func (u *Unwinder) addGoTable(s *site) bool {
 	at := s.at - s.bias
-	f, _ := s.file.GoFunc(at)
+	f, _ := innards.Of(s.file).GoFunc(at)
 	depth := int32(-1)
 	for _, d := range f.Depths {
 		if at < d.End {

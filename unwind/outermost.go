@@ -6,6 +6,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/cfi"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // This file knows the code that stacks start in, where no table marks it.
@@ -25,10 +26,10 @@ func (u *Unwinder) inStartUp(s *site) bool {
 	if file.Entry == 0 || offset >= longest {
 		return false
 	}
-	return offset < file.Memo(startUpKey{}, func() any {
+	return offset < innards.Memo(file, startUpKey{}, func() uint64 {
 		code, _ := file.BytesAt(file.Entry, longest)
 		return u.target.startUpSize(code)
-	}).(uint64)
+	})
 }
 
 // startUpSize returns the length of a straight run of calls that never returns,

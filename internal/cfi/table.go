@@ -9,6 +9,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // unnamed stands for an .eh_frame that no section header describes.
@@ -43,16 +44,16 @@ type tableKey struct{}
 // Open returns the table of a file, which is empty if the file has none. Each
 // file has one Table.
 func Open(file *image.File) *Table {
-	return file.Memo(tableKey{}, func() any {
+	return innards.Memo(file, tableKey{}, func() *Table {
 		t := &Table{file: file, arch: file.Machine.Arch()}
 		t.eh, t.debug, t.entries = sync.OnceValue(t.openEH), sync.OnceValues(t.openDebug), sync.OnceValue(t.merge)
 		return t
-	}).(*Table)
+	})
 }
 
 func formatOf(arch abi.Arch) format { return format{arch.ByteOrder(), arch.WordSize()} }
 
-func (t *Table) usable() bool { return t.arch != abi.UnknownArch && !t.file.Relocatable() }
+func (t *Table) usable() bool { return t.arch != abi.UnknownArch && !innards.Of(t.file).Relocatable() }
 
 func (t *Table) openEH() *section {
 	if !t.usable() {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // A Binary is a file to choose from.
@@ -37,8 +38,8 @@ func (b *Binary) Match(s *abi.Signature) (found []image.Symbol, err error) {
 		return slices.DeleteFunc(found, func(symbol image.Symbol) bool { return b.isPart(symbol.Start) }), nil
 	}
 	for symbol := range symbols.Aliases() {
-		name, short := symbol.Name, image.ShortName(symbol.Name)
-		if (s.Match(short) || short != name && (s.Match(name) || s.Match(image.Demangle(name)))) &&
+		name, short := symbol.Name, mangled.ShortName(symbol.Name)
+		if (s.Match(short) || short != name && (s.Match(name) || s.Match(mangled.Demangle(name)))) &&
 			!strings.HasSuffix(name, "@plt") && !b.isPart(symbol.Start) {
 			found = append(found, image.Symbol{Start: symbol.Start, End: symbol.End, Name: short})
 		}

@@ -8,11 +8,12 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // IsGo reports whether the function at a link address is Go's.
 func (b *Binary) IsGo(addr uint64) bool {
-	_, listed := b.File.GoFunc(addr)
+	_, listed := innards.Of(b.File).GoFunc(addr)
 	s, _ := b.File.Symbols().At(addr)
 	return listed && strings.Contains(s.Name, ".") // Go's own linker lists C functions too
 }

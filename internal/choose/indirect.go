@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -11,7 +12,7 @@ import (
 // function, those are all the variants whose address its resolver takes.
 func (b *Binary) Entries(function image.Symbol) (addrs []uint64) {
 	if b.resolvers == nil {
-		b.resolvers = append(b.File.Resolvers(), ^uint64(0))
+		b.resolvers = append(innards.Of(b.File).Resolvers(), ^uint64(0))
 	}
 	if _, indirect := slices.BinarySearch(b.resolvers, function.Start); !indirect || function.End == function.Start {
 		return []uint64{function.Start}

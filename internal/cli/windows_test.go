@@ -14,6 +14,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/internal/pttest"
 	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/x86"
@@ -84,7 +85,7 @@ func contentsOf(t *testing.T, path string) string {
 // address filter passes only file, and the addresses that they stand for.
 func filteredTrace(t *testing.T, file *image.File, bits int, steps []string, compress bool) (packets, addresses string) {
 	script := fmt.Sprintf("psb exec:%d psbend", bits)
-	inside := func(addr uint64) bool { return addr-file.Base() < file.ImageSize() }
+	inside := func(addr uint64) bool { return addr-file.Base() < innards.Of(file).ImageSize() }
 	for i := range len(steps) - 1 {
 		at, _ := strconv.ParseUint(steps[i], 16, 64)
 		next, _ := strconv.ParseUint(steps[i+1], 16, 64)
@@ -141,7 +142,7 @@ func TestWindowsDump(t *testing.T) {
 				t.Fatal(err)
 			}
 			packets, ran := filteredTrace(t, file, bits, steps, true)
-			log, placed := windowsLog("SAMPLE.DLL", base, file.ImageSize()), fmt.Sprintf("%s@%#x", dll, base)
+			log, placed := windowsLog("SAMPLE.DLL", base, innards.Of(file).ImageSize()), fmt.Sprintf("%s@%#x", dll, base)
 
 			dump := folderOf(t, "cpu00_bin.bin", packets, "cpu00_text.log", log, "sample.dll", contentsOf(t, dll),
 				"cpu01_bin.bin", string(make([]byte, 128<<10)), "cpu01_text.log", log)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/internal/testenv"
 )
 
@@ -41,7 +42,7 @@ func FuzzBinary(f *testing.F) {
 		_, _ = Intervals(io.Discard, file, Options{Check: true})
 		for _, s := range file.Sections {
 			file.SymbolsAt(s.Addr)
-			file.GoFunc(s.Addr)
+			innards.Of(file).GoFunc(s.Addr)
 		}
 	})
 }

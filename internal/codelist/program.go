@@ -15,6 +15,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/filekind"
 	"github.com/backtrail/backtrail/internal/flow"
+	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // Options say what to list, and how.
@@ -87,7 +88,7 @@ func (l *lister) choose() error {
 // name is the one that reports use.
 func (l *lister) name(f funcs.Func) string {
 	if f.Name != "" {
-		return image.Demangle(f.Name)
+		return mangled.Demangle(f.Name)
 	}
 	return fmt.Sprintf("%s+%#x", l.file.Name, f.Start-l.file.Base())
 }

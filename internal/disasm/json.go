@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/mangled"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -23,7 +24,7 @@ func (*jsonFormat) section(dst []byte, _ image.Section) []byte { return dst }
 func (j *jsonFormat) function(dst []byte, _ uint64, name string) []byte {
 	j.tail = j.tail[:0]
 	if name != "" {
-		j.tail = text.AppendJSONString(append(j.tail, `,"function":`...), image.Demangle(name))
+		j.tail = text.AppendJSONString(append(j.tail, `,"function":`...), mangled.Demangle(name))
 	}
 	j.tail = append(j.tail, "}\n"...)
 	return dst

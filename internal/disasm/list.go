@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -77,7 +78,7 @@ func (l *lister) flush() error {
 // section starts decoding anew at each symbol, so that data or padding before a
 // function can't swallow its first instruction.
 func (l *lister) section(s image.Section) error {
-	code, err := l.File.MovedBytes(s.Offset, s.Size, l.bias)
+	code, err := innards.Of(l.File).MovedBytes(s.Offset, s.Size, l.bias)
 	if err != nil {
 		return err
 	}

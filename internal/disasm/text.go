@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/mangled"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -50,7 +51,7 @@ func (t *textFormat) function(dst []byte, addr uint64, name string) []byte {
 		return dst
 	}
 	symbol, _ := t.File.Symbols().At(addr - t.bias)
-	dst = append(dst, text.Printable(image.Demangle(name))...)
+	dst = append(dst, text.Printable(mangled.Demangle(name))...)
 	return append(appendOffset(dst, addr-t.bias-symbol.Start), ":\n"...)
 }
 
@@ -81,7 +82,7 @@ func (t *textFormat) appendSymbol(dst []byte, addr uint64) []byte {
 	}
 	name, ok := t.shortNames[symbol.Name]
 	if !ok {
-		name = text.Printable(image.ShortName(symbol.Name))
+		name = text.Printable(mangled.ShortName(symbol.Name))
 		t.shortNames[symbol.Name] = name
 	}
 	dst = append(append(dst, " <"...), name...)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/cfi"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -48,7 +49,7 @@ func (p *Program) Declared(addr uint64) (Part, bool) {
 
 // Tabled returns the range of the unwind table's entry for addr.
 func (p *Program) Tabled(addr uint64) (Part, bool) {
-	list := p.file.FunctionTable()
+	list := innards.Of(p.file).FunctionTable()
 	if i := sort.Search(len(list), func(i int) bool { return list[i].End > addr }); i < len(list) && list[i].Start <= addr {
 		return Part(list[i]), true
 	}
@@ -99,7 +100,7 @@ func (p *Program) tabled() []Part {
 	for i := range entries {
 		parts[i] = partOf(entries[i])
 	}
-	for _, e := range p.file.FunctionTable() {
+	for _, e := range innards.Of(p.file).FunctionTable() {
 		parts = append(parts, Part{Start: e.Start, End: e.End})
 	}
 	return disjoint(parts)
@@ -210,7 +211,7 @@ func (p *Program) pairEntries() map[uint64]cfi.Entry {
 func (p *Program) parentByTable(start uint64) uint64 {
 	if p.mode == 0 {
 		return 0
-	} else if p.file.FunctionTable() != nil {
+	} else if innards.Of(p.file).FunctionTable() != nil {
 		part, _ := p.Tabled(start)
 		return part.Parent
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/cfi"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -29,7 +30,7 @@ type Program struct {
 	word   int32
 	high   uint64 // the upper half of every address
 
-	links        func() *image.Links
+	links        func() *innards.Links
 	code         func() []Part
 	taken        func() []uint32
 	declared     func() []Part
@@ -45,7 +46,7 @@ type programKey struct{}
 
 // Of returns the Program of a file. Each file has one.
 func Of(file *image.File) *Program {
-	return file.Memo(programKey{}, func() any {
+	return innards.Memo(file, programKey{}, func() *Program {
 		p := &Program{file: file, tables: cfi.Open(file), high: file.Base() &^ math.MaxUint32}
 		switch file.Machine {
 		case image.MachineX86_64:
@@ -53,19 +54,19 @@ func Of(file *image.File) *Program {
 		case image.MachineI386:
 			p.mode, p.word = x86.Mode32, 4
 		}
-		p.links = sync.OnceValue(func() *image.Links { links := file.Links(); return &links })
+		p.links = sync.OnceValue(func() *innards.Links { links := innards.Of(file).Links(); return &links })
 		p.code, p.taken, p.declared = sync.OnceValue(p.findCode), sync.OnceValue(p.findTaken), sync.OnceValue(p.listDeclared)
 		p.coldByName, p.coldByOrder = sync.OnceValue(p.pairNames), sync.OnceValue(p.pairEntries)
 		p.uncovered = sync.OnceValue(p.findUncovered)
 		p.whole = sync.OnceValues(func() (*Analysis, error) { return p.analyse(p.code(), p.declared(), true) })
 		p.rest = sync.OnceValues(func() (*Analysis, error) {
-			if len(p.tables.Entries())+len(file.FunctionTable()) == 0 {
+			if len(p.tables.Entries())+len(innards.Of(file).FunctionTable()) == 0 {
 				return p.whole()
 			}
 			return p.analyse(p.uncovered(), p.named(p.uncovered()), true)
 		})
 		return p
-	}).(*Program)
+	})
 }
 
 // Check says why the file's code can't be analysed, or returns nil.
@@ -75,7 +76,7 @@ func (p *Program) Check() error {
 		return fmt.Errorf("%s: is not an ELF or PE file", p.file.Path)
 	case p.mode == 0:
 		return fmt.Errorf("%s: is not an x86 binary; only x86-64 and i386 code can be analysed", p.file.Path)
-	case p.file.Relocatable():
+	case innards.Of(p.file).Relocatable():
 		return fmt.Errorf("%s: is an object file, whose calls have no targets yet; link it first", p.file.Path)
 	case len(p.code()) == 0:
 		return fmt.Errorf("%s: holds no executable code", p.file.Path)
@@ -207,7 +208,7 @@ func (p *Program) wordOf(bytes []byte) uint64 {
 // relocated returns the address that the loader puts in a word.
 func (p *Program) relocated(addr uint32) (uint32, bool) {
 	pointers := p.links().Pointers
-	i, ok := slices.BinarySearchFunc(pointers, p.widen(addr), func(e image.Pointer, addr uint64) int { return cmp.Compare(e.Addr, addr) })
+	i, ok := slices.BinarySearchFunc(pointers, p.widen(addr), func(e innards.Pointer, addr uint64) int { return cmp.Compare(e.Addr, addr) })
 	if !ok {
 		return 0, false
 	}

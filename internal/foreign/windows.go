@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // WindowsDump is what WindowsIntelPT saved of one run.
@@ -163,7 +164,7 @@ func (m WindowsModule) Find(dirs []string) (*image.File, error) {
 			}
 		case file.Format != image.FormatPE:
 			problem = cmp.Or(problem, fmt.Errorf("%s: is not a PE file", path))
-		case file.ImageSize() == m.Size:
+		case innards.Of(file).ImageSize() == m.Size:
 			return file, nil
 		default:
 			other = cmp.Or(other, file)

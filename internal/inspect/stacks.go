@@ -10,6 +10,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/cfi"
 	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/mangled"
 	"github.com/backtrail/backtrail/internal/source"
 	"github.com/backtrail/backtrail/unwind"
 )
@@ -190,7 +191,7 @@ func findPlaces(module *image.Module, sites []*site) error {
 	found, err := source.At(file, addrs...)
 	for i, places := range found {
 		for j := range places {
-			places[j].Function = image.Demangle(places[j].Function)
+			places[j].Function = mangled.Demangle(places[j].Function)
 		}
 		if last := len(places) - 1; last >= 0 {
 			sites[i].inlined, sites[i].place = places[:last], places[last]

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/unwind"
 )
 
@@ -60,7 +61,7 @@ func (known goReturns) at(m *image.Mapping, pc uint64) goReturn {
 		return step
 	}
 	if file, err := m.Module.File(); err == nil {
-		f, isGo := file.GoFunc(pc - 1 - m.Bias())
+		f, isGo := innards.Of(file).GoFunc(pc - 1 - m.Bias())
 		name := strings.TrimSuffix(f.Name, ".abi0")
 		// What a signal has interrupted may have had no frame at the time.
 		step.linked = isGo && name != "runtime.asyncPreempt" && !strings.HasPrefix(name, "runtime.sigpanic") && name != "runtime.debugCallV2"

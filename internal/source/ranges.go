@@ -1,6 +1,6 @@
 package source
 
-import "github.com/backtrail/backtrail/image"
+import "github.com/backtrail/backtrail/internal/innards"
 
 // A span is a range of link addresses.
 type span struct{ start, end uint64 }
@@ -16,7 +16,7 @@ func add(spans []span, start, end uint64) []span {
 }
 
 // element reads from the unit's table in a section.
-func (u *unit) element(section *image.DebugSection, base int, index, size uint64) uint64 {
+func (u *unit) element(section innards.DebugSection, base int, index, size uint64) uint64 {
 	c := u.cursor(section, u.root.values[base].n+index*size, size)
 	return c.uint(size)
 }

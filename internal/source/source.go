@@ -16,6 +16,7 @@ import (
 	"sync"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // Place is a line in a function. Any field may be unknown.
@@ -30,11 +31,11 @@ type Place struct {
 // empty where there is no debug information. Damage costs only what it touches,
 // and the error tells of the first. At is safe for concurrent use.
 func At(file *image.File, addrs ...uint64) ([][]Place, error) {
-	r := file.Memo(readerKey{}, func() any { return newReader(file) }).(*reader)
+	r := innards.Memo(file, readerKey{}, func() *reader { return newReader(file) })
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	places := make([][]Place, len(addrs))
-	if r.info == nil || file.Relocatable() {
+	if !r.info.Exists() || innards.Of(file).Relocatable() {
 		return places, nil
 	}
 	type job struct {
@@ -85,8 +86,8 @@ type reader struct {
 	file *image.File
 	big  bool
 
-	info, abbrev, lineSection, aranges, ranges, rangeLists *image.DebugSection
-	strings, lineStrings, stringOffsets, addresses         *image.DebugSection
+	info, abbrev, lineSection, aranges, ranges, rangeLists innards.DebugSection
+	strings, lineStrings, stringOffsets, addresses         innards.DebugSection
 
 	mu         sync.Mutex
 	err        error
@@ -106,11 +107,11 @@ type unitSpan struct {
 func newReader(file *image.File) *reader {
 	r := &reader{file: file, units: map[uint64]*unit{}, starts: []uint64{0}}
 	r.big = file.Machine.Arch().ByteOrder() == binary.BigEndian
-	for name, section := range map[string]**image.DebugSection{
+	for name, section := range map[string]*innards.DebugSection{
 		"info": &r.info, "abbrev": &r.abbrev, "line": &r.lineSection, "aranges": &r.aranges, "ranges": &r.ranges, "rnglists": &r.rangeLists,
 		"str": &r.strings, "line_str": &r.lineStrings, "str_offsets": &r.stringOffsets, "addr": &r.addresses,
 	} {
-		*section = file.DebugSection(".debug_" + name)
+		*section = innards.Of(file).DebugSection(".debug_" + name)
 	}
 	return r
 }
@@ -118,7 +119,11 @@ func newReader(file *image.File) *reader {
 // shared returns the reader of the supplementary file, which is empty if that is missing.
 func (r *reader) shared() *reader {
 	if r.supplement == nil {
-		file, err := r.file.DebugSupplement()
+		var file *image.File
+		path, err := innards.Of(r.file).DebugSupplement()
+		if path != "" {
+			file, err = image.Open(path)
+		}
 		if r.err = cmp.Or(r.err, err); file == nil {
 			file = image.Flat("", nil)
 		}
@@ -133,14 +138,14 @@ func (r *reader) damaged(part string) {
 	}
 }
 
-func (r *reader) cursor(section *image.DebugSection, offset, size uint64) cursor {
+func (r *reader) cursor(section innards.DebugSection, offset, size uint64) cursor {
 	data, err := section.Bytes(offset, size)
 	r.err = cmp.Or(r.err, err)
 	return cursor{data: data, big: r.big}
 }
 
 // readGrowing reads something of unknown size.
-func (r *reader) readGrowing(section *image.DebugSection, offset uint64, read func(*cursor)) bool {
+func (r *reader) readGrowing(section innards.DebugSection, offset uint64, read func(*cursor)) bool {
 	for size := uint64(1 << 10); ; size *= 16 {
 		c := r.cursor(section, offset, size)
 		if read(&c); !c.failed || uint64(len(c.data)) < size {
@@ -149,7 +154,7 @@ func (r *reader) readGrowing(section *image.DebugSection, offset uint64, read fu
 	}
 }
 
-func (r *reader) stringAt(section *image.DebugSection, offset uint64) (s string) {
+func (r *reader) stringAt(section innards.DebugSection, offset uint64) (s string) {
 	r.readGrowing(section, offset, func(c *cursor) { s = string(c.string()) })
 	return s
 }

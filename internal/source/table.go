@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/innards"
 )
 
 // Row is the code from Start up to End, which may be none, and the line that it is for.
@@ -26,7 +27,7 @@ type Unit struct {
 // only what it touches, and the error tells of the first.
 func Units(file *image.File, visit func(*Unit)) error {
 	r := newReader(file)
-	if r.info == nil || file.Relocatable() {
+	if !r.info.Exists() || innards.Of(file).Relocatable() {
 		return nil
 	}
 	r.findStarts(r.info.Size())

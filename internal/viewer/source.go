@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/mangled"
 	"github.com/backtrail/backtrail/internal/source"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/internal/timeline"
@@ -51,7 +52,7 @@ func describePlaces(places []source.Place) string {
 	}
 	s := fmt.Sprintf("%s:%d", places[0].File, places[0].Line)
 	if len(places) > 1 && places[0].Function != "" {
-		s += fmt.Sprintf(" (%s, inlined)", image.ShortName(places[0].Function))
+		s += fmt.Sprintf(" (%s, inlined)", mangled.ShortName(places[0].Function))
 	}
 	return text.Printable(s)
 }

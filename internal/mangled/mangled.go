@@ -1,4 +1,5 @@
-package image
+// Package mangled reads the symbol names of C++ and Rust.
+package mangled
 
 import (
 	"slices"
@@ -12,7 +13,11 @@ import (
 // exponentially longer than the mangled one.
 const maxDemangledLog2 = 12
 
-const pltSuffix = "@plt"
+// PLTSuffix ends the name of a stub that leads to the function of that name.
+const PLTSuffix = "@plt"
+
+// MaxName bounds the length of a symbol's name.
+const MaxName = 16 << 10
 
 // Demangle returns the source form of a C++ or Rust name, cut at about 4 KiB.
 // Rust's hash is left out. Other names come back unchanged.
@@ -30,12 +35,13 @@ func ShortName(name string) string {
 
 var emptyGenerics = strings.NewReplacer("::<>", "", "<>", "")
 
-func isMangled(name string) bool {
+// Is reports whether a name looks mangled.
+func Is(name string) bool {
 	return strings.HasPrefix(name, "_Z") || strings.HasPrefix(name, "_R")
 }
 
 func demangleWith(name string, options ...demangle.Option) (result string) {
-	if !isMangled(name) || len(name) > maxName {
+	if !Is(name) || len(name) > MaxName {
 		return name
 	}
 	defer func() {
@@ -43,20 +49,20 @@ func demangleWith(name string, options ...demangle.Option) (result string) {
 			result = name
 		}
 	}()
-	mangled := strings.TrimSuffix(name, pltSuffix)
-	plain, err := demangle.ToString(mangled, append(options, demangle.MaxLength(maxDemangledLog2))...)
+	bare := strings.TrimSuffix(name, PLTSuffix)
+	plain, err := demangle.ToString(bare, append(options, demangle.MaxLength(maxDemangledLog2))...)
 	if err != nil || plain == "" {
 		return name
 	}
 	if len(plain) >= 1<<maxDemangledLog2 {
 		plain = strings.ToValidUTF8(plain, "") + "…"
 	}
-	return plain + name[len(mangled):]
+	return plain + name[len(bare):]
 }
 
-// mangledHint returns text that a mangled name must contain to demangle to name,
+// Hint returns text that a mangled name must contain to demangle to name,
 // or "". It spares a search from demangling a whole table.
-func mangledHint(name string) string {
+func Hint(name string) string {
 	qualified := name
 	if end := strings.IndexAny(name, "(<[@"); end >= 0 {
 		qualified = name[:end]
