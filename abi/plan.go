@@ -41,9 +41,6 @@ type Place struct {
 	float bool
 }
 
-// InFloatRegister says whether reading the place needs the [Float] set.
-func (p Place) InFloatRegister() bool { return p.float }
-
 func (p Place) String() string {
 	if p.Register != "" || p.Size == 0 {
 		name, _, _ := strings.Cut(p.Register, ".")

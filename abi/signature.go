@@ -74,7 +74,7 @@ func (s *Signature) parse(rest string) (err error) {
 }
 
 func isTypeName(name string) bool {
-	_, err := ParseType(name)
+	_, err := parseType(name)
 	return err == nil || name == "void"
 }
 

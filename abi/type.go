@@ -67,8 +67,8 @@ func (t Type) String() string { return t.facts().name }
 
 func (t Type) isFloat() bool { return t == Float32 || t == Float64 }
 
-// ParseType returns the type that has the name.
-func ParseType(name string) (Type, error) {
+// parseType returns the type that has the name.
+func parseType(name string) (Type, error) {
 	switch name {
 	case "pointer":
 		return Ptr, nil
@@ -94,7 +94,7 @@ func ParseTypes(list string) ([]Type, error) {
 	}
 	var parsed []Type
 	for name := range strings.SplitSeq(list, ",") {
-		t, err := ParseType(strings.TrimSpace(name))
+		t, err := parseType(strings.TrimSpace(name))
 		if err != nil {
 			return nil, err
 		}

@@ -25,7 +25,7 @@ type Follower struct {
 	OnChange func(*Change)
 	OnEvent  func(*trace.Stretch, *pt.Event)
 	// OnStretch comes before the changes and events of a stretch. Its argument may be
-	// a part of one that was added. OnShown comes after them, with the instructions
+	// a part of one that the trace gave. OnShown comes after them, with the instructions
 	// that ran in a call that is shown. It alone also gets stretches that are Outside.
 	OnStretch func(*trace.Stretch)
 	OnShown   func(*trace.Stretch, []Range)
@@ -101,8 +101,8 @@ func NewFollower(t *trace.Trace, filter Filter) (*Follower, error) {
 	return f, nil
 }
 
-// Read follows the whole trace, and finishes. With a least duration, OnChange and
-// OnShown need it to be read twice. What the filter misses is added to the trace's warnings.
+// Read follows the whole trace, and may be called once. With a least duration, OnChange and
+// OnShown need it to be decoded twice. What the filter misses is added to the trace's warnings.
 func (f *Follower) Read() (*trace.Summary, error) {
 	if f.filter.measures() && (f.OnChange != nil || f.OnShown != nil) {
 		scout, _ := NewFollower(f.trace, Filter{MinDuration: f.filter.MinDuration, MinInstructions: f.filter.MinInstructions})
@@ -123,11 +123,11 @@ func (f *Follower) Read() (*trace.Summary, error) {
 
 func (f *Follower) read() (*trace.Summary, error) {
 	summary, err := f.trace.ReadAround(pt.Timed, true, func(s *trace.Stretch) error {
-		f.Add(s)
+		f.add(s)
 		return f.err
 	})
 	if err == nil {
-		f.Finish()
+		f.finish()
 		err = f.err
 	}
 	return summary, err
@@ -140,9 +140,7 @@ func (f *Follower) Stop(err error) {
 	}
 }
 
-// Add follows the next stretch of a trace that is read at [pt.Timed] detail, best
-// by [trace.Trace.ReadAround]. Without Read, a least duration applies only to OnSpan and Tree.
-func (f *Follower) Add(s *trace.Stretch) {
+func (f *Follower) add(s *trace.Stretch) {
 	if !f.begun {
 		f.begun, f.paced = true, (f.Timed || f.filter.MinDuration > 0 && !f.foreseen) && f.trace.HasTime()
 	}
@@ -158,8 +156,8 @@ func (f *Follower) Add(s *trace.Stretch) {
 	}
 }
 
-// Finish follows what was held back, and ends the calls that are still open.
-func (f *Follower) Finish() {
+// finish follows what was held back, and ends the calls that are still open.
+func (f *Follower) finish() {
 	for _, th := range f.order {
 		if c := &th.clock; c.laps[len(c.laps)-1].stamp != 0 {
 			c.laps[len(c.laps)-1].pace = c.usualPace()
@@ -192,7 +190,7 @@ func (f *Follower) Shows() bool {
 	return f.filter.IsZero()
 }
 
-// Tree returns the call tree under the filter, once the follower has finished.
+// Tree returns the call tree under the filter, once Read has returned.
 func (f *Follower) Tree() *Tree {
 	tree, _ := f.matcher.Prune(f.account.tree(f.trace))
 	tree.Timed = f.paced

@@ -17,8 +17,6 @@ type Function struct {
 	Addr uint64
 	// Symbol is its name in that file, or "".
 	Symbol string
-
-	offset uint64 // from the module's load address
 }
 
 // GapName names the frame that stands for calls lost in a gap.
@@ -34,7 +32,13 @@ func (f *Function) name(demangle func(string) string) string {
 	if f.Symbol != "" {
 		return demangle(f.Symbol)
 	}
-	return fmt.Sprintf("%s+%#x", f.Module.Name(), f.offset)
+	offset := f.Addr
+	if f.Module != nil {
+		if file, err := f.Module.File(); err == nil {
+			offset -= file.Base()
+		}
+	}
+	return fmt.Sprintf("%s+%#x", f.Module.Name(), offset)
 }
 
 // functionID indexes catalog.functions.
@@ -163,12 +167,7 @@ func compareFunctions(a, b *Function) int {
 func (c *catalog) function(key functionKey, symbol string) functionID {
 	id, ok := c.byAddr[key]
 	if !ok {
-		f := &Function{Module: key.module, Addr: key.addr, Symbol: symbol, offset: key.addr}
-		if key.module != nil {
-			if file, err := key.module.File(); err == nil {
-				f.offset -= file.Base()
-			}
-		}
+		f := &Function{Module: key.module, Addr: key.addr, Symbol: symbol}
 		id = functionID(len(c.functions))
 		c.functions, c.byAddr[key] = append(c.functions, f), id
 	}

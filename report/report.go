@@ -1,4 +1,4 @@
-// Package report writes summaries of a call tree, and of what a trace lacked.
+// Package report writes summaries of a call tree, as text or JSON.
 package report
 
 import (
@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/explain"
 	"github.com/backtrail/backtrail/internal/text"
 )
 
@@ -27,14 +28,6 @@ const (
 
 var writers = map[Format]func(*bufio.Writer, *calls.Tree, Options){Top: writeTop, Tree: writeTree, Folded: writeFolded}
 
-// ParseFormat returns the format of that name.
-func ParseFormat(name string) (Format, error) {
-	if writers[Format(name)] == nil {
-		return "", fmt.Errorf("unknown format %q; choose from %v", name, slices.Sorted(maps.Keys(writers)))
-	}
-	return Format(name), nil
-}
-
 // Options shape a report. The zero value gives all of it, as text.
 type Options struct {
 	// JSON asks for one object a line.
@@ -47,12 +40,12 @@ type Options struct {
 
 // Write writes a report on a call tree. As text, Top and Tree begin with any crashes.
 func Write(w io.Writer, tree *calls.Tree, format Format, options Options) error {
-	if _, err := ParseFormat(string(format)); err != nil {
-		return err
+	if writers[format] == nil {
+		return fmt.Errorf("unknown format %q; choose from %v", format, slices.Sorted(maps.Keys(writers)))
 	}
 	out := bufio.NewWriterSize(w, 64<<10)
 	if !options.JSON && format != Folded {
-		writeCrashes(out, tree.Crashes, options)
+		fmt.Fprint(out, explain.Crashes(tree.Crashes, options.Width))
 	}
 	writers[format](out, tree, options)
 	return out.Flush()
@@ -60,7 +53,7 @@ func Write(w io.Writer, tree *calls.Tree, format Format, options Options) error 
 
 func writeHeadline(w *bufio.Writer, tree *calls.Tree) {
 	if tree.Sampling != nil {
-		fmt.Fprintln(w, describeSampling(tree))
+		fmt.Fprintln(w, explain.Sampling(tree))
 		return
 	}
 	var total uint64
@@ -69,7 +62,7 @@ func writeHeadline(w *bufio.Writer, tree *calls.Tree) {
 		return true
 	})
 	fmt.Fprintf(w, "%s and %s in %s\n",
-		counted(tree.Root.Total, "instruction"), counted(total, "call"), counted(uint64(tree.Threads), "thread"))
+		text.Counted(tree.Root.Total, "instruction"), text.Counted(total, "call"), text.Counted(uint64(tree.Threads), "thread"))
 	if tree.Stretched != 0 {
 		fmt.Fprintf(w, "recorded in %s; software recording stretches time, but counts are exact\n", duration(tree.Stretched))
 	}
@@ -83,13 +76,6 @@ func duration(d time.Duration) string {
 	return fmt.Sprintf("%.1f s", d.Seconds())
 }
 
-func counted(n uint64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return text.Count(n) + " " + noun
-}
-
 // callsColumn returns a cell of the column of calls, which a profile lacks.
 func callsColumn(tree *calls.Tree, width int, cell string) string {
 	if tree.Sampling != nil {
@@ -99,25 +85,6 @@ func callsColumn(tree *calls.Tree, width int, cell string) string {
 }
 
 func percent(part, whole uint64) float64 { return 100 * float64(part) / float64(max(whole, 1)) }
-
-// fit returns a function's name in at most width columns, or whole if width is 0.
-func fit(f *calls.Function, width int) string {
-	name := text.Printable(f.Name())
-	if width > 0 && utf8.RuneCountInString(name) > width {
-		name = shorten(text.Printable(f.ShortName()), width)
-	}
-	return name
-}
-
-// shorten cuts the middle out of s, since both ends of a name tell the most.
-func shorten(s string, width int) string {
-	runes := []rune(s)
-	if len(runes) <= width {
-		return s
-	}
-	head := (width - 1) / 2
-	return string(runes[:head]) + "…" + string(runes[len(runes)-(width-1-head):])
-}
 
 // memoized caches a function's label, which deep trees need over and over.
 func memoized(label func(*calls.Function) string) func(*calls.Function) string {

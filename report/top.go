@@ -10,7 +10,6 @@ import (
 )
 
 const (
-	minNameWidth = 12
 	// maxAlignedName keeps one long name from pushing every module off the screen.
 	maxAlignedName = 48
 	maxModuleWidth = 20
@@ -36,14 +35,14 @@ func writeTop(w *bufio.Writer, tree *calls.Tree, options Options) {
 	for _, c := range costs {
 		selfWidth = max(selfWidth, len(text.Count(c.Self)))
 		callsWidth = max(callsWidth, len(text.Count(c.Calls)))
-		nameWidth = max(nameWidth, utf8.RuneCountInString(fit(c.Function, 0)))
+		nameWidth = max(nameWidth, utf8.RuneCountInString(text.Fit(c.Function, 0)))
 		moduleWidth = max(moduleWidth, utf8.RuneCountInString(text.Printable(c.Function.Module.Name())))
 	}
 	header := fmt.Sprintf("%6s  %*s  %6s  %s", "self%", selfWidth, "self", "total%", callsColumn(tree, callsWidth, "calls"))
 	room := 0
 	if options.Width > 0 {
 		moduleWidth = min(moduleWidth, maxModuleWidth)
-		room = max(options.Width-len(header)-2-moduleWidth, minNameWidth)
+		room = max(options.Width-len(header)-2-moduleWidth, text.MinNameWidth)
 		nameWidth = min(nameWidth, room)
 	} else {
 		nameWidth = min(nameWidth, maxAlignedName)
@@ -52,14 +51,14 @@ func writeTop(w *bufio.Writer, tree *calls.Tree, options Options) {
 	for _, c := range costs {
 		fmt.Fprintf(w, "%5.1f%%  %*s  %5.1f%%  %s%s  %s\n",
 			percent(c.Self, tree.Root.Total), selfWidth, text.Count(c.Self), percent(c.Total, tree.Root.Total),
-			callsColumn(tree, callsWidth, text.Count(c.Calls)), pad(fit(c.Function, room), nameWidth),
-			shorten(text.Printable(c.Function.Module.Name()), moduleWidth))
+			callsColumn(tree, callsWidth, text.Count(c.Calls)), pad(text.Fit(c.Function, room), nameWidth),
+			text.Shorten(text.Printable(c.Function.Module.Name()), moduleWidth))
 	}
 	if rest := all[len(costs):]; len(rest) > 0 {
 		var self uint64
 		for _, c := range rest {
 			self += c.Self
 		}
-		fmt.Fprintf(w, "%5.1f%%  in %s; --limit 0 lists all\n", percent(self, tree.Root.Total), counted(uint64(len(rest)), "more function"))
+		fmt.Fprintf(w, "%5.1f%%  in %s; --limit 0 lists all\n", percent(self, tree.Root.Total), text.Counted(uint64(len(rest)), "more function"))
 	}
 }

@@ -48,9 +48,9 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 
 	deepest := maxIndent
 	if options.Width > 0 {
-		deepest = min(deepest, max(options.Width-len(header)-2*minNameWidth, 0))
+		deepest = min(deepest, max(options.Width-len(header)-2*text.MinNameWidth, 0))
 	}
-	whole := memoized(func(f *calls.Function) string { return fit(f, 0) })
+	whole := memoized(func(f *calls.Function) string { return text.Fit(f, 0) })
 	walk(func(n *calls.Node, depth int) {
 		indent := strings.Repeat(" ", min(depth, deepest))
 		if depth > deepest {
@@ -58,7 +58,7 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 		}
 		name := whole(n.Function)
 		if options.Width > 0 {
-			name = fit(n.Function, max(options.Width-len(header)-len(indent), minNameWidth))
+			name = text.Fit(n.Function, max(options.Width-len(header)-len(indent), text.MinNameWidth))
 		}
 		fmt.Fprintf(w, "%5.1f%%  %*s  %5.1f%%  %s%s%s\n", percent(n.Total, tree.Root.Total), totalWidth, text.Count(n.Total),
 			percent(n.Self, tree.Root.Total), callsColumn(tree, callsWidth, text.Count(n.Calls)), indent, name)

@@ -1,5 +1,5 @@
-// Package calltree reshapes call trees: it adds up those of several recordings,
-// and bounds the depth of one.
+// Package calltree builds a call tree from samples, adds up the trees of several
+// recordings, and bounds the depth of one.
 package calltree
 
 import (

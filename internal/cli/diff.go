@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/backtrail/backtrail/internal/diff"
+	"github.com/backtrail/backtrail/internal/explain"
 	"github.com/backtrail/backtrail/internal/export"
-	"github.com/backtrail/backtrail/report"
 )
 
 // diffRows is how many rows of each list fit a terminal together.
@@ -118,7 +118,7 @@ func (f *diffFlags) run(cmd *cobra.Command, paths []string) error {
 		return err
 	}
 	for i, r := range runs {
-		if err := report.WriteGaps(headed(stderr, r, paths), r.Trace, result.Summaries[i]); err != nil {
+		if err := explain.WriteGaps(headed(stderr, r, paths), r.Trace, result.Summaries[i]); err != nil {
 			return err
 		}
 	}

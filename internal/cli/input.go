@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/backtrail/backtrail/internal/explain"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/pt"
-	"github.com/backtrail/backtrail/report"
 	"github.com/backtrail/backtrail/trace"
 )
 
@@ -141,7 +141,7 @@ func (f *inputFlags) read(cmd *cobra.Command, path string, use func(t *trace.Tra
 	if t.Profile != nil {
 		return nil
 	}
-	return report.WriteGaps(stderr, t, summary)
+	return explain.WriteGaps(stderr, t, summary)
 }
 
 func warn(stderr io.Writer, warnings []string) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/backtrail/backtrail/internal/explain"
 	"github.com/backtrail/backtrail/internal/export"
 	"github.com/backtrail/backtrail/internal/outfile"
 	"github.com/backtrail/backtrail/internal/text"
@@ -151,7 +152,7 @@ func writeReport(cmd *cobra.Command, input *inputFlags, paths []string, output s
 		notes := headed(stderr, r, paths)
 		warn(notes, slices.Concat(r.Warnings[shown[i]:], r.ModuleWarnings()))
 		if r.Summary != nil {
-			err = report.WriteGaps(notes, r.Trace, r.Summary)
+			err = explain.WriteGaps(notes, r.Trace, r.Summary)
 		}
 	}
 	return err

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/explain"
 	"github.com/backtrail/backtrail/internal/export"
 	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/record"
@@ -76,8 +77,7 @@ backtrail itself failed.`,
 
 // isExport reports whether a format is for a file, and not for the standard error of a program.
 func isExport(format *export.Format) bool {
-	_, err := report.ParseFormat(format.Name)
-	return err != nil
+	return !slices.Contains([]report.Format{report.Top, report.Tree, report.Folded}, report.Format(format.Name))
 }
 
 // runFormat refuses, before the program runs, what only report can write.
@@ -116,7 +116,7 @@ func runLive(cmd *cobra.Command, args []string, recording *recordFlags, write ru
 	}
 	if err = write(result, tree); err == nil {
 		warn(cmd.ErrOrStderr(), t.ModuleWarnings())
-		err = report.WriteGaps(cmd.ErrOrStderr(), t, summary)
+		err = explain.WriteGaps(cmd.ErrOrStderr(), t, summary)
 	}
 	return result, recorderFailure(err)
 }

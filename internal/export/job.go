@@ -8,6 +8,7 @@ import (
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/internal/calltree"
+	"github.com/backtrail/backtrail/internal/explain"
 	"github.com/backtrail/backtrail/internal/profile"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/report"
@@ -142,6 +143,6 @@ func timeSamples(tree *calls.Tree) {
 // noteSampling says how good a profile's stacks are.
 func (j *Job) noteSampling(tree *calls.Tree) {
 	if tree.Sampling != nil {
-		_ = report.WriteSampling(j.Notes, tree)
+		fmt.Fprint(j.Notes, explain.Sampling(tree))
 	}
 }

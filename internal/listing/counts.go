@@ -64,7 +64,7 @@ func (p *printer) count() (totals pt.Totals, summary *trace.Summary, err error) 
 func listPacketCounts(p *printer) (*trace.Summary, error) {
 	type bufferCounts struct {
 		*trace.Buffer
-		kinds [packet.NumKinds]uint64
+		kinds [256]uint64 // by packet.Kind
 		bytes uint64
 	}
 	var all []*bufferCounts

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/profile"
 	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/perfdata"
@@ -69,14 +69,14 @@ func compareWithPerf(t *testing.T, path string, onlyWhole bool) (compared int) {
 	opened, err := trace.Open(path, trace.Options{Profiles: true})
 	check(t, err)
 	defer opened.Close()
-	check(t, profile.ReadStacks(opened.Profile, func(sample *perfdata.Sample, stack *calls.Sample) {
+	check(t, profile.ReadStacks(opened.Profile, func(sample *perfdata.Sample, stack *calltree.Sample) {
 		key := sampleKey{sample.TID, sample.Time}
 		if onlyWhole && !whole[key] {
 			return
 		}
 		compared++
 		// perf prints some return addresses as they are, and others less one.
-		same := slices.EqualFunc(stack.Sites, theirs[key], func(ours calls.Site, p place) bool {
+		same := slices.EqualFunc(stack.Sites, theirs[key], func(ours calltree.Site, p place) bool {
 			m := ours.Mapping
 			return m != nil && m.Module.Path == p.path && (p.offset+1-(ours.Addr-m.Start+m.Offset) <= 2 || p.offset+1-ours.Addr <= 2)
 		})

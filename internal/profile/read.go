@@ -11,6 +11,7 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/trace"
@@ -29,30 +30,30 @@ const (
 // kernelName is the frame that stands for kernel code that has no names.
 const kernelName = "[kernel]"
 
-var kernelSite = func() calls.Site {
+var kernelSite = func() calltree.Site {
 	module := image.NewModule(kernelName, nil, func() (*image.File, error) { return nil, trace.ErrKernel })
 	module.Names = &image.Names{}
 	module.Names.Add([]image.Symbol{{End: 1, Name: kernelName}})
-	return calls.Site{Mapping: &image.Mapping{End: 1, Module: module}}
+	return calltree.Site{Mapping: &image.Mapping{End: 1, Module: module}}
 }()
 
 // A reader turns samples into stacks.
 type reader struct {
 	profile     *trace.Profile
 	endings     map[uint32]*perfdata.Ending
-	kernelSites map[uint64]calls.Site
+	kernelSites map[uint64]calltree.Site
 
 	unwinder unwind.Unwinder
 	walked   unwind.Stack
 	state    abi.State
 	memory   abi.Span
-	stack    calls.Sample
+	stack    calltree.Sample
 }
 
 // ReadStacks gives the stack of each sample in a profile, and unwinds those that
 // hold a copy of the stack. Both are valid during the call.
-func ReadStacks(profile *trace.Profile, visit func(*perfdata.Sample, *calls.Sample)) error {
-	r := &reader{profile: profile, endings: map[uint32]*perfdata.Ending{}, kernelSites: map[uint64]calls.Site{}}
+func ReadStacks(profile *trace.Profile, visit func(*perfdata.Sample, *calltree.Sample)) error {
+	r := &reader{profile: profile, endings: map[uint32]*perfdata.Ending{}, kernelSites: map[uint64]calltree.Site{}}
 	for _, ending := range profile.Endings {
 		r.endings[ending.ID] = ending
 	}
@@ -63,7 +64,7 @@ func ReadStacks(profile *trace.Profile, visit func(*perfdata.Sample, *calls.Samp
 }
 
 func (r *reader) read(sample *perfdata.Sample, space *image.Space) {
-	r.stack = calls.Sample{TID: sample.TID, Sites: r.stack.Sites[:0]}
+	r.stack = calltree.Sample{TID: sample.TID, Sites: r.stack.Sites[:0]}
 	if sample.Kernel() {
 		r.addKernel(sample)
 	}
@@ -76,7 +77,7 @@ func (r *reader) read(sample *perfdata.Sample, space *image.Space) {
 	case sample.Kernel():
 		r.stack.Reason = reasonKernel
 	default:
-		r.stack.Sites = append(r.stack.Sites, calls.Site{Addr: sample.IP, Mapping: space.Find(sample.IP)})
+		r.stack.Sites = append(r.stack.Sites, calltree.Site{Addr: sample.IP, Mapping: space.Find(sample.IP)})
 		if r.stack.Reason = reasonNoStack; len(sample.Stack) > 0 && arch == abi.UnknownArch {
 			r.stack.Reason = reasonForeign
 		}
@@ -110,7 +111,7 @@ func (r *reader) addKernel(sample *perfdata.Sample) {
 func (r *reader) addKernelSite(addr uint64) {
 	site, ok := r.kernelSites[addr]
 	if !ok {
-		site = calls.Site{Addr: addr, Mapping: r.profile.Kernel.Find(addr)}
+		site = calltree.Site{Addr: addr, Mapping: r.profile.Kernel.Find(addr)}
 		if name, _ := site.Mapping.Describe(addr); name == "" {
 			site = kernelSite
 		}
@@ -134,7 +135,7 @@ func (r *reader) addChain(sample *perfdata.Sample, space *image.Space) (found bo
 			if !interrupted {
 				addr-- // a call may be the last instruction of its function
 			}
-			r.stack.Sites = append(r.stack.Sites, calls.Site{Addr: addr, Mapping: space.Find(addr)})
+			r.stack.Sites = append(r.stack.Sites, calltree.Site{Addr: addr, Mapping: space.Find(addr)})
 			found, interrupted = true, false
 		}
 	}
@@ -163,7 +164,7 @@ func (r *reader) addUnwound(copied []byte, space *image.Space) {
 	r.unwinder.Walk(&r.walked, space, &r.state, &r.memory)
 	for i := range r.walked.Frames {
 		frame := &r.walked.Frames[i]
-		r.stack.Sites = append(r.stack.Sites, calls.Site{Addr: frame.Site(), Mapping: frame.Mapping})
+		r.stack.Sites = append(r.stack.Sites, calltree.Site{Addr: frame.Site(), Mapping: frame.Mapping})
 	}
 	if !r.walked.Complete() {
 		r.stack.Reason, r.stack.Cut = r.walked.End.String(), true
@@ -175,7 +176,7 @@ func (r *reader) addUnwound(copied []byte, space *image.Space) {
 func Build(profile *trace.Profile) (*calls.Tree, []string, error) {
 	events := map[*perfdata.Attr]*tally{}
 	var current *tally
-	err := ReadStacks(profile, func(sample *perfdata.Sample, stack *calls.Sample) {
+	err := ReadStacks(profile, func(sample *perfdata.Sample, stack *calltree.Sample) {
 		if current == nil || current.event != sample.Attr {
 			current = tallyOf(events, profile.Events, sample.Attr)
 		}
@@ -184,7 +185,7 @@ func Build(profile *trace.Profile) (*calls.Tree, []string, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	tree := calls.NewSampler().Tree()
+	tree := calltree.NewSampler().Tree()
 	if len(profile.Events) > 0 {
 		describe(tree.Sampling, profile.Events[0])
 	}
@@ -205,7 +206,7 @@ func Build(profile *trace.Profile) (*calls.Tree, []string, error) {
 // A tally is the samples of one event.
 type tally struct {
 	event   *perfdata.Attr
-	sampler *calls.Sampler
+	sampler *calltree.Sampler
 }
 
 // tallyOf joins the events that perf opens for each kind of core of a hybrid
@@ -219,7 +220,7 @@ func tallyOf(tallies map[*perfdata.Attr]*tally, events []*perfdata.Attr, event *
 		}
 	}
 	if tallies[event] == nil {
-		tallies[event] = &tally{event, calls.NewSampler()}
+		tallies[event] = &tally{event, calltree.NewSampler()}
 	}
 	return tallies[event]
 }

@@ -11,8 +11,9 @@ import (
 	"testing"
 
 	"github.com/backtrail/backtrail/abi"
-	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/calltree"
+	"github.com/backtrail/backtrail/internal/explain"
 	"github.com/backtrail/backtrail/internal/perfwrite"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/report"
@@ -74,9 +75,13 @@ func open(t *testing.T, path string) *trace.Trace {
 
 func TestChainsBecomeATree(t *testing.T) {
 	tree, warnings, err := Build(open(t, writeProfile(t, someSamples()...)).Profile)
-	var out strings.Builder
-	if err != nil || warnings != nil || errors.Join(report.WriteSampling(&out, tree), report.Write(&out, tree, report.Folded, report.Options{})) != nil {
+	if err != nil || warnings != nil {
 		t.Fatal(err, warnings)
+	}
+	var out strings.Builder
+	out.WriteString(explain.Sampling(tree))
+	if err := report.Write(&out, tree, report.Folded, report.Options{}); err != nil {
+		t.Fatal(err)
 	}
 	const want = `6 samples of ticks in 1 thread
 4 stacks complete (66.6%)
@@ -99,7 +104,7 @@ func TestFileThatShrinksWhileMapped(t *testing.T) {
 	}
 	large := chain(1, make([]uint64, 4000)...)
 	path := writeProfile(t, large, large, large, large, large)
-	err := ReadStacks(open(t, path).Profile, func(*perfdata.Sample, *calls.Sample) { _ = os.Truncate(path, 0) })
+	err := ReadStacks(open(t, path).Profile, func(*perfdata.Sample, *calltree.Sample) { _ = os.Truncate(path, 0) })
 	if err == nil || !strings.Contains(err.Error(), "cut short") {
 		t.Errorf("got %v", err)
 	}

@@ -70,7 +70,7 @@ func parse(name, argument string) (p packet.Packet) {
 		p.Count = 8
 	}
 	for p.Kind.String() != name {
-		if p.Kind++; p.Kind == packet.NumKinds {
+		if p.Kind++; p.Kind == 0 {
 			panic(fmt.Sprintf("unknown packet %q", name))
 		}
 	}

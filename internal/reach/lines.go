@@ -105,7 +105,7 @@ func (a *annotation) addRow(row source.Row, u *source.Unit) {
 	}
 	at := copyOfLine{row.File, row.Line, f.Start}
 	if ok && row.Start == f.Start && a.entries[f.Start] == nil {
-		e := &entry{at, cmp.Or(f.Name, calls.NewFunction(a.module.Module, f.Start, "").Name())}
+		e := &entry{at, cmp.Or(f.Name, (&calls.Function{Module: a.module.Module, Addr: f.Start}).Name())}
 		if declared := u.Declared[f.Start]; declared > 0 && declared < row.Line && row.Line-declared <= maxSignatureLines {
 			e.line = declared
 		}
@@ -124,7 +124,7 @@ func (a *annotation) addRow(row source.Row, u *source.Unit) {
 func (a *annotation) wants(f funcs.Func) bool {
 	verdict, ok := a.verdicts[f.Start]
 	if !ok {
-		verdict = a.wanted(calls.NewFunction(a.module.Module, f.Start, f.Name))
+		verdict = a.wanted(&calls.Function{Module: a.module.Module, Addr: f.Start, Symbol: f.Name})
 		a.verdicts[f.Start] = verdict
 	}
 	return verdict

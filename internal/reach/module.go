@@ -133,7 +133,7 @@ func (m *Module) Function(addr uint64) *calls.Function {
 		if i, _ := slices.BinarySearch(m.entries, addr+1); i > 0 && m.known(m.entries[i-1]) == nil {
 			start = m.entries[i-1]
 		}
-		f = calls.NewFunction(m.Module, start, "")
+		f = &calls.Function{Module: m.Module, Addr: start}
 	}
 	if m.functions[f.Addr] == nil {
 		m.functions[f.Addr] = f

@@ -97,3 +97,11 @@ func Count(n uint64) string {
 	}
 	return string(out)
 }
+
+// Counted returns a number and its noun, as in "1 call" or "1,000 calls".
+func Counted(n uint64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return Count(n) + " " + noun
+}

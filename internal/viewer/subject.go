@@ -11,10 +11,10 @@ import (
 	"sync/atomic"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/explain"
 	"github.com/backtrail/backtrail/internal/profile"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/internal/timeline"
-	"github.com/backtrail/backtrail/report"
 	"github.com/backtrail/backtrail/trace"
 )
 
@@ -121,21 +121,18 @@ func Notes(t *trace.Trace, summary *trace.Summary, warnings []string) string {
 		fmt.Fprintf(&b, "warning: %s\n", text.Printable(warning))
 	}
 	if summary != nil {
-		_ = report.WriteGaps(&b, t, summary) // a Builder takes everything
+		_ = explain.WriteGaps(&b, t, summary) // a Builder takes everything
 	}
 	return b.String()
 }
 
 func describeSampling(tree *calls.Tree) string {
-	var b strings.Builder
-	if tree.Sampling != nil {
-		_ = report.WriteSampling(&b, tree)
+	if tree.Sampling == nil {
+		return ""
 	}
-	return b.String()
+	return explain.Sampling(tree)
 }
 
 func describeCrashes(crashes []calls.Crash) string {
-	var b strings.Builder
-	_ = report.WriteCrashes(&b, crashes, report.Options{})
-	return strings.TrimSpace(b.String())
+	return strings.TrimSpace(explain.Crashes(crashes, 0))
 }

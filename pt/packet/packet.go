@@ -42,11 +42,11 @@ const (
 	EVD         // Type is the data's type, Payload its value
 	TRIG        // Payload is the trigger vector, Count instructions; Flags may hold HasIP, HasCount, Multiple
 
-	// NumKinds is one more than the highest Kind.
-	NumKinds = iota
+	// numKinds is one more than the highest Kind.
+	numKinds = iota
 )
 
-var kindNames = [NumKinds]string{
+var kindNames = [numKinds]string{
 	Pad: "pad", PSB: "psb", PSBEnd: "psbend", TNT8: "tnt_8", TNT64: "tnt_64",
 	TIP: "tip", TIPPGE: "tip_pge", TIPPGD: "tip_pgd", FUP: "fup", Mode: "mode",
 	PIP: "pip", VMCS: "vmcs", CBR: "cbr", TSC: "tsc", TMA: "tma", MTC: "mtc",
@@ -56,7 +56,7 @@ var kindNames = [NumKinds]string{
 }
 
 func (k Kind) String() string {
-	if k >= NumKinds {
+	if k >= numKinds {
 		return "unknown"
 	}
 	return kindNames[k]

@@ -97,8 +97,8 @@ func TestEveryPacket(t *testing.T) {
 		}
 		seen[p.Kind] = true
 	}
-	if len(seen) != NumKinds {
-		t.Errorf("covered %d kinds of %d", len(seen), NumKinds)
+	if len(seen) != numKinds {
+		t.Errorf("covered %d kinds of %d", len(seen), numKinds)
 	}
 }
 
@@ -128,7 +128,7 @@ func TestAppendRefusesWhatDoesNotFit(t *testing.T) {
 		{Kind: TNT8}, {Kind: TNT8, Count: 7}, {Kind: TNT8, Count: 1, Payload: 2}, {Kind: TNT64, Count: 48},
 		{Kind: TIP, Compression: 5}, {Kind: TIP, Compression: Update16, Payload: 1 << 16},
 		{Kind: TSC, Payload: 1 << 56}, {Kind: PIP, Payload: 1}, {Kind: PTW, Count: 2},
-		{Kind: BIP, Count: 3}, {Kind: OVF, Flags: HasIP}, {Kind: NumKinds},
+		{Kind: BIP, Count: 3}, {Kind: OVF, Flags: HasIP}, {Kind: numKinds},
 	} {
 		if got, err := Append([]byte{1}, p); err == nil || len(got) != 1 {
 			t.Errorf("%#v: got %x, %v", p, got, err)

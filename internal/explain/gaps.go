@@ -1,4 +1,4 @@
-package report
+package explain
 
 import (
 	"bufio"
@@ -31,13 +31,13 @@ func WriteGaps(w io.Writer, t *trace.Trace, summary *trace.Summary) error {
 		}
 	}
 	gaps, _ := summary.Count()
-	fmt.Fprintf(out, "The trace has %s:\n", counted(gaps, "gap"))
+	fmt.Fprintf(out, "The trace has %s:\n", text.Counted(gaps, "gap"))
 	for i, group := range others {
 		if i == maxGapGroups {
-			fmt.Fprintf(out, "  and %s; 'decode --show branches' lists each gap\n", counted(uint64(len(others)-i), "more kind"))
+			fmt.Fprintf(out, "  and %s; 'decode --show branches' lists each gap\n", text.Counted(uint64(len(others)-i), "more kind"))
 			break
 		}
-		fmt.Fprintf(out, "  %s\n    %s\n", describe(group), explain(group, t))
+		fmt.Fprintf(out, "  %s\n    %s\n", describe(group), advise(group, t))
 	}
 	if len(missing) > 0 {
 		writeMissing(out, missing)
@@ -64,7 +64,7 @@ func whereFirst(group *trace.GapGroup) string {
 	return s
 }
 
-func explain(group *trace.GapGroup, t *trace.Trace) string {
+func advise(group *trace.GapGroup, t *trace.Trace) string {
 	switch {
 	case group.Cause == pt.NoCode && group.Module != nil:
 		return "the file ends before this address; probably the wrong or a cut binary"
@@ -79,7 +79,7 @@ func explain(group *trace.GapGroup, t *trace.Trace) string {
 }
 
 func writeMissing(w *bufio.Writer, groups []*trace.GapGroup) {
-	fmt.Fprintf(w, "  The code of %s is missing:\n", counted(uint64(len(groups)), "module"))
+	fmt.Fprintf(w, "  The code of %s is missing:\n", text.Counted(uint64(len(groups)), "module"))
 	files, others := false, false
 	for _, group := range groups {
 		id := "no build ID recorded"
@@ -95,7 +95,7 @@ func writeMissing(w *bufio.Writer, groups []*trace.GapGroup) {
 		noFile := errors.Is(group.Err, trace.ErrKernel) || errors.Is(group.Err, trace.ErrGenerated)
 		files, others = files || !noFile, others || noFile
 		fmt.Fprintf(w, "    %s, %s\n      %s\n      %s, %s\n",
-			text.Printable(group.Module.Path), id, text.Printable(reason), counted(group.Count, "gap"), whereFirst(group))
+			text.Printable(group.Module.Path), id, text.Printable(reason), text.Counted(group.Count, "gap"), whereFirst(group))
 	}
 	if files {
 		fmt.Fprintln(w, "  Copy the files from the machine that recorded into a folder, and add --binaries DIR.")

@@ -1,36 +1,29 @@
-package report
+package explain
 
 import (
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/internal/text"
 )
 
-// WriteSampling says how many of a profile's stacks are complete, and why the
-// others ended. Top and Tree begin with that, unless they are JSON.
-func WriteSampling(w io.Writer, tree *calls.Tree) error {
-	_, err := io.WriteString(w, describeSampling(tree))
-	return err
-}
-
-func describeSampling(tree *calls.Tree) string {
+// Sampling says how many of a profile's stacks are complete, and why the others ended.
+func Sampling(tree *calls.Tree) string {
 	var b strings.Builder
 	s, samples := tree.Sampling, tree.Root.Total
 	if s.Unfiltered != 0 {
 		fmt.Fprintf(&b, "%s of ", text.Count(samples))
 		samples = s.Unfiltered
 	}
-	b.WriteString(counted(samples, "sample"))
+	b.WriteString(text.Counted(samples, "sample"))
 	if s.Event != "" {
 		fmt.Fprintf(&b, " of %s", text.Printable(s.Event))
 	}
 	if s.Frequency != 0 {
 		fmt.Fprintf(&b, " at %s Hz", text.Count(s.Frequency))
 	}
-	fmt.Fprintf(&b, " in %s", counted(uint64(tree.Threads), "thread"))
+	fmt.Fprintf(&b, " in %s", text.Counted(uint64(tree.Threads), "thread"))
 	if s.Lost != 0 {
 		fmt.Fprintf(&b, "; %s more lost", text.Count(s.Lost))
 	}
@@ -39,9 +32,9 @@ func describeSampling(tree *calls.Tree) string {
 		return b.String()
 	}
 	// Rounding down keeps 100.0% for when all are.
-	fmt.Fprintf(&b, "%s complete (%.1f%%)\n", counted(s.Complete, "stack"), float64(1000*s.Complete/samples)/10)
+	fmt.Fprintf(&b, "%s complete (%.1f%%)\n", text.Counted(s.Complete, "stack"), float64(1000*s.Complete/samples)/10)
 	for _, end := range s.Ends {
-		fmt.Fprintf(&b, "%s: %s\n", counted(end.Count, "stack"), text.Printable(end.Reason))
+		fmt.Fprintf(&b, "%s: %s\n", text.Counted(end.Count, "stack"), text.Printable(end.Reason))
 	}
 	return b.String()
 }

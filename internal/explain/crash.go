@@ -1,9 +1,9 @@
-package report
+// Package explain writes what goes with a report: how threads crashed, what a trace
+// lacks, and how good a profile's stacks are.
+package explain
 
 import (
-	"bufio"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -26,27 +26,23 @@ const (
 
 const sigsegv = 11
 
-// WriteCrashes writes what Top and Tree begin with: how each crashed thread got there.
-func WriteCrashes(w io.Writer, crashes []calls.Crash, options Options) error {
-	out := bufio.NewWriter(w)
-	writeCrashes(out, crashes, options)
-	return out.Flush()
-}
-
-func writeCrashes(w *bufio.Writer, crashes []calls.Crash, options Options) {
+// Crashes says how each crashed thread got there. width, unless 0, is that of the terminal.
+func Crashes(crashes []calls.Crash, width int) string {
+	w := &strings.Builder{}
 	for i, crash := range crashes {
 		if i == maxCrashes {
-			fmt.Fprintf(w, "%s crashed.\n\n", counted(uint64(len(crashes)-i), "more thread"))
+			fmt.Fprintf(w, "%s crashed.\n\n", text.Counted(uint64(len(crashes)-i), "more thread"))
 			break
 		}
-		crashWriter{w, crash, options}.write()
+		crashWriter{w, crash, width}.write()
 	}
+	return w.String()
 }
 
 type crashWriter struct {
-	*bufio.Writer
+	*strings.Builder
 	calls.Crash
-	options Options
+	width int
 }
 
 func (c crashWriter) printf(format string, args ...any) { fmt.Fprintf(c, format, args...) }
@@ -135,10 +131,10 @@ func coldPart(p calls.Place) (funcs.Func, bool) {
 
 func (c crashWriter) name(f *calls.Function) string {
 	room := 0
-	if c.options.Width > 0 {
-		room = max(c.options.Width/2, minNameWidth)
+	if c.width > 0 {
+		room = max(c.width/2, text.MinNameWidth)
 	}
-	return fit(f, room)
+	return text.Fit(f, room)
 }
 
 func (c crashWriter) writeStack() {
@@ -149,7 +145,7 @@ func (c crashWriter) writeStack() {
 	c.printf(":\n")
 	for i := 0; i < len(c.Stack); i++ {
 		if skipped := len(c.Stack) - innerFrames - outerFrames; i == innerFrames && skipped > 1 {
-			c.printf("  … %s\n", counted(uint64(skipped), "more frame"))
+			c.printf("  … %s\n", text.Counted(uint64(skipped), "more frame"))
 			i += skipped
 		}
 		switch p := c.Stack[i]; {
