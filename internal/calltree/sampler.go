@@ -30,19 +30,13 @@ type Sampler struct {
 	nodes      *builder
 	incomplete *calls.Function
 	functions  map[calls.Function]*calls.Function // by module and address
-	sites      map[Site]*knownSite
+	sites      map[Site]*calls.Function
 	threads    map[int32]struct{}
 	ends       map[string]uint64
 
 	// Neighbouring samples share their outer frames, which need no look-up then.
 	previous []step
 	base     *calls.Node // the parent of the first of those
-}
-
-// knownSite keeps the node that it last led to, since most sites have one caller.
-type knownSite struct {
-	function     *calls.Function
-	parent, node *calls.Node
 }
 
 type step struct {
@@ -54,7 +48,7 @@ type step struct {
 func NewSampler() *Sampler {
 	return &Sampler{
 		nodes: newBuilder(), incomplete: &calls.Function{Symbol: calls.IncompleteName},
-		functions: map[calls.Function]*calls.Function{}, sites: map[Site]*knownSite{},
+		functions: map[calls.Function]*calls.Function{}, sites: map[Site]*calls.Function{},
 		threads: map[int32]struct{}{}, ends: map[string]uint64{},
 	}
 }
@@ -81,21 +75,19 @@ func (s *Sampler) Add(sample *Sample) {
 }
 
 func (s *Sampler) child(parent *calls.Node, at Site) *calls.Node {
-	known := s.sites[at]
-	if known == nil {
-		known = &knownSite{function: s.functionAt(at)}
-		s.sites[at] = known
+	function := s.sites[at]
+	if function == nil {
+		function = s.functionAt(at)
+		s.sites[at] = function
 	}
-	if known.parent != parent {
-		// Growing the map, and walking the tree, take this much more.
-		const batch, bytesEach = 1 << 16, 96
-		before := len(s.nodes.order)
-		known.parent, known.node = parent, s.nodes.child(parent, known.function)
-		if n := len(s.nodes.order); n > before && n%batch == 0 {
-			memcap.Foresee(uint64(n) * bytesEach)
-		}
+	before := len(s.nodes.order)
+	node := s.nodes.child(parent, function)
+	// Sorting and walking the tree take this much more.
+	const batch, bytesEach = 1 << 16, 96
+	if n := len(s.nodes.order); n > before && n%batch == 0 {
+		memcap.Foresee(uint64(n) * bytesEach)
 	}
-	return known.node
+	return node
 }
 
 // functionAt makes an address in no known function a function of its own.
@@ -110,7 +102,7 @@ func (s *Sampler) functionAt(at Site) *calls.Function {
 	return s.functions[key]
 }
 
-// Tree returns the call tree of all that has been added. Adding more changes it.
+// Tree returns the call tree of all that has been added. No sample may be added after that.
 func (s *Sampler) Tree() *calls.Tree {
 	sampling := &calls.Sampling{Complete: s.ends[""]}
 	for reason, count := range s.ends {
