@@ -13,7 +13,7 @@ type Layout struct {
 func (f *File) Layout() Layout { return Layout{f.Machine, f.base, f.Entry, f.Segments} }
 
 // Outline returns an ELF file of which only the layout and some symbols are
-// known. It has no bytes.
+// known, as from a recording's perfdata.Binary and Symbols. It has no bytes.
 func Outline(path string, buildID []byte, layout Layout, symbols []Symbol) *File {
 	f := newFile(path, memorySource(nil))
 	f.Name, f.Format, f.BuildID = baseName(path), FormatELF, buildID

@@ -14,8 +14,7 @@ type Binary struct {
 	// ID is what [Mmap], [Text] and [Symbols] call it. It is not 0.
 	ID     uint32
 	Layout image.Layout
-	// File is the binary itself, for a consumer in the recorder's own process.
-	// It is not written.
+	// File is the binary itself, for a record.Sink. A [Reader] leaves it nil.
 	File *image.File
 }
 

@@ -19,7 +19,8 @@ const (
 
 var errNotRead = errors.New("the trace is no longer being read")
 
-// A Feed gives a live trace the recording that backtrail's recorder is making.
+// A Feed gives a live trace the recording that backtrail's recorder is making. Pass
+// it to record.Run as the Sink, and then call Close; the other methods are the recorder's.
 // Its methods must not run at the same time as one another. They block while
 // the decoder is behind, so memory stays bounded.
 type Feed struct {
