@@ -29,9 +29,14 @@ linters:
             - pkg: github.com/backtrail/backtrail/internal/unpack$
             - pkg: github.com/backtrail/backtrail/internal/filekind$
             - pkg: github.com/backtrail/backtrail/internal/debuginfod$
+            - pkg: github.com/backtrail/backtrail/internal/buildid$
+            - pkg: github.com/backtrail/backtrail/internal/mangled$
+            - pkg: github.com/backtrail/backtrail/internal/innards$
             - pkg: github.com/backtrail/backtrail/image$
             - pkg: github.com/backtrail/backtrail/pt/packet$
+            - pkg: github.com/backtrail/backtrail/internal/perfwire$
             - pkg: github.com/backtrail/backtrail/perfdata$
+            - pkg: github.com/backtrail/backtrail/internal/perfwrite$
             - pkg: github.com/backtrail/backtrail/internal/loaded$
             - pkg: github.com/backtrail/backtrail/core$
             - pkg: github.com/backtrail/backtrail/internal/perfmap$
@@ -41,7 +46,7 @@ linters:
         before-engines:
           files:
             - &formats1 "**/{image,pt/packet,perfdata,core}/**"
-            - &formats2 "**/internal/{inflate,unpack,filekind,debuginfod,loaded,perfmap,jitdump,kallsyms,perfarchive}/**"
+            - &formats2 "**/internal/{inflate,unpack,filekind,debuginfod,buildid,mangled,innards,perfwire,perfwrite,loaded,perfmap,jitdump,kallsyms,perfarchive}/**"
             - *facts1
             - *facts2
             - "!$test"
@@ -119,6 +124,7 @@ linters:
             - *linux2
             - "!$test"
           deny:
+            - pkg: github.com/backtrail/backtrail/internal/explain$
             - pkg: github.com/backtrail/backtrail/report$
             - pkg: github.com/backtrail/backtrail/internal/listing$
             - pkg: github.com/backtrail/backtrail/internal/disasm$
@@ -135,7 +141,7 @@ linters:
         before-program:
           files:
             - &output1 "**/report/**"
-            - &output2 "**/internal/{listing,disasm,codelist,regs,calllog,cpuinfo,focus,wire,perfetto,viewer,export,diff}/**"
+            - &output2 "**/internal/{explain,listing,disasm,codelist,regs,calllog,cpuinfo,focus,wire,perfetto,viewer,export,diff}/**"
             - *facts1
             - *facts2
             - *formats1

@@ -1,0 +1,2 @@
+// Package apicheck tests that the public packages still offer all that api.txt lists.
+package apicheck
