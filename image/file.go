@@ -110,11 +110,11 @@ type File struct {
 	// puts each byte at Base plus its offset.
 	Dump bool
 
-	holder
-	src  *source
-	base uint64
-	elf  *elfFile
-	pe   *peFile
+	holder //nolint:unused // package innards calls its method
+	src    *source
+	base   uint64
+	elf    *elfFile
+	pe     *peFile
 
 	// Set by a Finder, for the search for debug files.
 	debugDirs    []string
@@ -128,7 +128,7 @@ type File struct {
 }
 
 // holder embeds under a name that is not exported.
-type holder = innards.Holder
+type holder = innards.Holder //nolint:unused // embedded in File
 
 // inner implements [innards.Reader], whose methods are thus no part of File's.
 type inner struct{ *File }
