@@ -19,7 +19,8 @@ const (
 
 var errNotRead = errors.New("the trace is no longer being read")
 
-// A Feed gives a live trace the recording that backtrail's recorder is making.
+// A Feed gives a live trace the recording that backtrail's recorder is making. Pass
+// it to record.Run as the Sink, and then call Close; the other methods are the recorder's.
 // Its methods must not run at the same time as one another. They block while
 // the decoder is behind, so memory stays bounded.
 type Feed struct {
@@ -84,8 +85,9 @@ func (f *Feed) Write(record perfdata.Record) error {
 	return nil
 }
 
-// WriteTrace is like [perfdata.Writer.WriteTrace]. The packets from a PSB to its
-// PSBEND must come in one call.
+// WriteTrace appends whole packets to the trace of thread tid, whose buffer has that
+// index. tsc is the time stamp counter after the last of them. The packets from a
+// PSB to its PSBEND must come in one call.
 func (f *Feed) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte) error {
 	thread := f.threads[index]
 	if thread == nil {
