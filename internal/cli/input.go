@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -91,12 +90,9 @@ func parseImage(spec string) (img trace.Image, err error) {
 	return img, nil
 }
 
-// parseHex insists on 0x, since a bare number could be meant as either base.
-func parseHex(s string, value *uint64) bool {
-	digits, ok := strings.CutPrefix(strings.ToLower(s), "0x")
-	var err error
-	*value, err = strconv.ParseUint(digits, 16, 64)
-	return ok && err == nil
+func parseHex(s string, value *uint64) (ok bool) {
+	*value, ok = text.ParseHex(s)
+	return ok
 }
 
 // open opens a recording, whose reading bar shows.

@@ -8,13 +8,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/filekind"
 	"github.com/backtrail/backtrail/internal/flow"
+	"github.com/backtrail/backtrail/internal/text"
 )
 
 // Options say what to list, and how.
@@ -66,18 +65,18 @@ func (l *lister) choose() error {
 		l.chosen = slices.Compact(l.chosen)
 		return nil
 	}
-	number, base := strings.ToLower(l.At), uint64(0)
-	if offset, ok := strings.CutPrefix(l.At, l.file.Name+"+"); ok {
-		number, base = offset, l.file.Base()
+	addr, isAddress := text.ParseAddress(l.At)
+	module, offset, inModule := text.CutOffset(l.At)
+	if inModule = inModule && module == l.file.Name; inModule {
+		addr, isAddress = l.file.Base()+offset, true
 	}
-	addr, err := strconv.ParseUint(strings.TrimPrefix(number, "0x"), 16, 64)
-	f, found := table.At(addr + base)
+	f, found := table.At(addr)
 	switch {
-	case err == nil && found:
-		l.chosen, l.mark = []funcs.Func{f}, addr+base
+	case isAddress && found:
+		l.chosen, l.mark = []funcs.Func{f}, addr
 		return nil
-	case err == nil && number[0] <= '9':
-		return fmt.Errorf("has no function at %#x", addr+base)
+	case inModule || isAddress && l.At[0] <= '9':
+		return fmt.Errorf("has no function at %#x", addr)
 	case len(l.file.Symbols().All()) == 0:
 		return fmt.Errorf("has no symbols, so no function %q; give an address", l.At)
 	}

@@ -7,12 +7,12 @@ import (
 	"os"
 	"slices"
 	"sort"
-	"strconv"
 	"strings"
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/filekind"
+	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -71,7 +71,7 @@ func splitSpec(spec string) (path string, addr uint64, placed bool, err error) {
 		return spec, 0, false, nil
 	}
 	path, suffix := spec[:at], spec[at+1:]
-	if addr, ok := parseHex(suffix); ok && hasHexPrefix(suffix) {
+	if addr, ok := text.ParseHex(suffix); ok {
 		return path, addr, true, nil
 	}
 	if exists(path) {
@@ -86,13 +86,6 @@ var ErrBadPlacement = errors.New("the address after @ must be hex, such as 0x400
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
-}
-
-func hasHexPrefix(s string) bool { return strings.HasPrefix(strings.ToLower(s), "0x") }
-
-func parseHex(s string) (uint64, bool) {
-	v, err := strconv.ParseUint(strings.TrimPrefix(strings.ToLower(s), "0x"), 16, 64)
-	return v, err == nil
 }
 
 // code returns the executable sections, or the segments if there are none.
@@ -153,15 +146,14 @@ func (p *Program) narrow(at string) (selection, error) {
 
 // parseAddress takes a listed address, or FUNC+0xOFFSET or MODULE+0xOFFSET as reports print them.
 func (p *Program) parseAddress(at string) (listed uint64, ok bool) {
-	i := strings.LastIndex(at, "+0x")
-	if i < 0 {
-		return parseHex(at)
+	name, offset, ok := text.CutOffset(at)
+	if !ok {
+		return text.ParseAddress(at)
 	}
-	offset, ok := parseHex(at[i+1:])
-	if named := p.File.Symbols().Lookup(at[:i]); len(named) > 0 {
-		return named[0].Start + offset + p.bias, ok
+	if named := p.File.Symbols().Lookup(name); len(named) > 0 {
+		return named[0].Start + offset + p.bias, true
 	}
-	return p.File.Base() + offset + p.bias, ok && at[:i] == p.File.Name
+	return p.File.Base() + offset + p.bias, name == p.File.Name
 }
 
 // around picks the function around an address. Where none is known or can be found, the

@@ -1,4 +1,4 @@
-// Package text formats numbers and untrusted strings for output.
+// Package text formats numbers and untrusted strings for output, and reads such numbers back.
 package text
 
 import (

@@ -65,3 +65,14 @@ func TestCount(t *testing.T) {
 		}
 	}
 }
+
+func TestCutOffset(t *testing.T) {
+	for s, want := range map[string]string{
+		"libstdc++.so.6+0x1A": "libstdc++.so.6 1a", "g+++0X0": "g++ 0",
+		"+0x1": "", "0x1": "", "a+1": "", "a+0x": "", "a+0x0x1": "", "a+0x10000000000000000": "", "": "",
+	} {
+		if name, offset, ok := CutOffset(s); ok != (want != "") || ok && fmt.Sprintf("%s %x", name, offset) != want {
+			t.Errorf("%q: got %q, %#x, %v", s, name, offset, ok)
+		}
+	}
+}
