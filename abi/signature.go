@@ -4,8 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
+
+	"github.com/backtrail/backtrail/internal/text"
 )
 
 // Signature says which functions to probe, and what they take and return.
@@ -143,11 +144,10 @@ func (s *Signature) parseFunction(function string) (err error) {
 	case plus <= 0:
 		return errors.New("an offset needs its module, as in libc.so.6+0x1234")
 	}
-	digits, isHex := strings.CutPrefix(offset, "0x")
-	if s.Offset, err = strconv.ParseUint(digits, 16, 64); err != nil || !isHex {
+	var ok bool
+	if s.Module, s.Offset, ok = text.CutOffset(function); !ok {
 		return fmt.Errorf("the offset %q is not 0x and up to 16 hex digits", function[plus+1:])
 	}
-	s.Module = function[:plus]
 	return nil
 }
 
