@@ -41,7 +41,8 @@ Gaps in the trace are summed up on standard error, and are no failure.`,
 		Example: `  backtrail decode backtrail.data --show calls
   backtrail decode backtrail.data --show calls --function parse --depth 3 --time 20%-30%
   backtrail decode trace.pt --image ./server@0x400000 --show instructions`,
-		Args: files(1, 1),
+		Args:        files(1, 1),
+		Annotations: withHugePages(),
 		RunE: action(func(cmd *cobra.Command, args []string) (err error) {
 			i := slices.Index(names, show)
 			if i < 0 {

@@ -45,8 +45,9 @@ A difference is no failure. With --fail-over, the status is 1 if B ran too many
 more instructions than A, or crashed, or ran none.`,
 		Example: `  backtrail diff good.data bad.data
   backtrail diff main.data branch.data --fail-over 2%`,
-		Args: files(2, 2),
-		RunE: action(f.run),
+		Args:        files(2, 2),
+		Annotations: withHugePages(),
+		RunE:        action(f.run),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.failOver, "fail-over", "", "fail if B ran over `PERCENT` more instructions than A, such as 2%")

@@ -27,6 +27,7 @@ Otherwise the exit status is the program's, or 128+N if signal N killed it. It i
 125 if backtrail itself failed.`,
 		Example:               "  backtrail record -- ls -l\n  backtrail record --probe 'open(str, int) int' -- make\n  backtrail record -p 1234 --trigger handle_request --slower-than 2ms",
 		DisableFlagsInUseLine: true,
+		Annotations:           withHugePages(),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("pid") {
 				// A process in translated code needs its recorder, so ours must outlive this command.

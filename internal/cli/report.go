@@ -41,7 +41,8 @@ On a terminal, top and tree are cut to fit; elsewhere they are whole.`,
   backtrail report backtrail.data --function parse
   backtrail report backtrail.data --format top --tid 4242 --time 20%-30%
   backtrail report perf.data --binaries ./sysroot --format folded -o stacks.txt`,
-		Args: files(1, 0),
+		Args:        files(1, 0),
+		Annotations: withHugePages(),
 		RunE: action(func(cmd *cobra.Command, paths []string) error {
 			if asked := export.ForFile(output); asked != nil && !cmd.Flags().Changed("format") {
 				flags.format = asked.Name

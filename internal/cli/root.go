@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -77,16 +76,16 @@ info, no rebuild and no special CPU. To begin: backtrail run -- CMD`,
 // Main runs the command line and returns the exit status.
 func Main(args []string) int {
 	memcap.SpareAddresses()
-	if len(args) > 0 && slices.Contains([]string{"run", "record", "decode", "report", "diff"}, args[0]) {
+	root := Root()
+	if cmd, _, err := root.Find(args); err == nil && cmd.Annotations[hugePages] != "" {
 		useHugePages()
 	}
 	postponeCollection()
 	memcap.Watch(exitOutOfMemory)
-	return execute(args, os.Stdout, os.Stderr)
+	return executeRoot(root, args, os.Stdout, os.Stderr)
 }
 
-func execute(args []string, stdout, stderr io.Writer) int {
-	root := Root()
+func executeRoot(root *cobra.Command, args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

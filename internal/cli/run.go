@@ -38,6 +38,7 @@ The exit status is the program's, 128+N if signal N killed it, or 125 if
 backtrail itself failed.`,
 		Example:               "  backtrail run -- ls -l\n  backtrail run --format tree -o test.data -- ./test --quick",
 		DisableFlagsInUseLine: true,
+		Annotations:           withHugePages(),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			format, err := runFormat(cmd, &reporting, output)
 			if err != nil {

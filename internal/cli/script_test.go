@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"strconv"
@@ -46,4 +47,9 @@ func TestRecordingScripts(t *testing.T) {
 	testenv.Tool(t, "gcc")
 	testenv.Tool(t, "strip")
 	runScripts(t, "testdata/record")
+}
+
+// execute is Main without what that does to the whole process.
+func execute(args []string, stdout, stderr io.Writer) int {
+	return executeRoot(Root(), args, stdout, stderr)
 }
