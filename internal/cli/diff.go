@@ -126,13 +126,6 @@ func (f *diffFlags) run(cmd *cobra.Command, paths []string) error {
 	if !cmd.Flags().Changed("fail-over") {
 		return nil
 	}
-	// Fewer instructions are no gain if the run was cut short.
-	switch a, b := runs[0], runs[1]; {
-	case len(b.Crashes) > len(a.Crashes):
-		return errors.New("run B crashed and A did not, so their counts can't be compared; 'backtrail report' shows the crash")
-	case result.Instructions[1] == 0:
-		return errors.New("run B has no instructions to compare")
-	}
 	return result.Check(limit)
 }
 

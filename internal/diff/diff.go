@@ -77,6 +77,7 @@ func Compare(a, b *trace.Trace, options Options) (*Result, error) {
 		if result.Summaries[side], err = r.counts.Add(r.Trace, c.pathHasher(side)); err != nil {
 			return nil, err
 		}
+		result.crashes[side] = len(r.Crashes)
 		for _, m := range r.counts.Modules() {
 			g := c.groupOf(m.Module)
 			g.ran[side] = append(g.ran[side], m)

@@ -29,6 +29,8 @@ type Result struct {
 	// RuntimeSkipped says that Parting was not looked for in the C runtime, and
 	// OwnPathSame that it was looked for there because there is none elsewhere.
 	RuntimeSkipped, OwnPathSame bool
+
+	crashes [2]int
 }
 
 // Same reports whether no difference was found.
