@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"debug/elf"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/kallsyms"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -25,40 +23,26 @@ type kernelPart struct {
 	symbols    []image.Symbol // by address
 }
 
-// kernelParts reads kallsyms, which has lines such as "ffffffffc0a01010 t name\t[module]".
+// kernelParts returns the kernel and its modules, by address.
 func (h *host) kernelParts() ([]*kernelPart, error) {
 	data, err := os.ReadFile(filepath.Join(h.procDir, "kallsyms"))
 	if err != nil {
 		return nil, err
 	}
-	core := &kernelPart{name: kernelName}
-	parts, byName := []*kernelPart{core}, map[string]*kernelPart{"": core}
-	for line := range strings.Lines(string(data)) {
-		fields := append(strings.Fields(line), "", "", "", "")
-		addr, _ := strconv.ParseUint(fields[0], 16, 64)
-		kind, name, module := strings.ToLower(fields[1]), fields[2], fields[3]
-		if addr == 0 || kind != "t" && kind != "w" {
-			continue
-		}
-		if byName[module] == nil {
-			byName[module] = &kernelPart{name: module}
-			parts = append(parts, byName[module])
-		}
-		switch {
-		case module == "" && (name == "_text" || name == "_stext"):
-			core.start = min(cmp.Or(core.start, addr), addr)
-		case module == "" && name == "_etext":
-			core.end = addr
-		default:
-			byName[module].symbols = append(byName[module].symbols, image.Symbol{Start: addr, Name: name})
-		}
-	}
+	table := kallsyms.Parse(string(data))
+	core := &kernelPart{name: kernelName, start: cmp.Or(table.Addr("_text"), table.Addr("_stext")), end: table.Addr("_etext")}
 	if core.start == 0 || core.end <= core.start {
 		return nil, errors.New("the kernel hides its addresses; run as root, with kernel.kptr_restrict below 2")
 	}
-	h.placeModules(byName)
+	core.symbols = slices.DeleteFunc(table[""], func(s image.Symbol) bool { return s.Name == "_text" || s.Name == "_stext" })
+	parts := []*kernelPart{core}
 	// The code of BPF programs and trampolines comes and goes, and is in no module.
-	parts = slices.DeleteFunc(parts, func(p *kernelPart) bool { return p.end == 0 })
+	modules, _ := os.ReadFile(filepath.Join(h.procDir, "modules"))
+	for _, m := range kallsyms.ParseModules(string(modules)) {
+		if symbols := table[m.Name]; symbols != nil {
+			parts = append(parts, &kernelPart{m.Name, m.Addr, m.Addr + m.Size, symbols})
+		}
+	}
 	slices.SortFunc(parts, func(a, b *kernelPart) int { return cmp.Compare(a.start, b.start) })
 	for i, part := range parts {
 		if i+1 < len(parts) { // a module's size includes its data, which may lie elsewhere
@@ -69,24 +53,9 @@ func (h *host) kernelParts() ([]*kernelPart, error) {
 	return parts, nil
 }
 
-// placeModules reads lines such as "name 16384 0 - Live 0xffffffffc0a01000".
-func (h *host) placeModules(byName map[string]*kernelPart) {
-	data, _ := os.ReadFile(filepath.Join(h.procDir, "modules"))
-	for line := range strings.Lines(string(data)) {
-		var name, unused string
-		var size, addr uint64
-		if n, _ := fmt.Sscan(line, &name, &size, &unused, &unused, &unused, &addr); n == 6 && addr != 0 {
-			if part := byName["["+name+"]"]; part != nil {
-				part.start, part.end = addr, addr+size
-			}
-		}
-	}
-}
-
 // boundSymbols lets each function reach to the next.
 func (p *kernelPart) boundSymbols() {
 	p.symbols = slices.DeleteFunc(p.symbols, func(s image.Symbol) bool { return s.Start < p.start || s.Start >= p.end })
-	slices.SortStableFunc(p.symbols, func(a, b image.Symbol) int { return cmp.Compare(a.Start, b.Start) })
 	end := p.end
 	for i := len(p.symbols) - 1; i >= 0; i-- {
 		if p.symbols[i].End = end; i > 0 && p.symbols[i-1].Start < p.symbols[i].Start {
