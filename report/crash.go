@@ -97,13 +97,16 @@ func (c crashWriter) writeInstruction(regs *abi.Registers) {
 	}
 }
 
-// describe names a place by its function or else its module, and the distance into that.
+// describe names a place by its function's symbol or else its module, and the distance into that.
 func (c crashWriter) describe(p calls.Place) string {
 	if p.Mapping == nil {
 		return fmt.Sprintf("%#x", p.Addr)
 	}
-	if p.Function == nil || p.Function.Module != p.Mapping.Module {
-		_, offset := p.Mapping.Describe(p.Addr)
+	if p.Function == nil || p.Function.Symbol == "" || p.Function.Module != p.Mapping.Module {
+		offset := p.Addr - p.Mapping.Bias()
+		if file, err := p.Mapping.Module.File(); err == nil {
+			offset -= file.Base()
+		}
 		return fmt.Sprintf("%s+%#x", text.Printable(p.Mapping.Module.Name()), offset)
 	}
 	name, start := c.name(p.Function), p.Function.Addr
@@ -111,9 +114,6 @@ func (c crashWriter) describe(p calls.Place) string {
 		name, start = name+".cold", part.Start
 	}
 	if offset := int64(p.Addr - p.Mapping.Bias() - start); offset != 0 {
-		if p.Function.Symbol == "" {
-			name += " "
-		}
 		name += fmt.Sprintf("%+#x", offset)
 	}
 	return name

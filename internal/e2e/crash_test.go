@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -39,12 +40,18 @@ func TestCrashReportNamesTheFault(t *testing.T) {
 	} {
 		for _, binary := range []string{program, stripped} {
 			t.Run(c.name+"/"+filepath.Base(binary), func(t *testing.T) {
-				chain := ""
+				// Without its name, a frame is the same address counted from the module's start.
+				chain, named := "", commandOf(program, c.name).under("run").run(t).stderr
 				for _, name := range []string{c.atFault, "caller", "outer_caller"} {
-					if binary == stripped {
-						name = fmt.Sprintf(`stripped\+%#x`, symbol(t, program, name).addr)
+					frame := regexp.MustCompile(`#\d+ +(` + name + `(\.cold)?)(?:\+(0x\w+))? `).FindStringSubmatch(named)
+					if frame == nil {
+						t.Fatalf("no frame of %s in:\n%s", name, named)
 					}
-					chain += `\n +#\d+ +` + name + `\b.*`
+					if binary == stripped {
+						offset, _ := strconv.ParseUint(frame[3], 0, 64)
+						name = fmt.Sprintf(`stripped\+%#x \(stripped\)`, symbol(t, program, frame[1]).addr+offset)
+					}
+					chain += `\n +#\d+ +` + name + `(?:[+. ].*)?`
 				}
 				path := recordingPath(t)
 				live, kept := commandOf(binary, c.name).under("run").run(t), commandOf(binary, c.name).under("run", "-o", path).run(t)
