@@ -64,18 +64,14 @@ func (t *Trace) unpackArchives() error {
 	return nil
 }
 
-type temporaryFolder string
-
-func (f temporaryFolder) Close() error { return os.RemoveAll(string(f)) }
-
 // extract unpacks an archive into a private folder, which lasts until the trace is closed.
 func (t *Trace) extract(in *input) (*perfarchive.Contents, error) {
-	dir, err := os.MkdirTemp("", "backtrail-*")
+	dir, err := perfarchive.NewFolder()
 	if err != nil {
 		return nil, fmt.Errorf("unpacking an archive: %w", err)
 	}
-	t.closers = append(t.closers, temporaryFolder(dir))
-	contents := perfarchive.New(dir)
+	t.closers = append(t.closers, dir)
+	contents := perfarchive.New(dir.Path)
 	if err := t.extractInto(contents, in); err != nil || contents.Inner == "" {
 		return contents, err
 	}
