@@ -55,7 +55,7 @@ func (k *kernelEngine) choose(engine Engine) error {
 		}
 	}
 	if err != nil && engine == EngineUprobe {
-		return fmt.Errorf("uprobes are not available (they need root; the ptrace engine doesn't): %w", err)
+		return fmt.Errorf("uprobes are not available (the ptrace engine does without them): %w", err)
 	}
 	if err == nil && engine == EngineAuto {
 		k.threshold = busyHits

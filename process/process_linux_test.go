@@ -314,7 +314,7 @@ func TestLiveRefusalsNameCauseAndRemedy(t *testing.T) {
 	if os.Getuid() == 0 {
 		unprivileged(func() {
 			_, err := Open(r.PID, Options{})
-			check(err, "another user): run as that user or as root")
+			check(err, "not permitted (it belongs to another user): run as that user or as root")
 		})
 	}
 	_ = ptrace.Hold(r.PID, time.Minute, func([]ptrace.Held) error {

@@ -99,7 +99,7 @@ func (t Thread) seizeRunning(options uintptr) (alive bool, err error) {
 	case status.PID == os.Getpid():
 		return false, fmt.Errorf("%w (a process cannot trace itself): do it from another process", unix.EPERM)
 	case errors.Is(err, unix.EPERM):
-		return false, fmt.Errorf("%w %s", unix.EPERM, whyForbidden(status))
+		return false, Refusal(status)
 	}
 	return false, err
 }

@@ -8,5 +8,5 @@ import (
 
 // Refusal returns EPERM with the likely reason that a process may not be traced.
 func Refusal(status Status) error {
-	return fmt.Errorf("%w (%s)", unix.EPERM, whyForbidden(status))
+	return fmt.Errorf("%w %s", unix.EPERM, whyForbidden(status))
 }
