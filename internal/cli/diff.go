@@ -45,8 +45,9 @@ A difference is no failure. With --fail-over, the status is 1 if B ran too many
 more instructions than A, or crashed, or ran none.`,
 		Example: `  backtrail diff good.data bad.data
   backtrail diff main.data branch.data --fail-over 2%`,
-		Args: files(2, 2),
-		RunE: action(f.run),
+		Args:        files(2, 2),
+		Annotations: withHugePages(),
+		RunE:        action(f.run),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.failOver, "fail-over", "", "fail if B ran over `PERCENT` more instructions than A, such as 2%")
@@ -124,13 +125,6 @@ func (f *diffFlags) run(cmd *cobra.Command, paths []string) error {
 	}
 	if !cmd.Flags().Changed("fail-over") {
 		return nil
-	}
-	// Fewer instructions are no gain if the run was cut short.
-	switch a, b := runs[0], runs[1]; {
-	case len(b.Crashes) > len(a.Crashes):
-		return errors.New("run B crashed and A did not, so their counts can't be compared; 'backtrail report' shows the crash")
-	case result.Instructions[1] == 0:
-		return errors.New("run B has no instructions to compare")
 	}
 	return result.Check(limit)
 }
