@@ -25,7 +25,7 @@ func (f *Follower) buildTimed() (*Tree, *trace.Summary, error) {
 	return tree, summary, nil
 }
 
-func (c *clock) wholePace() uint64 { return uint64(c.laps[c.at].pace * (1 << paceBits)) }
+func (c *clock) wholePace() uint64 { return uint64(int64(c.laps[c.at].pace * (1 << paceBits))) }
 
 // endLap gives the running function the time of a lap that its instructions have not taken.
 func (f *Follower) endLap(event *pt.Event) {

@@ -69,10 +69,9 @@ type follower struct {
 	remark     []uint64 // the payloads so far of an unfinished one
 
 	shuns      techniques
-	unfinished key    // what takeSteps has left of a TNT packet
-	sumsCycles bool   // takeSteps may pass over CYC packets
-	summed     uint64 // those that it has: see oneCYC
+	unfinished key // what takeSteps has left of a TNT packet
 	hopper     hopper
+	cycles     cycleLog
 }
 
 // techniques are ways to go faster, which tests turn off to see that nothing changes.

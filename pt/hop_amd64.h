@@ -181,7 +181,7 @@ pause:
 	MOVQ (Batch_Events+8)(AX), AX
 	CMPQ AX, HOPPER(hopper_eventLimit)
 	JGE  packet
-	CMPQ follower_summed(F), $0
+	CMPQ CYCLES(cycleLog_count), $0
 	JNE  packet
 	MOVQ CX, disable-56(SP)
 	MOVQ 1(CX), AX

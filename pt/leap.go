@@ -3,7 +3,7 @@ package pt
 import "math/bits"
 
 const (
-	windowSize = 64
+	windowSize = 96
 	// windowStarts is the part of a window in which a leap's packets may start.
 	windowStarts = windowSize - longestTIP + 1
 
@@ -152,7 +152,7 @@ func (f *follower) takeLeaps(data []byte, i int) (int, uint64) {
 func (f *follower) learnLeap(data []byte, i int) int {
 	l := leap{window: window(data[i:]), from: f.takeoff()}
 	before, first := f.returns, len(f.batch.Runs)
-	f.sumsCycles = false
+	f.cycles.use = stopsAtCycles
 	end := f.takeSteps(data, i, i+windowStarts)
 	l.to, l.lastIP, l.size = f.at, f.lastIP, uint8(end-i)
 	if runs := f.batch.Runs[first:]; len(runs) > 2 && l.size >= windowStarts && l.returns.learn(f.graph, runs, &before) {

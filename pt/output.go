@@ -2,7 +2,7 @@ package pt
 
 import "sync"
 
-// The most that a batch holds. It should stay in a core's cache.
+// The most that a batch holds, but for some ticks. It should stay in a core's cache.
 const (
 	batchRuns   = 16 << 10
 	batchEvents = 2 << 10
@@ -76,7 +76,7 @@ func (f *follower) emit(kind EventKind, ip uint64) *Event {
 	if f.config.Detail < leastDetail[kind] {
 		return &f.discarded
 	}
-	if len(f.batch.Events) == batchEvents {
+	if len(f.batch.Events) >= batchEvents {
 		f.flush()
 	}
 	b := f.batch

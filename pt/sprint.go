@@ -65,14 +65,12 @@ func (f *follower) sprint(data []byte, i int, base int64) int {
 			i = f.learnLeap(data, i)
 		}
 		for {
-			// Cycles can be added up unless each may show, or tell that the kernel has switched threads.
-			f.sumsCycles = f.config.Detail != Timed && (f.context.Until == 0 || !f.graph.hasKernel)
 			if f.unfinished == 0 {
+				f.expectCycles()
 				i = f.takeHops(data, i, limit, base)
 			}
-			if f.summed != 0 {
-				f.timer.addCycles(uint64(uint32(f.summed)))
-				f.summed = 0
+			if f.cycles.count != 0 {
+				f.applyCycles(base)
 			}
 			if i >= limit {
 				break
@@ -112,16 +110,4 @@ func (f *follower) takeOther(data []byte, i int, base int64) int {
 	}
 	f.passTime(before)
 	return i
-}
-
-// shortCYC reads a CYC of one or two bytes, or else returns a size of 0.
-func shortCYC(data []byte) (cycles uint64, size int) {
-	const startOfOVF = 2 // see erratum SKD007
-	switch {
-	case data[0]&4 == 0:
-		return uint64(data[0] >> 3), 1
-	case data[1]&1 == 0 && data[1] != startOfOVF:
-		return uint64(data[0]>>3) | uint64(data[1]>>1)<<5, 2
-	}
-	return 0, 0
 }

@@ -2,9 +2,6 @@ package pt
 
 import "math/bits"
 
-// oneCYC counts the packets in follower.summed, above their cycles.
-const oneCYC = 1 << 32
-
 // takeStepsPortably handles PAD, short TNT, TIP and short CYC packets that start
 // before limit, for as long as their effect is memoised. It returns the index
 // that it has reached. If it stops inside a TNT, the rest is in f.unfinished.
@@ -18,11 +15,8 @@ func (f *follower) takeStepsPortably(data []byte, i, limit int) int {
 			size = f.stepByTIP(&ipForms[op>>5], data[i+1:])
 		case op == 0:
 			size = bits.TrailingZeros64(le.Uint64(data[i:])) / 8
-		case op&3 == 3 && f.sumsCycles:
-			var cycles uint64
-			if cycles, size = shortCYC(data[i:]); size != 0 {
-				f.summed += oneCYC + cycles
-			}
+		case op&3 == 3:
+			size = f.passCYC(data, i)
 		}
 		if size == 0 {
 			break

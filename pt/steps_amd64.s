@@ -13,7 +13,7 @@
 #define STEP DX      // an offset from STEPS
 
 #define LIMIT stop-16(SP)
-
+#define CYCLES(field) (follower_cycles+field)(F)
 #define TOP (follower_returns+returnStack_top)(F)
 #define DEPTH (follower_returns+returnStack_depth)(F)
 #define RETURN(index) (follower_returns+returnStack_nodes)(F)(index*4)
@@ -253,8 +253,9 @@ notYet:
 probeTIP:
 	PROBE(matchTIP, done)
 
+// As passCYC. AX has all but the lowest bit of the packet's first byte.
 cycles:
-	CMPB    follower_sumsCycles(F), $0
+	CMPW    1(NEXT), $(const_ovf-0x10000)
 	JEQ     done
 	MOVBLZX 1(NEXT), BX
 	MOVL    AX, CX
@@ -264,16 +265,35 @@ cycles:
 	CMOVLEQ CX, BX
 	TESTB   $1, BX
 	JNE     done
-	CMPL    BX, $2
-	JEQ     done
-	LEAQ    1(NEXT)(CX*1), NEXT
 	SHLL    $4, BX
 	ORL     BX, AX
-	BTSQ    $32, AX // oneCYC
-	ADDQ    AX, follower_summed(F)
-	CMPQ    NEXT, LIMIT
-	JCS     packet
-	JMP     done
+	CMPB    CYCLES(cycleLog_use), $const_sumsCycles
+	JNE     logCycles
+
+passCycles:
+	LEAQ 1(NEXT)(CX*1), NEXT
+	ADDQ AX, CYCLES(cycleLog_sum)
+	INCQ CYCLES(cycleLog_count)
+	CMPQ NEXT, LIMIT
+	JCS  packet
+	JMP  done
+
+logCycles:
+	JCS    done
+	MOVQ   CYCLES(cycleLog_count), DX
+	CMPQ   DX, $const_maxLoggedCYCs
+	JEQ    done
+	IMUL3Q $loggedCYC__size, DX, DX
+	LEAQ   (follower_cycles+cycleLog_entries)(F)(DX*1), DX
+	MOVL   AX, loggedCYC_cycles(DX)
+	MOVQ   NEXT, BX
+	SUBQ   data+8(FP), BX
+	MOVQ   BX, loggedCYC_index(DX)
+	LEAQ   (4*const_batchRuns)(OUT), BX
+	SUBQ   OUT_END, BX
+	SHRL   $2, BX
+	MOVL   BX, loggedCYC_runs(DX)
+	JMP    passCycles
 
 unfinished:
 	MOVL KEY, follower_unfinished(F)
