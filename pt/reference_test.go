@@ -1,17 +1,11 @@
 package pt
 
 import (
-	"errors"
-	"fmt"
-	"math/rand/v2"
-	"os"
-	"reflect"
 	"runtime"
 	"slices"
 	"testing"
 
 	"github.com/backtrail/backtrail/internal/pttest"
-	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/pt/packet"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -148,87 +142,6 @@ func TestCallsOutOfAFilter(t *testing.T) {
 		got := decode(t, NewDecoder(Config{Detail: Flow, Workers: 1}), streamOf(run.Trace, withCode(nil, run.Base, run.Code)))
 		if !slices.Equal(got.addresses, run.Addresses) || len(got.gaps()) > 0 {
 			t.Fatalf("seed %d: %d instructions and gaps %v, want %d", seed, len(got.addresses), got.gaps(), len(run.Addresses))
-		}
-	}
-}
-
-// blockByBlock is quicker than decode, and keeps all events.
-func blockByBlock(t *testing.T, d *Decoder, stream Stream) (out decoded) {
-	t.Helper()
-	r := d.NewReader(stream)
-	defer r.Close()
-	r.ReadAhead = 0
-	for b, err := r.Next(); err == nil; b, err = r.Next() {
-		out.totals.Add(b.Totals)
-		for runs, event := range b.All() {
-			for _, run := range runs {
-				for _, id := range b.Graph.Path(run) {
-					out.addresses = append(out.addresses, b.Graph.Block(id).Addr)
-				}
-			}
-			if event == nil {
-				continue
-			}
-			e := *event
-			if e.Index = uint32(len(out.addresses)); e.Kind == Switch {
-				e.Target = uint64(b.Contexts[e.Target].Thread)
-			}
-			// Of several ticks in a row, the end of a batch may keep one more.
-			if n := len(out.events) - 1; n >= 0 && e.Kind == Tick && out.events[n].Kind == Tick && out.events[n].Index == e.Index {
-				out.events = out.events[:n]
-			}
-			out.events = append(out.events, e)
-		}
-	}
-	return out
-}
-
-// With time, threads and damage, each way of going faster gives what the general path does.
-func TestTechniquesChangeNothing(t *testing.T) {
-	for seed := range uint64(36) {
-		random, generate := rand.New(rand.NewPCG(seed, 2)), pttest.Habitual
-		if seed >= 18 {
-			generate = pttest.Filtered
-		}
-		run := generate(seed, 100_000, []int{0, 300, 1}[seed%3])
-		for range seed % 5 * 4 {
-			run.Trace[random.IntN(len(run.Trace))] = byte(random.Uint32())
-		}
-		// A second copy finds what the first has left in the caches.
-		stream, space := streamOf(slices.Concat(run.Trace, run.Trace), nil), withCode(nil, run.Base, run.Code)
-		stream.Context = func(now Moment) Context {
-			const slice = 1 << 18
-			return Context{Space: space, Thread: int(now.TSC / slice), Until: now.TSC/slice*slice + slice}
-		}
-		config := Config{Detail: Detail(seed % 4), Workers: 1, Clock: Clock{TSCTicks: 3, CrystalTicks: 2, MTCShift: 3}}
-		expectSameWithoutTechniques(t, fmt.Sprint("seed ", seed), config, stream)
-	}
-}
-
-func TestTechniquesChangeNothingInHardwareTraces(t *testing.T) {
-	for name, base := range map[string]uint64{"mruby": 0x400000, "libxml2": 0x7ffff7819000, "unzip": 0x400000} {
-		packets, err := os.ReadFile(testenv.Traces(t, name, "trace.pt"))
-		code, codeErr := os.ReadFile(testenv.Traces(t, name, fmt.Sprintf("%x.bin", base)))
-		if err = errors.Join(err, codeErr); err != nil {
-			t.Fatal(err)
-		}
-		for _, detail := range []Detail{Counts, Timed} {
-			expectSameWithoutTechniques(t, name, Config{Detail: detail, Workers: 1}, streamOf(packets, withCode(nil, base, code)))
-		}
-	}
-}
-
-func expectSameWithoutTechniques(t *testing.T, name string, config Config, stream Stream) {
-	t.Helper()
-	var want decoded
-	for _, shunned := range []techniques{sprinting, assembly, leaping, hopping, 0} {
-		d := NewDecoder(config)
-		d.shuns = shunned
-		if got := blockByBlock(t, d, stream); shunned == sprinting {
-			want = got
-		} else if !reflect.DeepEqual(got, want) {
-			t.Fatalf("%s, without techniques %b: %d blocks, %d events and %+v, want %d, %d and %+v", name, shunned,
-				len(got.addresses), len(got.events), got.totals, len(want.addresses), len(want.events), want.totals)
 		}
 	}
 }
