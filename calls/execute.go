@@ -22,8 +22,8 @@ func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
 			script.learn(&s.catalog, graph, runs[i])
 		}
 		switch {
-		case p.region == s.watched() && s.last <= jumps && p.long:
-			s.pass(p)
+		case p.calm && s.last <= jumps && p.region == s.watched():
+			i += s.glide(runs[i:], script.first) - 1
 		case p.long:
 			if i >= fetched {
 				script.fetch(runs[i:])
@@ -36,6 +36,22 @@ func (s *stack) execute(runs []pt.RunID, script *script, graph *pt.Graph) {
 			s.executePieces(p)
 		}
 	}
+}
+
+// glide executes the first runs that are calm and stay in one region. It returns their number.
+func (s *stack) glide(runs []pt.RunID, first []piece) int {
+	var instructions, delta uint64
+	last := &first[runs[0]]
+	for i, run := range runs {
+		p := &first[run]
+		if !p.calm || p.region != last.region {
+			runs = runs[:i]
+			break
+		}
+		instructions, delta, last = instructions+uint64(p.count), delta+uint64(p.delta), p
+	}
+	s.instructions, s.sp, s.last, s.resume = s.instructions+instructions, s.sp+delta, last.exit, last.resume
+	return len(runs)
 }
 
 // executePieces follows a run from one of its pieces on.

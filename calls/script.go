@@ -29,16 +29,15 @@ type piece struct {
 	resume uint64 // the address after it
 	next   *piece
 	count  uint32
-	exit   transfer
-	// long says that it is the sum of a run's parts. It has their region if they
-	// stay in one, make no call or return, and only add to the stack pointer.
-	long bool
-	// strides says that it is known, stays in its region and can't switch stacks.
-	strides bool
-	// stack is the most drastic thing that it does to the stack pointer. delta is
-	// what it adds to that or, after the frame pointer is used, to the frame's entry.
-	stack stackop.Kind
+	// delta is what it adds to the stack pointer or, after the frame pointer is used, to the frame's entry.
 	delta int32
+	stack stackop.Kind // the most drastic thing that it does to the stack pointer
+	exit  transfer
+	// calm says that it is a whole run that stays in its region, makes no call or
+	// return, and only adds to the stack pointer.
+	calm    bool
+	long    bool // it is the sum of a run's many parts
+	strides bool // it is known, can't switch stacks, and is calm if it is long
 }
 
 // addStack adds an instruction's effect on the stack pointer.
@@ -114,15 +113,13 @@ func (s *script) learn(c *catalog, g *pt.Graph, run pt.RunID) {
 		s.chain(whole, parts)
 		return
 	}
-	whole.site = s.first[parts[0]].site
+	whole.site, whole.calm = s.first[parts[0]].site, true
 	for _, id := range parts {
 		part := &s.first[id]
-		if part.region != whole.region || part.next != nil || part.exit > jumps || part.stack != stackop.Add {
-			whole.region = mixedRegions
-		}
+		whole.calm = whole.calm && part.calm && part.region == whole.region
 		whole.count, whole.delta, whole.exit, whole.resume = whole.count+part.count, whole.delta+part.delta, part.exit, part.resume
 	}
-	whole.long, whole.strides = true, whole.region != mixedRegions
+	whole.long, whole.strides = true, whole.calm
 }
 
 // chain strings the pieces of some runs together. It merges none: which runs are
@@ -135,7 +132,7 @@ func (s *script) chain(last *piece, parts []pt.RunID) {
 				last = last.next
 			}
 			*last = *p
-			last.next = nil
+			last.next, last.calm = nil, false
 		}
 	}
 }
@@ -169,6 +166,7 @@ func (s *script) write(c *catalog, g *pt.Graph, run pt.RunID) {
 		}
 		last.exit, last.resume = c.transferOf(b), b.End()
 	}
+	last.calm = last == &s.first[run] && last.exit <= jumps && last.stack == stackop.Add
 }
 
 // mixedRegions marks a block that runs on from one function into another.
