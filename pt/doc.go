@@ -11,8 +11,9 @@
 // TNT packet selects from one block is memoised as a run, along with its effect
 // on the return stack, so a packet of up to six branches costs one hash look-up
 // and adds four bytes to the output. A run ends at a compressed return whose
-// call lies outside it, so return compression needs no slow path. Consumers can
-// memoise their own work by run in the same way.
+// call lies outside it, so return compression needs no slow path. Sequences of
+// packets that come often are memoised as longer runs. Consumers can memoise
+// their own work by run in the same way.
 //
 // A PSB packet restates all that a decoder must know, so a trace is cut into
 // chunks at PSBs and those are decoded in parallel, each worker with a graph of
