@@ -33,8 +33,8 @@ type piece struct {
 	delta int32
 	stack stackop.Kind // the most drastic thing that it does to the stack pointer
 	exit  transfer
-	// calm says that it is a whole run that stays in its region, makes no call or
-	// return, and only adds to the stack pointer.
+	// calm says that it is the only piece of a run, which stays in its region, makes
+	// no call or return, and only adds to the stack pointer.
 	calm    bool
 	long    bool // it is the sum of a run's many parts
 	strides bool // it is known, can't switch stacks, and is calm if it is long
@@ -116,7 +116,8 @@ func (s *script) learn(c *catalog, g *pt.Graph, run pt.RunID) {
 	whole.site, whole.calm = s.first[parts[0]].site, true
 	for _, id := range parts {
 		part := &s.first[id]
-		whole.calm = whole.calm && part.calm && part.region == whole.region
+		overflows := int64(whole.delta)+int64(part.delta) != int64(whole.delta+part.delta)
+		whole.calm = whole.calm && part.calm && part.region == whole.region && !overflows
 		whole.count, whole.delta, whole.exit, whole.resume = whole.count+part.count, whole.delta+part.delta, part.exit, part.resume
 	}
 	whole.long, whole.strides = true, whole.calm

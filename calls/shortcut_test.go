@@ -1,13 +1,16 @@
 package calls
 
 import (
+	"bytes"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/backtrail/backtrail/internal/pttest"
 	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/record"
@@ -71,6 +74,24 @@ func TestShortcutsChangeNothing(t *testing.T) {
 			}
 		}
 		expectFollowersTimes(t, tr)
+	}
+}
+
+func TestLongRunMovesTheStackPointerFar(t *testing.T) {
+	const rounds, step = 20_000, 0x1000_0000
+	code := filepath.Join(t.TempDir(), "code")
+	if err := os.WriteFile(code, pttest.Hex("4881ec00000010 ffe0"), 0o600); err != nil { // sub rsp, step; jmp rax
+		t.Fatal(err)
+	}
+	packets := append(pttest.Script("start:1000"), bytes.Repeat(pttest.Hex("2d0010"), rounds)...)
+	tr, err := trace.New(bytes.NewReader(packets), int64(len(packets)), trace.Options{Images: []trace.Image{{Path: code, Addr: 0x1000}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	tracker := NewTracker()
+	follow(t, tr, tracker, false)
+	if got, want := tracker.order[len(tracker.order)-1].sp, uint64(assumedSP-rounds*step); got != want {
+		t.Errorf("the stack pointer is %#x, want %#x", got, want)
 	}
 }
 

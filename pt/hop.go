@@ -12,11 +12,15 @@ const (
 
 	maxHopRuns = 24
 	maxHops    = math.MaxUint16
+	// maxProbes bounds a search. A phrase that returns has a hop, with the same hash,
+	// for each caller, and likewise a window.
+	maxProbes = 8
 
 	// hopSpan is the most bytes that taking a hop reads: a phrase, and the end of a pause.
 	hopSpan = 64
 
-	// A hop earns one credit. Without credit, none is searched for in the next hopRest bytes.
+	// Taking a hop earns one credit, and a search in vain costs hopMissCost. Without
+	// credit, none is searched for in the next hopRest bytes.
 	hopMissCost  = 4
 	maxHopCredit = 512
 	newHopCredit = 32
@@ -31,7 +35,8 @@ type hop struct {
 	tnts uint64
 	from key // with noOutcomes
 	run  RunID
-	// A TIP.PGD may end it instead, unless its address is within reach of start.
+	// A TIP.PGD may end it instead, if its address is not from start to start+reach.
+	// That is the mapping, or everything if the hop ends in a return.
 	start, reach uint64
 	returns      returnEffect
 }
@@ -54,7 +59,7 @@ type hopper struct {
 	// Since the last sample. When the misses reach hopSample, the assembly returns.
 	taken  int
 	misses int32
-	tnts   uint64 // of the last miss
+	tnts   uint64 // of the last phrase for which no hop could be taken
 }
 
 func newHops() hops {
@@ -71,6 +76,18 @@ func (t *hops) insert(index int) {
 		i++
 	}
 	t.slots[i&mask] = uint16(index)
+}
+
+// wants reports whether no hop fits a phrase, and there is room for one.
+func (t *hops) wants(from key, tnts uint64, r *returnStack) bool {
+	home, mask := hopHash(from, tnts)>>hopSlotShift, uint64(len(t.slots)-1)
+	for i := range uint64(maxProbes) {
+		index := t.slots[(home+i)&mask]
+		if h := &t.all[index]; index == 0 || h.from == from && h.tnts == tnts && h.returns.fits(r) {
+			return index == 0 && len(t.all) < maxHops
+		}
+	}
+	return false
 }
 
 func (t *hops) add(added hop) {
@@ -101,7 +118,8 @@ func (f *follower) takeHops(data []byte, i, limit int, base int64) int {
 		if h.limit = 0; h.misses < hopSample {
 			return i
 		}
-		if f.graph.sightings.note(bits.RotateLeft64(hopHash(makeKey(f.at, noOutcomes), h.tnts), 20), hopSightings) {
+		from := makeKey(f.at, noOutcomes)
+		if f.graph.sightings.note(bits.RotateLeft64(hopHash(from, h.tnts), 20), hopSightings) && t.wants(from, h.tnts, &f.returns) {
 			f.learnHop(h.tnts)
 		}
 		if t.credit = min(t.credit+h.taken, maxHopCredit) - hopSample*hopMissCost; t.credit < 0 {
@@ -119,7 +137,7 @@ func (f *follower) learnHop(tnts uint64) {
 	g, returns := f.graph, f.returns
 	k := makeKey(f.at, noOutcomes)
 	h := hop{tnts: tnts, from: k}
-	for runs := make([]RunID, 0, maxHopRuns); len(runs) < maxHopRuns && len(g.hops.all) < maxHops; {
+	for runs := make([]RunID, 0, maxHopRuns); len(runs) < maxHopRuns; {
 		if k.outcomes() == noOutcomes && tnts != 0 {
 			tnts >>= bits.TrailingZeros64(tnts) &^ 7
 			if k, tnts = makeKey(k.node(), outcomes(uint8(tnts)>>1)), tnts>>8; k.outcomes() == noOutcomes {

@@ -1,5 +1,5 @@
-// The part of takeStepsAMD64 that takes hops. Where it has none, it changes nothing
-// and leaves the phrase to the steps.
+// The part of takeStepsAMD64 that takes hops. Where it can take none, it leaves the
+// phrase to the steps, or returns with a sample for takeHops.
 
 #define HOP DX
 #define EFFECT(field) (hop_returns+field)(HOP)
@@ -132,6 +132,8 @@ probeHop:
 	INCQ BX
 	CMPL hop_from(HOP), $0
 	JNE  matchHop
+
+missed:
 	INCL HOPPER(hopper_misses)
 	CMPL HOPPER(hopper_misses), $const_hopSample
 	JCS  packet
@@ -165,15 +167,10 @@ nextReturn:
 
 // Another packet ends the phrase, most often one about time.
 unusable:
-	SUBQ $const_hopMissCost, HOPPER(hopper_taken)
-	CMPQ HOPPER(hopper_taken), $-const_maxHopCredit
-	JGT  packet
-	MOVL $const_hopSample, HOPPER(hopper_misses)
 	MOVQ hop_tnts(HOP), AX
-	MOVQ AX, HOPPER(hopper_tnts)
-	JMP  done
+	JMP  missed
 
-// As takeCallOut.
+// A TIP.PGD and its TIP.PGE, with the result of takeCallOut.
 pause:
 	CMPL AX, $const_opDisable
 	JNE  unusable

@@ -49,14 +49,14 @@ type leaps struct {
 const (
 	leapCredit = 4
 	maxCredit  = 1 << 9
-	// sparseStride is how far apart windows are searched for while that doesn't pay.
-	sparseStride = 16 * windowStarts
+	// sparseDistance is how far apart windows are searched for while that doesn't pay.
+	sparseDistance = 16 * windowStarts
 )
 
-// stride notes a failed search, and returns how many bytes to step through before the next.
-func (l *leaps) stride() int {
+// distance notes a failed search, and returns how many bytes to step through before the next.
+func (l *leaps) distance() int {
 	if l.credit == 0 {
-		return sparseStride
+		return sparseDistance
 	}
 	l.credit = min(l.credit, maxCredit) - 1
 	return windowStarts
@@ -93,6 +93,15 @@ func (l *leaps) insert(index int) {
 		i = (i + 1) & mask
 	}
 	l.slots[i] = leapSlot(index)<<slotTagBits | leapSlot(hash)&(1<<slotTagBits-1)
+}
+
+func (l *leaps) hasRoom(hash uint64) bool {
+	for i := range uint64(maxProbes) {
+		if l.slots[(hash>>32+i)&uint64(len(l.slots)-1)] == 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func (l *leaps) add(added *leap) {
@@ -137,7 +146,7 @@ func (f *follower) takeLeaps(data []byte, i int) (int, uint64) {
 			}
 			l.next = index
 		}
-		if next := &table.all[l.next]; next != l { // a tight loop is found at any stride
+		if next := &table.all[l.next]; next != l { // a tight loop is found at any distance
 			l, table.credit = next, table.credit+leapCredit
 		}
 		f.batch.Runs = append(f.batch.Runs, l.run)

@@ -139,7 +139,9 @@ func TestAgainstReference(t *testing.T) {
 func TestCallsOutOfAFilter(t *testing.T) {
 	for seed := range uint64(12) {
 		run := pttest.Filtered(seed, 100_000, 0)
-		got := decode(t, NewDecoder(Config{Detail: Flow, Workers: 1}), streamOf(run.Trace, withCode(nil, run.Base, run.Code)))
+		// Every other graph is started afresh again and again.
+		d := split(Flow, 1, chunkSize, []int{maxGraphSize, 100}[seed%2])
+		got := decode(t, d, streamOf(run.Trace, withCode(nil, run.Base, run.Code)))
 		if !slices.Equal(got.addresses, run.Addresses) || len(got.gaps()) > 0 {
 			t.Fatalf("seed %d: %d instructions and gaps %v, want %d", seed, len(got.addresses), got.gaps(), len(run.Addresses))
 		}

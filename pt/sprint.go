@@ -51,17 +51,17 @@ func (form *ipForm) read(payload []byte, last uint64) uint64 {
 }
 
 // sprint handles the common packets from index i on, exactly as handle would: a
-// window at a time if it can, or else one by one. It returns the index of the
+// window or a phrase at a time if it can, or else one by one. It returns the index of the
 // first packet that it leaves to handle.
 func (f *follower) sprint(data []byte, i int, base int64) int {
 	for {
 		var hash uint64
 		i, hash = f.takeLeaps(data, i)
-		limit := min(i+f.graph.leaps.stride(), len(data)-longestTIP+1)
+		limit := min(i+f.graph.leaps.distance(), len(data)-longestTIP+1)
 		if i >= limit {
 			return i
 		}
-		if hash != 0 && f.graph.sightings.note(hash, leapSightings) {
+		if hash != 0 && f.graph.sightings.note(hash, leapSightings) && f.graph.leaps.hasRoom(hash) {
 			i = f.learnLeap(data, i)
 		}
 		for {

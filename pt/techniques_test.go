@@ -151,3 +151,27 @@ func FuzzTechniques(f *testing.F) {
 		expectSameWithoutTechniques(t, "the input", config, streamOf(bytes.Repeat(trace, 12), withCode(nil, base, code)))
 	})
 }
+
+func TestTablesStaySmall(t *testing.T) {
+	// Each of 500 sites calls the same return, through a register.
+	manyCallers := pttest.Hex("c3" + strings.Repeat("ffd0", 500) + "ffe0")
+	for name, c := range map[string]struct {
+		code  []byte
+		round string
+	}{
+		"a phrase that returns to many callers": {manyCallers, "tip:11" + strings.Repeat(" tip:10 tnt:T", 500)},
+		"a phrase that a CYC ends":              {pttest.Hex("90 7400 ffe0"), "tip:11 tnt:T raw:0b"},
+	} {
+		round, start := pttest.Script(c.round), fmt.Sprintf("start:%x", 0x10+len(c.code)-2)
+		trace := slices.Concat(pttest.Script(start), bytes.Repeat(round, 4<<20/len(round)))
+		d := NewDecoder(Config{Workers: 1})
+		out := decode(t, d, streamOf(trace, withCode(nil, 0x10, c.code)))
+		g := d.idle[0].graph
+		if gaps := out.gaps(); len(gaps) != 1 || gaps[0].Cause != Unfinished {
+			t.Errorf("%s: gaps %v", name, gaps)
+		}
+		if hops, leaps := len(g.hops.all), len(g.leaps.all); hops > 4*maxProbes || leaps > 8*maxProbes {
+			t.Errorf("%s: %d hops and %d leaps", name, hops, leaps)
+		}
+	}
+}
