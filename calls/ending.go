@@ -99,11 +99,13 @@ func (h *history) ran(runs []pt.RunID, graph *pt.Graph) {
 	for ; first > 0 && room > 0; first-- {
 		room -= len(graph.Path(runs[first-1]))
 	}
+	surplus := max(-room, 0) // of the first run's blocks
 	for _, run := range runs[first:] {
-		for _, id := range graph.Path(run) {
+		for _, id := range graph.Path(run)[surplus:] {
 			h.blocks[h.blockCount%uint(len(h.blocks))] = *graph.Block(id)
 			h.blockCount++
 		}
+		surplus = 0
 	}
 }
 
