@@ -24,14 +24,28 @@ type rewinder struct {
 
 func (r *rewinder) NumPaths() int { return len(r.tracker.paths.all) }
 
-func (r *rewinder) Path(id rewind.PathID) rewind.Path {
-	r.tracker.catchUp()
-	p := &r.tracker.paths.all[id]
-	entries := p.calls
-	if int(id) < len(r.joins) {
-		entries += r.joins[id]
+func (r *rewinder) Parent(id rewind.PathID) rewind.PathID {
+	return rewind.PathID(r.tracker.paths.all[id].parent)
+}
+
+func (r *rewinder) Entries(id rewind.PathID) uint64 {
+	r.tracker.catchUpCalls()
+	return r.tracker.paths.all[id].calls + r.joinsOf(int(id))
+}
+
+func (r *rewinder) joinsOf(path int) uint64 {
+	if path < len(r.joins) {
+		return r.joins[path]
 	}
-	return rewind.Path{Parent: rewind.PathID(p.parent), Calls: p.calls, Entries: entries, Self: p.self}
+	return 0
+}
+
+func (r *rewinder) Paths(dst []rewind.Path) []rewind.Path {
+	r.tracker.catchUp()
+	for id, p := range r.tracker.paths.all {
+		dst = append(dst, rewind.Path{Parent: rewind.PathID(p.parent), Calls: p.calls, Joins: r.joinsOf(id), Self: p.self})
+	}
+	return dst
 }
 
 func (r *rewinder) Function(id rewind.PathID) any {

@@ -24,8 +24,8 @@ type shortcut struct {
 	// It applies to a stack in this state.
 	manner       manner
 	exit         transfer
-	found, left  uint8 // how many frames it looks at, and leaves in their place
-	makesCalls   bool
+	found, left  uint8  // how many frames it looks at, and leaves in their place
+	called       uint16 // how many of the charges, which come first, have calls
 	anyEntry     bool   // the base's entry makes no difference
 	below        pathID // of the frame under the base
 	instructions uint32
@@ -35,7 +35,8 @@ type shortcut struct {
 	delta     uint64
 
 	// What it adds to the tree is put off, and multiplied by the number of uses.
-	uses      uint64
+	fresh     uint64 // uses of which nothing has been added
+	uses      uint64 // those of which only the calls have
 	uncharged uint64 // instructions that came before its uses, on the same path
 	// The sums of the paces of its uses, and of those instructions.
 	paces, unchargedTime uint64
@@ -163,13 +164,13 @@ func (s *stack) take(c *shortcut) bool {
 		frames[i] = leaves[i]
 		frames[i].entry = leaves[i].entry + sp
 	}
-	if c.uses == 0 {
-		s.used = append(s.used, c)
+	if c.fresh == 0 {
+		s.fresh = append(s.fresh, c)
 	}
-	c.uses, c.paces = c.uses+1, c.paces+s.pace
+	c.fresh, c.paces = c.fresh+1, c.paces+s.pace
 	c.uncharged += s.instructions - s.charged
 	c.unchargedTime += (s.instructions - s.charged) * s.pace
-	if c.makesCalls {
+	if c.called > 0 {
 		s.history.took(c, s.depth, s.instructions)
 	}
 	s.depth += left - found
@@ -197,14 +198,28 @@ func (f *frame) differences(other *frame) uint64 {
 	return uint64(uint32(f.path^other.path) | uint32(f.region^other.region) | uint32(f.kind^other.kind))
 }
 
-// catchUp adds to the tree what shortcuts have put off. It must come before paths' counts are read.
+// catchUpCalls adds to the tree the calls that shortcuts have put off.
+func (t *Tracker) catchUpCalls() {
+	for _, c := range t.fresh {
+		for _, charge := range c.charges[:c.called] {
+			t.paths.all[charge.path].calls += c.fresh * uint64(charge.calls)
+		}
+		if c.uses == 0 {
+			t.used = append(t.used, c)
+		}
+		c.uses, c.fresh = c.uses+c.fresh, 0
+	}
+	t.fresh = t.fresh[:0]
+}
+
+// catchUp adds all that they have put off. It must come before paths' counts are read.
 func (t *Tracker) catchUp() {
+	t.catchUpCalls()
 	for _, c := range t.used {
 		top := &t.paths.all[c.frames[c.found-1].path]
 		top.self, top.time = top.self+c.uncharged, top.time+c.unchargedTime
 		for _, charge := range c.charges {
 			p := &t.paths.all[charge.path]
-			p.calls += c.uses * uint64(charge.calls)
 			p.self += c.uses * uint64(charge.self)
 			p.time += c.paces * uint64(charge.self)
 		}
@@ -264,7 +279,13 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 	for i := range c.found + c.left {
 		c.frames[i].entry -= sp
 	}
-	c.below, c.makesCalls = s.frames[base-1].path, len(c.calls) > 0
+	c.below = s.frames[base-1].path
+	for i, charge := range c.charges {
+		if charge.calls > 0 {
+			c.charges[i], c.charges[c.called] = c.charges[c.called], charge
+			c.called++
+		}
+	}
 	c.exit, c.endResume, c.delta, c.instructions = s.last, s.resume, s.sp-sp, uint32(s.instructions-instructions)
 	return c
 }

@@ -35,7 +35,7 @@ type Tracker struct {
 	change       Change
 	foundCallers int          // how many of the functions being reported are Outer
 	probed       trace.Values // belong to the call or return in progress
-	used         []*shortcut  // those whose counts are not yet in paths
+	fresh, used  []*shortcut  // those whose calls, and whose other counts, are not yet in paths
 }
 
 // NewTracker returns a tracker that has seen nothing yet.
@@ -69,7 +69,7 @@ func (t *Tracker) Add(stretch *trace.Stretch) {
 		}
 	}
 	s.charge()
-	if len(t.used) > maxShortcuts {
+	if len(t.fresh)+len(t.used) > maxShortcuts {
 		t.catchUp()
 	}
 }

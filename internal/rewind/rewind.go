@@ -14,19 +14,22 @@ var Attach func(tracker any) Tracker
 // PathID numbers the chains of calls. Zero is none.
 type PathID int32
 
-// Path is a chain of calls. One without a parent is a root, which stands for no
-// function; it gets both if its caller is found later.
+// Path is all that can change about a chain of calls.
 type Path struct {
 	Parent PathID
-	// Calls counts the calls that led to it, and Entries the other ways in too.
-	Calls, Entries uint64
-	Self           uint64
+	// Calls and Joins count the ways in, and Self the instructions at its end.
+	Calls, Joins, Self uint64
 }
 
 // Tracker is the inside of a calls.Tracker.
 type Tracker interface {
 	NumPaths() int
-	Path(PathID) Path
+	// Parent is 0 for a root, which stands for no function. That gets both if its caller is found later.
+	Parent(PathID) PathID
+	// Entries counts the calls that led to a path, and the other ways in.
+	Entries(PathID) uint64
+	// Paths appends all, by ID.
+	Paths([]Path) []Path
 	// Function returns the *calls.Function at which a path ends.
 	Function(PathID) any
 	Thread(*trace.Thread) Thread

@@ -18,16 +18,17 @@ type count struct{ calls, self uint64 }
 
 // counter remembers the paths' counts at the end of the last epoch.
 type counter struct {
-	known   []rewind.Path
-	scratch []byte
+	known, latest []rewind.Path
+	scratch       []byte
 }
 
 func (c *counter) gains(tracker rewind.Tracker) epoch {
-	c.known = append(c.known, make([]rewind.Path, tracker.NumPaths()-len(c.known))...)
+	c.latest = tracker.Paths(c.latest[:0])
+	c.known = append(c.known, make([]rewind.Path, len(c.latest)-len(c.known))...)
 	e, last := c.scratch[:0], 0
-	for id := range c.known {
-		path, known := tracker.Path(rewind.PathID(id)), &c.known[id]
-		if path != *known {
+	for id, path := range c.latest {
+		// A path that was only joined or given a caller is listed too, with no gain, so that searches find it.
+		if known := &c.known[id]; path != *known {
 			e = binary.AppendUvarint(e, uint64(id-last))
 			e = binary.AppendUvarint(binary.AppendUvarint(e, path.Calls-known.Calls), path.Self-known.Self)
 			*known, last = path, id

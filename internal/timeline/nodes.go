@@ -34,8 +34,8 @@ func numberNodes(tracker rewind.Tracker) (n nodes, functions []*calls.Function) 
 	var chain []rewind.PathID
 	for id := range rewind.PathID(len(n.byPath)) {
 		up := id
-		for chain = chain[:0]; n.byPath[up] == unset; up = tracker.Path(up).Parent {
-			if tracker.Path(up).Parent == 0 {
+		for chain = chain[:0]; n.byPath[up] == unset; up = tracker.Parent(up) {
+			if tracker.Parent(up) == 0 {
 				n.byPath[up] = 0
 				break
 			}

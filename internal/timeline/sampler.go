@@ -31,7 +31,7 @@ func (s *sampler) resume(w *watcher) {
 	s.slots = append(s.slots, make([]int32, s.tracker.NumPaths()-len(s.slots))...)
 	for i := range w.stack {
 		call := &w.stack[i]
-		call.entries, s.slots[call.path] = s.tracker.Path(call.path).Entries, int32(i)
+		call.entries, s.slots[call.path] = s.tracker.Entries(call.path), int32(i)
 	}
 }
 
@@ -44,13 +44,12 @@ func (s *sampler) look(w *watcher, thread rewind.Thread) {
 	kept := 0
 	s.fresh = s.fresh[:0]
 	for id, _ := thread.Top(); id != 0; {
-		path := s.tracker.Path(id)
-		call := seenCall{id, path.Entries}
+		call := seenCall{id, s.tracker.Entries(id)}
 		if slot := int(s.slots[id]); slot < len(w.stack) && w.stack[slot] == call {
 			kept = slot + 1
 			break
 		}
-		s.fresh, id = append(s.fresh, call), path.Parent
+		s.fresh, id = append(s.fresh, call), s.tracker.Parent(id)
 	}
 	w.stack, w.floor = w.stack[:kept], min(w.floor, kept)
 	for _, call := range slices.Backward(s.fresh) {
@@ -64,7 +63,7 @@ func (s *sampler) addCallers(w *watcher) {
 		return
 	}
 	var outer []seenCall
-	for id := s.tracker.Path(w.stack[0].path).Parent; id != 0; id = s.tracker.Path(id).Parent {
+	for id := s.tracker.Parent(w.stack[0].path); id != 0; id = s.tracker.Parent(id) {
 		outer = append(outer, seenCall{path: id})
 	}
 	if len(outer) > 0 {
