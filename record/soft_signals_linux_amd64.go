@@ -46,6 +46,10 @@ func (s *translator) onSignal(t *softThread, signal unix.Signal) error {
 		// An argument that the function lacks lay beyond the stack.
 		t.log.SkipHook(t.regs.Rip)
 		return s.goOn(t)
+	case was == translated && place != translate.Outside && t.log.ComparedCode() && signal == unix.SIGSEGV && info.Code == ptrace.CodeProtectionKey:
+		// The program may run this code, but not read it.
+		t.log.RunBare(t.regs.Rip)
+		return s.goOn(t)
 	case was == translated && stepped:
 		// The trap came before the program's next instruction, so it will come again.
 		return errors.New("it single-steps itself")

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/translate"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -87,14 +88,20 @@ func (s *translator) beforeSyscall(t *softThread) error {
 			return s.refuse(t, unix.ENOTSUP)
 		}
 	case unix.SYS_PRCTL, unix.SYS_SECCOMP:
-		if installsFilter(number, r) {
+		switch prctl := number == unix.SYS_PRCTL; {
+		case installsFilter(number, r):
 			return errors.New("it installs a seccomp filter, which may forbid what translated code must do")
+		case prctl && request == unix.PR_SET_TSC && uint32(r.Rsi) == unix.PR_TSC_SIGSEGV:
+			return errors.New("it forbids reading the time stamp counter, which translated code does")
+		case prctl && request == unix.PR_SET_SYSCALL_USER_DISPATCH && r.Rsi != unix.PR_SYS_DISPATCH_OFF:
+			return errors.New("it sorts system calls by their address, which translation changes")
+		default:
+			native = prctl && request == unix.PR_SET_NAME
 		}
-		native = number == unix.SYS_PRCTL && request == unix.PR_SET_NAME
 	default:
 		native = true
 	}
-	if native || t.pace.muted {
+	if native || t.pace.muted || r.Eflags&translate.AlignmentCheck != 0 {
 		t.lone = x86.Inst{}
 		return t.start(toSyscall)
 	}

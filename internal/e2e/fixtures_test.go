@@ -29,11 +29,12 @@ func runCases(t *testing.T, program string, times int) {
 	}
 }
 
-func TestSignals(t *testing.T)       { runCases(t, compile(t, "testdata/signals.c"), *repeat) }
-func TestFaults(t *testing.T)        { runCases(t, compile(t, "testdata/faults.c"), *repeat) }
-func TestThreads(t *testing.T)       { runCases(t, compile(t, "testdata/threads.c"), *repeat) }
-func TestProcesses(t *testing.T)     { runCases(t, compile(t, "testdata/processes.c"), *repeat) }
-func TestGeneratedCode(t *testing.T) { runCases(t, compile(t, "testdata/generated.c"), *repeat) }
+func TestSignals(t *testing.T)         { runCases(t, compile(t, "testdata/signals.c"), *repeat) }
+func TestFaults(t *testing.T)          { runCases(t, compile(t, "testdata/faults.c"), *repeat) }
+func TestThreads(t *testing.T)         { runCases(t, compile(t, "testdata/threads.c"), *repeat) }
+func TestProcesses(t *testing.T)       { runCases(t, compile(t, "testdata/processes.c"), *repeat) }
+func TestAlignmentChecks(t *testing.T) { runCases(t, compile(t, "testdata/alignment.c"), *repeat) }
+func TestGeneratedCode(t *testing.T)   { runCases(t, compile(t, "testdata/generated.c"), *repeat) }
 
 func TestMusl(t *testing.T) {
 	for _, fixture := range []string{"threads", "processes"} {

@@ -60,10 +60,11 @@ func TestSameInstructionsAsStepping(t *testing.T) {
 	})
 	// musl starts in few steps, and its string functions ignore where pages end.
 	for fixture, cases := range map[string][]string{
-		"faults": {"bad_relative_store", "trap_instruction", "bad_pointer_to_target", "unmapped_target", "bad_stack", "code_runs_off_its_page"},
+		"faults":    {"bad_relative_store", "trap_instruction", "bad_pointer_to_target", "unmapped_target", "bad_stack", "code_runs_off_its_page"},
+		"alignment": {"branches_of_every_kind", "system_calls", "own_misaligned_load", "turned_on_by_a_handler", "code_changes_meanwhile"},
 		"generated": {
 			"writable_code", "protection_toggled", "mapped_twice", "rewrites_its_next_instruction",
-			"direct_callee_changes", "mapping_replaced", "kernel_writes_the_code", "own_text_patched",
+			"direct_callee_changes", "mapping_replaced", "kernel_writes_the_code", "own_text_patched", "execute_only",
 		},
 	} {
 		t.Run(fixture, func(t *testing.T) {

@@ -58,6 +58,18 @@ func TestUseOfGS(t *testing.T) {
 	t.Run("never_reached", func(t *testing.T) { commandOf(program, "never_reached").expectAsNative(t, 1) })
 }
 
+func TestOwnRestrictions(t *testing.T) {
+	program := compile(t, "testdata/restricted.c", "-static")
+	for name, cause := range map[string]string{"no_clock": "time stamp counter", "dispatched_calls": "system calls by their address"} {
+		t.Run(name, func(t *testing.T) {
+			if commandOf(program, name).run(t).status == 77 {
+				t.Skip("the kernel lacks this restriction")
+			}
+			expectUntranslatable(t, cause, program, name)
+		})
+	}
+}
+
 func TestDaemonsRunOn(t *testing.T) {
 	program := compile(t, "testdata/session.c")
 	for range *repeat {

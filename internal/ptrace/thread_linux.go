@@ -86,10 +86,11 @@ type Siginfo struct {
 
 // Values of [Siginfo.Code].
 const (
-	CodeThreadKill = -6   // sent by tgkill
-	CodeBreakpoint = 1    // of SIGTRAP: int1, or a step over a system call
-	CodeStep       = 2    // of SIGTRAP: the trap flag
-	CodeKernel     = 0x80 // raised by the kernel with no details
+	CodeThreadKill    = -6   // sent by tgkill
+	CodeBreakpoint    = 1    // of SIGTRAP: int1, or a step over a system call
+	CodeStep          = 2    // of SIGTRAP: the trap flag
+	CodeProtectionKey = 4    // of SIGSEGV
+	CodeKernel        = 0x80 // raised by the kernel with no details
 )
 
 // Sent reports whether a process sent the signal, as opposed to the kernel.

@@ -29,7 +29,7 @@ type Cache struct {
 // targetKey is an address, with a kind of entry in its low bits.
 type targetKey uint64
 
-func keyOf(pc uint64, kind entryKind) targetKey { return targetKey(pc<<2 | uint64(kind)) }
+func keyOf(pc uint64, kind entryKind) targetKey { return targetKey(pc<<3 | uint64(kind)) }
 
 // target is a way into the program's code, and what branches there.
 type target struct {
@@ -66,6 +66,7 @@ type exit struct {
 	outcomes outcomes
 	kind     entryKind
 	reason   exitReason
+	flags    pointFlags
 }
 
 type exitReason uint8
@@ -142,8 +143,12 @@ func (c *Cache) translate(guest Guest, pc uint64, kind entryKind) (*block, error
 }
 
 func (c *Cache) build(guest Guest, g guess) (steps int, err error) {
-	t := g.target
-	p := c.plan(guest, t.pc)
+	t, limit := g.target, maxSteps
+	bare := t.kind == bareEntry
+	if bare {
+		limit = 1
+	}
+	p := c.plan(guest, t.pc, limit)
 	// Threads must know of new code before any link leads to it.
 	if c.changed {
 		c.Resync()
@@ -156,9 +161,9 @@ func (c *Cache) build(guest Guest, g guess) (steps int, err error) {
 		return 0, err
 	}
 	b := &block{target: t}
-	e := emitter{area: &s.hot, cache: c, segment: s, block: b, start: t.pc, chance: g.chance}
+	e := emitter{area: &s.hot, cache: c, segment: s, block: b, start: t.pc, chance: g.chance, bare: bare}
 	var hook *Hook
-	if t.kind != pastHookEntry {
+	if t.kind != pastHookEntry && !bare {
 		hook = c.hooks[t.pc]
 	}
 	e.enter(t.kind, &p, hook)

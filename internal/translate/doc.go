@@ -23,7 +23,8 @@
 // recorder stops by sending itself SIGSTOP, the one signal that the program can't
 // have blocked or handled.
 //
-// Code that can be written to is compared with its translation as it runs.
+// Code that can be written to is compared with its translation as it runs. Where
+// that can't be read, or alignment checks are on, each instruction is a bare block.
 //
 // # Stopping anywhere
 //

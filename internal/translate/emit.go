@@ -13,6 +13,7 @@ type emitter struct {
 	state   point      // holds before the next instruction
 	chance  float32    // that the next instruction will run
 	owed    pointFlags // hold once the instruction being copied has run
+	bare    bool
 }
 
 // sync makes the emitter's state hold for what is emitted next.
@@ -22,7 +23,7 @@ func (e *emitter) write(p *plan) {
 	verified, logged := 0, false
 	for i := range p.steps {
 		s := &p.steps[i]
-		if p.volatile && i == verified {
+		if p.volatile && !e.bare && i == verified {
 			verified += e.verify(p.steps[i:])
 		}
 		switch {
@@ -30,6 +31,9 @@ func (e *emitter) write(p *plan) {
 			e.setStack(s)
 			return
 		case s.Branch == x86.BranchNone:
+			if isLegacy(&s.Inst, opPopf) && s.OpSize != 2 && !e.bare {
+				e.guardPopf()
+			}
 			// Logging before the comparison lets the processor fuse that with its branch.
 			if i+1 < len(p.steps) && p.steps[i+1].Branch == x86.BranchConditional && !p.volatile && !mayUse(&s.Inst, r11) {
 				e.logExit(&p.steps[i+1])
@@ -151,6 +155,13 @@ func (e *emitter) branch(pc uint64, opcode ...byte) {
 }
 
 func (e *emitter) link(pc uint64, kind entryKind, opcode ...byte) {
+	if e.bare {
+		e.emit(opcode...)
+		p := clean(pc)
+		p.flags = e.state.flags & owesStack
+		e.stop(p, exit{pc: pc, kind: checkedEntry, flags: p.flags})
+		return
+	}
 	// Other threads may be running this when it is patched, so the distance must
 	// be written in one piece.
 	for (e.here()+uint64(len(opcode)))%16 > 12 {
@@ -204,6 +215,11 @@ func (e *emitter) indirect(s *step) {
 		e.emit32(8 + uint32(uint16(s.Imm)))
 	}
 	e.mark(lookingUp)
+	if e.bare {
+		e.loadConstant(rcx, e.cache.routines.lookupMiss)
+		e.emit(0xff, 0xe1) // jmp rcx
+		return
+	}
 	e.loadConstant(rcx, e.cache.table.base/8)
 	e.emit(0x66, opStore, 0xc1)          // mov cx, ax
 	e.emit(0xff, 0x24, 0xcd, 0, 0, 0, 0) // jmp [rcx*8]
@@ -233,9 +249,17 @@ func (e *emitter) syscall(s *step) {
 	e.spill(rcx)
 	e.loadConstant(rcx, s.addr)
 	e.store(slotPC, rcx)
-	const jumpViaSize = 8
-	e.emit(rexW, opLea, 0x0d, jumpViaSize, 0, 0, 0) // lea rcx, [the link below]
-	e.jumpVia(slotSyscall)
+	e.loadAddress(0)
+	resume := farLabel(len(e.bytes))
+	if e.bare {
+		e.store(slotResume, rcx)
+		e.unspill(rcx)
+		e.store32(slotExit, exitSyscall)
+		e.jumpVia(slotTrap)
+	} else {
+		e.jumpVia(slotSyscall)
+	}
+	e.landFar(resume)
 	e.mark(clean(s.after()))
 	e.link(s.after(), checkedEntry, opJmp)
 }

@@ -14,6 +14,7 @@ const (
 	checkedEntry            // it begins by checking whether a PSB is due
 	indirectEntry           // likewise, after checking the target in rax and logging its TIP
 	pastHookEntry           // like a plain one, without the hook at its address
+	bareEntry               // one instruction and a stop; only the recorder leads here
 )
 
 // checkWindow is how much of the program's code may run between two checks.
@@ -21,11 +22,11 @@ const checkWindow = 16 << 10
 
 // enter emits the start of a block.
 func (e *emitter) enter(kind entryKind, p *plan, hook *Hook) {
-	// A decoder learns of new code at a PSB, so none must be put off.
-	if kind == pastHookEntry {
+	if kind == pastHookEntry || kind == bareEntry {
 		kind = plainEntry
 	}
-	if kind == plainEntry && (p.generated || p.volatile || hook != nil) {
+	// A decoder learns of new code at a PSB, so none must be put off.
+	if kind == plainEntry && !e.bare && (p.generated || p.volatile || hook != nil) {
 		kind = checkedEntry
 	}
 	if hook != nil {
@@ -133,6 +134,9 @@ func (e *emitter) verify(steps []step) (count int) {
 	cold.restore(rcx)
 	e.cache.emitExit(cold, exit{pc: e.state.pc, outcomes: e.state.outcomes, kind: checkedEntry, reason: stale})
 
+	reading := e.state
+	reading.flags |= comparing
+	e.mark(reading)
 	width := 8
 	for width > len(code) {
 		width /= 2

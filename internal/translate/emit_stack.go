@@ -15,6 +15,10 @@ func (e *emitter) setStack(s *step) {
 	e.state.flags |= owesStack
 	e.sync()
 	e.useCursor()
+	if e.bare {
+		e.link(s.next, checkedEntry, opJmp)
+		return
+	}
 	e.spill(rax)
 	kind, offset := remark.Stack, byte(0)
 	if s.stack.MaySwitch() {

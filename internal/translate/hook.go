@@ -142,7 +142,7 @@ func (t *Thread) Triggered() (ticks uint64, ok bool) {
 }
 
 // InHook reports whether the thread was last stopped inside a hook.
-func (t *Thread) InHook() bool { return t.inHook }
+func (t *Thread) InHook() bool { return t.stoppedAt&inHook != 0 }
 
 // PastHook reports whether it was stopped after the hook's values were logged.
 func (t *Thread) PastHook() bool { return t.wish.kind == pastHookEntry }

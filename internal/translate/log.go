@@ -30,10 +30,14 @@ func (l *Log) address() uint64 { return l.base + uint64(l.cursor) }
 func (l *Log) Restart(tsc uint64) {
 	l.taken, l.cursor = stateSize, stateSize
 	l.slot(slotLimit).Store(l.address() + syncPeriod)
+	l.beginSync(tsc)
+	l.add(packet.Packet{Kind: packet.PSBEnd})
+}
+
+func (l *Log) beginSync(tsc uint64) {
 	l.add(packet.Packet{Kind: packet.PSB})
 	l.addTime(tsc)
 	l.add(packet.Packet{Kind: packet.Mode, Type: packet.LeafExec, Payload: packet.Exec64})
-	l.add(packet.Packet{Kind: packet.PSBEnd})
 }
 
 // resumeAt takes the log over from translated code that stopped at a point.

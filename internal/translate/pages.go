@@ -52,6 +52,15 @@ func (c *Cache) page(guest Guest, addr uint64) *page {
 	return p
 }
 
+// reread looks for changes in the code from pc on, as far as a block compares at once.
+func (c *Cache) reread(guest Guest, pc uint64) {
+	c.round++
+	c.page(guest, pc)
+	if next := pc + PageSize; c.pages[next&^(PageSize-1)] != nil {
+		c.page(guest, next)
+	}
+}
+
 // read gets a page from the program, and drops the blocks whose code has changed.
 func (c *Cache) read(guest Guest, start uint64) *page {
 	var now Page

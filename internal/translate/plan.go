@@ -58,10 +58,10 @@ func (c *Cache) fetch(guest Guest, addr uint64, inst *x86.Inst) (traits, bool) {
 }
 
 // plan chooses the path for a block. It is empty if the first instruction can't be translated.
-func (c *Cache) plan(guest Guest, start uint64) plan {
+func (c *Cache) plan(guest Guest, start uint64, limit int) plan {
 	p := plan{steps: c.steps[:0]}
 	branches := 0
-	for addr := start; len(p.steps) < maxSteps; {
+	for addr := start; len(p.steps) < limit; {
 		p.steps = p.steps[:len(p.steps)+1]
 		s := &p.steps[len(p.steps)-1]
 		traits, ok := c.fetch(guest, addr, &s.Inst)
@@ -82,7 +82,7 @@ func (c *Cache) plan(guest Guest, start uint64) plan {
 		switch s.Branch {
 		case x86.BranchNone:
 			// If popf sets the trap flag, the trap must come before the program's next instruction.
-			last = isLegacy(&s.Inst, 0x9d) || s.stack.NeedsLog()
+			last = isLegacy(&s.Inst, opPopf) || s.stack.NeedsLog()
 		case x86.BranchConditional:
 			branches++
 			last = last || branches == packet.MaxTNT8

@@ -87,6 +87,7 @@ const (
 	owesStack                           // the last instruction has set the stack pointer, which is not logged
 	inHook                              // the flags are in their slot
 	pastHook                            // the hook at pc has logged its values
+	comparing                           // the program's code is being read
 )
 
 // clean is the state between blocks.

@@ -32,9 +32,9 @@ type Registers struct {
 // thread must be stopped and outside translated code.
 type Thread struct {
 	Log
-	cache  *Cache
-	wish   exit // why it last stopped for the recorder
-	inHook bool
+	cache     *Cache
+	wish      exit // why it last stopped for the recorder
+	stoppedAt pointFlags
 }
 
 // NewThread sets up a thread in [ThreadSize] bytes that the program has at addr,
@@ -123,7 +123,7 @@ func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 			return place, ErrDamaged
 		case id >= fixedExits:
 			t.wish = t.cache.exits[id]
-			p.pc, p.outcomes = t.wish.pc, t.wish.outcomes
+			p.pc, p.outcomes, p.flags = t.wish.pc, t.wish.outcomes, p.flags|t.wish.flags
 		case id == exitLookup:
 			p.pc, p.flags = t.slot(slotPC).Load(), p.flags|jumped
 		case id == exitSyscall:
@@ -137,7 +137,7 @@ func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 			regs.General[r] = t.slot(slotOf(r)).Load()
 		}
 	}
-	if t.inHook = p.flags&inHook != 0; t.inHook {
+	if t.stoppedAt = p.flags; t.InHook() {
 		const byLAHF, overflowBit = 0xd5, 11
 		saved := t.slot(slotFlags).Load()
 		regs.Flags = regs.Flags&^(byLAHF|1<<overflowBit) | saved>>8&byLAHF | saved&1<<overflowBit
@@ -168,20 +168,21 @@ func (t *Thread) Enter(guest Guest, regs *Registers, tsc func() uint64) (obstacl
 		c.hookReturn(h, t.slot(slotReturn).Load())
 	}
 	if t.wish.reason == stale {
-		// What was compared is less than a page long.
-		c.round++
-		c.page(guest, t.wish.pc)
-		if next := t.wish.pc + PageSize; c.pages[next&^(PageSize-1)] != nil {
-			c.page(guest, next)
-		}
+		c.reread(guest, t.wish.pc)
 	}
-	switch {
+	switch checksAlignment := regs.Flags&AlignmentCheck != 0; {
+	case checksAlignment && c.hooks[pc] != nil:
+		return nil, errBareHook
+	case checksAlignment:
+		kind = bareEntry
 	case t.jumpPending && t.target == pc:
 		kind = indirectEntry
 	case t.wish.pc == pc && (t.on || t.wish.reason == triggered):
 		kind = t.wish.kind
 	}
-	t.wish = exit{}
+	if t.wish = (exit{}); kind == bareEntry {
+		c.reread(guest, pc)
+	}
 	b, err := c.translate(guest, pc, kind)
 	if c.changed {
 		c.Resync()
@@ -200,6 +201,9 @@ func (t *Thread) Enter(guest Guest, regs *Registers, tsc func() uint64) (obstacl
 		t.lend(regs, rcx, 0)
 	} else if !t.on {
 		t.Enable(pc, regs.General[rsp], tsc())
+	}
+	if kind == bareEntry {
+		t.catchUp(pc, regs.General[rsp], tsc)
 	}
 	t.slot(slotCursor).Store(0) // see EndAtSyscall
 	t.lend(regs, r11, t.address())

@@ -46,6 +46,21 @@ CASE(mapped_twice)
 	}
 }
 
+// With protection keys, the CPU then refuses to read the code.
+CASE(execute_only)
+{
+	int file = memfd_create("code", 0);
+	CHECK(ftruncate(file, 4096) == 0);
+	char *writable = mmap(NULL, 4096, RW, MAP_SHARED, file, 0);
+	function *alias = mmap(NULL, 4096, PROT_EXEC, MAP_SHARED, file, 0);
+	memcpy(writable, "\xb8\x27\0\0\0\x0f\x05\xc3", 8); // getpid
+	CHECK(alias() == getpid());
+	for (int i = 0; i < 20; i++) {
+		emit(writable, i);
+		CHECK(alias() == i);
+	}
+}
+
 CASE(rewrites_its_next_instruction)
 {
 	// mov %dil, 1(%rip); mov $0, %eax; ret
