@@ -3,6 +3,7 @@ package unwind_test
 import (
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/backtrail/backtrail/internal/guest"
 	"github.com/backtrail/backtrail/internal/testenv"
@@ -15,17 +16,23 @@ var goScenes = guest.Program{Name: "goscenes", Go: "testdata/goscenes/main.go", 
 func playGoScenes(t *testing.T, program string) {
 	for scene, want := range map[string]string{"main": "Rest Depth", "goroutine": "Rest Depth", "panic": "Rest Leaf Panic"} {
 		t.Run("Go "+scene, func(t *testing.T) {
-			_, snapshot := still(t, program, scene)
+			pid, _ := still(t, program, scene)
+			p := open(t, pid, process.Options{})
 			var unwinder unwind.Unwinder
 			var stack unwind.Stack
 			found := false
-			for _, thread := range snapshot.Threads {
-				unwinder.Walk(&stack, snapshot.Space, &thread.State, snapshot)
-				if names := named(&stack, "main.at"); names != "" {
-					found = true
-					last := stack.Frames[len(stack.Frames)-1].Function().Name()
-					if names != want || !stack.Complete() || last != "runtime.goexit" {
-						t.Errorf("got %s\nwant %s", describe(&stack), want)
+			// Between saying that it is ready and sleeping, the goroutine may be on no thread.
+			for deadline := time.Now().Add(10 * time.Second); !found && time.Now().Before(deadline); {
+				snapshot, err := p.Snapshot()
+				check(t, err)
+				for _, thread := range snapshot.Threads {
+					unwinder.Walk(&stack, snapshot.Space, &thread.State, snapshot)
+					if names := named(&stack, "main.at"); names != "" {
+						found = true
+						last := stack.Frames[len(stack.Frames)-1].Function().Name()
+						if names != want || !stack.Complete() || last != "runtime.goexit" {
+							t.Errorf("got %s\nwant %s", describe(&stack), want)
+						}
 					}
 				}
 			}

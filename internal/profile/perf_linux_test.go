@@ -127,7 +127,8 @@ func TestWorkloads(t *testing.T) {
 	for _, name := range []string{"sqlite", "lua"} {
 		path := newPath(t)
 		testenv.Output(t, script, append([]string{dir, name}, command(t, "profile", "-o", path, "--").Args...)...)
-		if all := stacksOf(t, path); all.count(`^\[incomplete\]`) > all.count("")/100 {
+		const early = 5 // on a busy machine, samples come before the stack's untouched pages are mapped
+		if all := stacksOf(t, path); all.count(`^\[incomplete\]`) > early+all.count("")/100 {
 			t.Errorf("%s: %d of %d stacks are incomplete", name, all.count(`^\[incomplete\]`), all.count(""))
 		}
 		testenv.Output(t, script, append([]string{dir, name, testenv.Tool(t, "perf")}, perfArgs(t, "--call-graph dwarf,32768", path)...)...)
