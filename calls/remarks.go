@@ -110,6 +110,6 @@ func (s *stack) findOutermost(u unwound) int {
 func (s *stack) addOutermost(to *site) {
 	old, root := s.frames[0].path, s.newRoot(false)
 	s.paths.attach(old, root, s.catalog.entered(to))
-	s.frames[0].region = to.region
+	s.frames[0].region, s.frames[0].entry = to.region, 0
 	s.frames = slices.Insert(s.frames, 0, frame{path: root})
 }

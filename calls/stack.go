@@ -60,7 +60,7 @@ type stack struct {
 
 	// The running strand. Its frames and depth are kept here instead.
 	strand *strand
-	frames []frame // frames[0] is the root, and no function
+	frames []frame // frames[0] is the root, and no function; its entry is sp when frames[1] was returned to
 	depth  int     // of frames that show
 
 	last   transfer // how the last instruction left
@@ -237,10 +237,10 @@ func (s *stack) back(to *site) {
 	case n > 2 && top.resume == 0 && s.frames[n-2].kind.isAway() && !s.unwindsTo(to, n-1):
 		s.replace(to)
 		s.top().kind = trampolineFrame
-	case n <= 2 && !to.start && s.strand.ownsRoot:
+	case n <= 2 && !to.start && s.strand.ownsRoot && !s.returnsWithin(to):
 		s.discoverCaller(to)
 	case s.correct(to), s.unwindToFunction(to, n-1):
-	case s.exact && top.resume != 0 && top.entry == s.sp-s.word:
+	case s.exact && top.resume != 0 && top.entry == s.sp-s.word && !s.staysGenerated(to):
 		// Its return address was overwritten. It stays, so that it can be blamed.
 		s.enter(to, frame{resume: s.resume, entry: s.sp}, false)
 	default:
@@ -276,6 +276,9 @@ func (s *stack) replace(to *site) {
 func (s *stack) discoverCaller(to *site) {
 	s.cut(1)
 	s.addOutermost(to)
+	if s.exact && !s.adrift {
+		s.frames[0].entry = s.sp
+	}
 	if s.OnChange != nil {
 		s.foundCallers = 1
 		s.reportEntry(false)

@@ -32,7 +32,7 @@ func (s *stack) move(sp uint64) {
 	// Most switchers come back to the very place where another call of theirs left off.
 	s.decide(moving, func() bool {
 		t := s.parked.at[sp]
-		if t == nil || t.low != sp || t.top().region != region {
+		if t == nil || t.low != sp || t.top().region != region || s.leftByGenerated(t.top()) {
 			return false
 		}
 		s.adopt(t, len(t.frames), false)
@@ -76,7 +76,7 @@ func (s *stack) land(to *site) {
 }
 
 func (s *stack) chooseStrand(to *site) {
-	if s.exact && s.landExactly(to) || !s.exact && s.landByAddress(to) {
+	if s.exact && (s.landExactly(to) || s.landInGenerated(to)) || !s.exact && s.landByAddress(to) {
 		return
 	}
 	s.charge()
