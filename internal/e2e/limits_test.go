@@ -118,7 +118,7 @@ func TestACapLeavesRoomAndTheEnvironmentAlone(t *testing.T) {
 	if got, want := env.under("run", "--engine", "soft").capped(twoGiB).succeed(t), env.capped(twoGiB).succeed(t); got.stdout != want.stdout {
 		t.Errorf("the environment is\n%s\nnot\n%s", got.stdout, want.stdout)
 	}
-	const printSize = `awk '/VmSize/ { print $2 }' /proc/$PPID/status`
+	printSize := testenv.Tool(t, "awk") + ` '/VmSize/ { print $2 }' /proc/$PPID/status`
 	size := commandOf("sh", "-c", printSize).under("run", "--engine", "soft").capped(twoGiB).succeed(t).stdout
 	if kib := must(strconv.Atoi(strings.TrimSpace(size)))(t); kib > 1600<<10 {
 		t.Errorf("backtrail takes %d KiB of addresses before it has any data", kib)
