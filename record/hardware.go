@@ -1,12 +1,9 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
-
-	"github.com/backtrail/backtrail/internal/hardware"
 )
 
 // Hardware holds the options that only [EnginePT] has. That engine keeps a buffer
@@ -30,43 +27,20 @@ func (h Hardware) IsZero() bool {
 	return !h.PerThread && !h.Kernel && h.Timing == "" && len(h.Filters) == 0 && h.BufferSize == 0
 }
 
-// engines are the ways to record, among which run chooses.
-type engines struct {
-	checkHardware      func() error
-	hardware, software func(Options) (Result, error)
-}
-
-var thisMachine = engines{sync.OnceValue(hardware.SelfCheck), runHardware, run}
-
-func (e engines) run(options Options) (Result, error) {
-	obstacle, demanded := needsSoftware(&options), options.Engine == EnginePT || !options.Hardware.IsZero()
+// chooseEngine returns the engine that the options ask for, which is never EngineAuto.
+func chooseEngine(options *Options) (Engine, error) {
+	engine, err := ParseEngine(string(cmp.Or(options.Engine, EngineAuto)))
 	switch {
-	case demanded && options.Engine != EnginePT && options.Engine != EngineAuto:
-		return Result{}, fmt.Errorf("the %s engine has no filters, kernel tracing, timing or buffer options: use --engine pt", options.Engine)
-	case demanded && obstacle != nil:
-		return Result{}, obstacle
-	case demanded:
-		return e.hardware(options)
-	case options.Engine != EngineAuto:
-		return e.software(options)
+	case err != nil:
+		return "", err
+	case engine == EnginePT, engine == EngineAuto && !options.Hardware.IsZero():
+		return EnginePT, needsSoftware(options)
+	case !options.Hardware.IsZero():
+		return "", fmt.Errorf("the %s engine has no filters, kernel tracing, timing or buffer options: use --engine pt", engine)
+	case engine == EngineAuto:
+		return EngineSoft, nil
 	}
-	var notes []string
-	if obstacle == nil {
-		var result Result
-		err := e.checkHardware()
-		if err == nil {
-			if result, err = e.hardware(options); !errors.Is(err, hardware.ErrNoBuffers) || result.PID != 0 {
-				return result, err
-			}
-		}
-		if !errors.Is(err, hardware.ErrAbsent) {
-			notes = append(notes, fmt.Sprintf("this machine has Intel PT, but the soft engine was used: %v", err))
-		}
-	}
-	options.Engine = EngineSoft
-	result, err := e.software(options)
-	result.Warnings = slices.Concat(notes, result.Warnings)
-	return result, err
+	return engine, nil
 }
 
 // needsSoftware says what the options ask that the processor can't do.

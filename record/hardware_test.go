@@ -1,46 +1,38 @@
 package record
 
 import (
-	"errors"
-	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/backtrail/backtrail/abi"
-	"github.com/backtrail/backtrail/internal/hardware"
 	"github.com/backtrail/backtrail/internal/perfwrite"
 )
 
 func TestChoiceOfEngine(t *testing.T) {
-	broken, probes := errors.New("a wrong trace"), []*abi.Signature{{}}
+	probes := []*abi.Signature{{}}
 	for _, c := range []struct {
-		options        Options
-		check, failure error
-		want           string
+		options Options
+		want    string
 	}{
-		{Options{Engine: EngineAuto}, nil, nil, "check pt []"},
-		{Options{Engine: EngineAuto, Trigger: &Trigger{}}, nil, nil, "check pt []"},
-		{Options{Engine: EngineAuto}, hardware.ErrAbsent, nil, "check soft []"},
-		{Options{Engine: EngineAuto}, broken, nil, "check soft [this machine has Intel PT, but the soft engine was used: a wrong trace]"},
-		{Options{Engine: EngineAuto}, nil, hardware.ErrNoBuffers, "check pt soft [this machine has Intel PT, but"},
-		{Options{Engine: EngineAuto}, nil, errors.New("no such program"), "check pt [] no such program"},
-		{Options{Engine: EngineAuto, Probes: probes}, nil, nil, "soft []"},
-		{Options{Engine: EngineAuto, Trigger: &Trigger{SlowerThan: 1}}, nil, nil, "soft []"},
-		{Options{Engine: EngineAuto, Sink: &perfwrite.Writer{}}, nil, nil, "soft []"},
-		{Options{Engine: EngineAuto, Hardware: Hardware{Kernel: true}}, broken, nil, "pt []"},
-		{Options{Engine: EngineStep}, nil, nil, "step []"},
-		{Options{Engine: EnginePT}, broken, hardware.ErrNoBuffers, "pt [] cannot"},
-		{Options{Engine: EnginePT, Probes: probes}, nil, nil, "[] the pt engine can't log arguments"},
-		{Options{Engine: EngineSoft, Hardware: Hardware{Filters: []string{"f"}}}, nil, nil, "[] the soft engine has no filters"},
+		{Options{}, "soft"},
+		{Options{Engine: EngineAuto}, "soft"},
+		{Options{Engine: EngineAuto, Trigger: &Trigger{}, Last: MinLast}, "soft"},
+		{Options{Hardware: Hardware{Kernel: true}}, "pt"},
+		{Options{Hardware: Hardware{PerThread: true}}, "pt"},
+		{Options{Hardware: Hardware{Timing: "normal"}}, "pt"},
+		{Options{Hardware: Hardware{BufferSize: 1}}, "pt"},
+		{Options{Engine: EngineAuto, Hardware: Hardware{Filters: []string{"f"}}}, "pt"},
+		{Options{Engine: EngineStep}, "step"},
+		{Options{Engine: EnginePT}, "pt"},
+		{Options{Engine: EnginePT, Probes: probes}, "the pt engine can't log arguments"},
+		{Options{Engine: EnginePT, Sink: &perfwrite.Writer{}}, "the pt engine can only record into a file"},
+		{Options{Hardware: Hardware{Kernel: true}, Trigger: &Trigger{SlowerThan: 1}}, "the pt engine can't time calls"},
+		{Options{Engine: EngineSoft, Hardware: Hardware{Filters: []string{"f"}}}, "the soft engine has no filters"},
+		{Options{Engine: "warp"}, "unknown engine"},
 	} {
-		var got string
-		result, err := engines{
-			checkHardware: func() error { got += "check "; return c.check },
-			hardware:      func(Options) (Result, error) { got += "pt "; return Result{}, c.failure },
-			software:      func(o Options) (Result, error) { got += string(o.Engine) + " "; return Result{}, nil },
-		}.run(c.options)
-		if got += fmt.Sprint(result.Warnings, err); !strings.HasPrefix(got, c.want) || err != nil && strings.HasSuffix(c.want, "]") {
-			t.Errorf("got %q, want %q", got, c.want)
+		engine, err := chooseEngine(&c.options)
+		if err == nil && string(engine) != c.want || err != nil && !strings.HasPrefix(err.Error(), c.want) {
+			t.Errorf("%+v: got %q, %v, want %q", c.options, engine, err, c.want)
 		}
 	}
 }

@@ -22,10 +22,9 @@ const DefaultOutput = "backtrail.data"
 // An Engine is a way of recording.
 type Engine string
 
-// The engines. EngineAuto picks EnginePT if that can do what the options ask and
-// passes a short check, and otherwise EngineSoft.
+// The engines.
 const (
-	EngineAuto Engine = "auto" // the best one available
+	EngineAuto Engine = "auto" // EngineSoft, or EnginePT if [Options.Hardware] is set
 	EnginePT   Engine = "pt"   // Intel PT hardware
 	EngineSoft Engine = "soft" // binary translation
 	EngineStep Engine = "step" // single-stepping: exact, and very slow
@@ -65,7 +64,7 @@ type Options struct {
 	Last uint64
 	// Engine defaults to EngineAuto.
 	Engine Engine
-	// Hardware, unless it is zero, needs EnginePT.
+	// Hardware, unless it is zero, needs EnginePT, and makes EngineAuto choose it.
 	Hardware Hardware
 	// Stdin, Stdout and Stderr default to this process's own.
 	Stdin, Stdout, Stderr *os.File
@@ -171,7 +170,7 @@ func Run(options Options) (Result, error) {
 		trigger.Snapshots = max(trigger.Snapshots, 1)
 		options.Trigger, options.Last = &trigger, cmp.Or(options.Last, DefaultLast)
 	}
-	engine, err := ParseEngine(string(cmp.Or(options.Engine, EngineAuto)))
+	engine, err := chooseEngine(&options)
 	if err != nil {
 		return Result{}, err
 	}
@@ -186,5 +185,8 @@ func Run(options Options) (Result, error) {
 	options.Stdin = cmp.Or(options.Stdin, os.Stdin)
 	options.Stdout = cmp.Or(options.Stdout, os.Stdout)
 	options.Stderr = cmp.Or(options.Stderr, os.Stderr)
-	return thisMachine.run(options)
+	if engine == EnginePT {
+		return runHardware(options)
+	}
+	return run(options)
 }

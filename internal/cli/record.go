@@ -62,7 +62,7 @@ type recordFlags struct {
 
 func (f *recordFlags) register(cmd *cobra.Command) {
 	cmd.Flags().SetInterspersed(false) // flags after the program's name are its own
-	cmd.Flags().StringVar(&f.engine, "engine", string(record.EngineAuto), "how to record: auto, pt, soft or step")
+	cmd.Flags().StringVar(&f.engine, "engine", string(record.EngineAuto), "how to record: auto, pt, soft or step; auto is soft, or pt if one of its flags is given")
 	cmd.Flags().Var(&f.last, "last", "keep only the newest `SIZE` of each thread's trace, such as 512K, 16M or 1G")
 	f.flight.register(cmd, &f.options)
 	f.hardware.register(cmd)

@@ -32,6 +32,9 @@ func checkEngines(r *Report) []Check {
 		if engine == record.EnginePT && !check.Works {
 			check = r.explainPT(check)
 		}
+		if engine == record.EngineSoft && check.Works {
+			check.Reason += "; this is the default engine"
+		}
 		checks = append(checks, check)
 	}
 	return checks

@@ -32,7 +32,7 @@ func (s *session) follow(threads func(visit func(tid int, mayInherit bool) error
 		if !isOutOfMemory(err) {
 			return err
 		} else if room <= minArea {
-			return fmt.Errorf("%w of %d KiB for each %s: %w", ErrNoBuffers, s.traceSize>>10, s.bufferKind(), err)
+			return fmt.Errorf("cannot get buffers of %d KiB for each %s: %w", s.traceSize>>10, s.bufferKind(), err)
 		}
 	}
 }

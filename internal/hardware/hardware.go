@@ -15,9 +15,6 @@ import (
 // ErrAbsent means that the kernel offers no Intel PT.
 var ErrAbsent = errors.New("this machine offers no Intel PT")
 
-// ErrNoBuffers means that there is not enough locked memory, and nothing has run.
-var ErrNoBuffers = errors.New("cannot get buffers")
-
 // The resolutions of time in a trace.
 const (
 	TimingCoarse = "coarse" // when tracing starts, and every few KiB
