@@ -43,7 +43,7 @@ type Thread struct {
 	// Regsets is nil if the thread could not be stopped, as in an uninterruptible sleep.
 	Regsets abi.Regsets
 	// State has the general registers. Without Regsets it has at most the program
-	// counter and the stack pointer.
+	// counter, the stack pointer and a system call's arguments.
 	State abi.State
 }
 

@@ -114,8 +114,7 @@ func (p *Process) readThread(h ptrace.Held, buf []byte) (Thread, error) {
 	t := Thread{TID: int(h.Thread), Signal: int(h.Signal), State: abi.State{Arch: p.Arch}}
 	if !h.Stopped {
 		if call, ok := readCall(h.Thread); ok {
-			t.State.PC = call.pc
-			t.State.Set(p.Arch.SP(), call.sp)
+			t.State = stateInCall(p.Arch, call)
 		}
 		return t, nil
 	}
@@ -135,6 +134,25 @@ func (p *Process) readThread(h ptrace.Held, buf []byte) (Thread, error) {
 	}
 	t.State = registers.State()
 	return t, nil
+}
+
+// stateInCall returns the registers that the kernel shows of a sleeping thread.
+// The arguments matter because vfork keeps its return address in one of them.
+func stateInCall(arch abi.Arch, c call) abi.State {
+	state := abi.State{Arch: arch, PC: c.pc}
+	state.Set(arch.SP(), c.sp)
+	plan, err := abi.NewPlan(arch, abi.Syscall, slices.Repeat([]abi.Type{abi.ULong}, len(c.args)), nil)
+	if err != nil || c.number < 0 {
+		return state
+	}
+	for i, arg := range plan.Args {
+		for reg := range abi.Reg(abi.NumRegs) {
+			if arch.RegName(reg) == arg.Place.Register {
+				state.Set(reg, c.args[i])
+			}
+		}
+	}
+	return state
 }
 
 // copyStacks copies the memory above each of tops.

@@ -38,6 +38,9 @@ func (u *Unwinder) step(s *site, first int) (*site, Method, End) {
 		if w.guess && best.next != nil && !best.guess {
 			break
 		}
+		if !w.guess {
+			u.recoverFramePointer(s, w.rule)
+		}
 		next, fit, why := u.try(s, w)
 		if fit == certain || fit == possible && !w.guess {
 			return u.commit(s, w, next, &u.trial)

@@ -31,6 +31,22 @@ func At(file *image.File, addr uint64) ([]cfi.Row, error) {
 	return rows, nil
 }
 
+// FramePointerAt returns how far the frame pointer is above the stack pointer
+// before the instruction that holds a link address, if the code fixes that.
+func FramePointerAt(file *image.File, addr uint64) (distance int32, ok bool) {
+	code, err := Around(file, addr)
+	f, found := funcs.Of(file).At(addr)
+	if err != nil || !found {
+		return 0, false
+	}
+	code.EachStep(f.Start, f.End, func(step *Step) {
+		if step.frame != nil && addr-step.Addr < uint64(step.Inst.Len) {
+			distance, ok = step.frame.FP.From(step.frame.SP)
+		}
+	})
+	return distance, ok
+}
+
 // Code is analysed code.
 type Code struct {
 	arch     abi.Arch
