@@ -50,6 +50,7 @@ func (f *follower) followOutcomes(o outcomes) {
 		oldest, rest := o.split(maxOutcomes)
 		s, ok := f.takeStep(oldest, &crossings)
 		if !ok {
+			f.skip(o)
 			return
 		}
 		o, f.at = s.next.outcomes().before(rest), s.next.node()
@@ -58,10 +59,12 @@ func (f *follower) followOutcomes(o outcomes) {
 		case endsCompressed:
 			if f.at = f.returns.pop(); f.at == 0 {
 				f.gap(BadReturn, 0)
+				f.skip(o)
 				return
 			}
 		case endsBadReturn:
 			f.gap(Mismatch, 0)
+			f.skip(o)
 			return
 		default:
 			f.status, f.waiting, f.pending = deferred, s, o

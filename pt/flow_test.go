@@ -1,6 +1,7 @@
 package pt
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/backtrail/backtrail/image"
@@ -75,14 +76,38 @@ var flowCases = []struct {
 		want: "[enable 10] [overflow 10] [enable 11] 11 [disable 0]"},
 	{name: "BDM70", code: "90 0f05", packets: "start:10 cbr:1 tip_pge:11 tip_pgd",
 		want: "[cbr 0] [enable 11] 11 [disable 0]"},
-	{name: "SKD010", code: "90 0f05", packets: "start:10 ovf tnt:T tip:11 tip_pgd",
+	{name: "SKD010", code: "90 0f05", packets: "start:10 ovf tip:11 tip_pgd",
 		want: "[enable 10] [overflow 10] [enable 11] 11 [disable 0]"},
+	{name: "SKD010 and a TIP that may be deferred", code: "90 0f05", packets: "start:10 ovf tnt:T tip:11 tip_pgd",
+		want: "[enable 10] [overflow 10]"},
 	{name: "APL11", code: "90 0f05", packets: "start:10 ovf tip_pgd tip_pge:11 tip_pgd",
 		want: "[enable 10] [overflow 10] [enable 11] 11 [disable 0]"},
 	{name: "APL12", code: "90 0f05", packets: "start:10 ovf fup:10 tip_pge:11 tip_pgd",
-		want: "[enable 10] [overflow 10] [enable 10] [disable 10] [enable 11] 11 [disable 0]"},
-	{name: "APL12 before a PSB", code: "90", packets: "start:10 ovf fup:10 psb psbend",
-		want: "[enable 10] [overflow 10] [enable 10] [disable 10]"},
+		want: "[enable 10] [overflow 10] [enable 11] 11 [disable 0]"},
+	{name: "APL12 before a PSB", code: "0f22d8 90", packets: "start:10 ovf fup:10 pip:a000 psb psbend",
+		want: "[enable 10] [overflow 10] [pip 0]"},
+	{name: "APL12 before BDM70", code: "0f22d8 0f05", packets: "start:10 ovf fup:10 pip:a000 start:13 tip_pge:13 tip_pgd",
+		want: "[enable 10] [overflow 10] [pip 0] [enable 13] 13 [disable 0]"},
+	{name: "APL12 before a stop", code: "0f22d8 90", packets: "start:10 ovf fup:10 pip:a000 raw:0283",
+		want: "[enable 10] [overflow 10] [pip 0] [stop 0]"},
+	{name: "APL12 and a PIP", code: "90 0f22d8 0f05", packets: "start:10 ovf fup:10 pip:a000 exec:64 tip_pge:14 tip_pgd",
+		want: "[enable 10] [overflow 10] [pip 0] [enable 14] 14 [disable 0]"},
+	{name: "APL12 and more FUPs", code: "90 f30faee0 0f05", packets: "start:10 ovf fup:10 ptw:1 exstop+ fup:15 tsx:1 fup:15 tip_pge:15 tip_pgd",
+		want: "[enable 10] [overflow 10] [ptw 0] [exstop 15] [enable 15] 15 [disable 0]"},
+	{name: "APL12 or not, at the end", code: "90 0f22d8 90", packets: "start:10 ovf fup:10 pip:a000",
+		want: "[enable 10] [overflow 10] [pip 0]"},
+	{name: "APL12 or not, at another overflow", code: "0f22d8 0f05", packets: "start:10 ovf fup:10 pip:a000 ovf fup:13 tip_pgd",
+		want: "[enable 10] [overflow 10] [pip 0] [overflow 0] [enable 13] 13 [disable 0]"},
+	{name: "APL12 or not, at damage", code: "0f22d8 0f05", packets: "start:10 ovf fup:10 pip:a000 raw:c9 start:13 tip_pgd",
+		want: "[enable 10] [overflow 10] [pip 0] [bad-packet 0] [enable 13] 13 [disable 0]"},
+	{name: "APL12 and a long pause", code: "0f22d8 0f05", packets: "start:10 ovf fup:10" + strings.Repeat(" raw:5901", 2*maxHeld) + " pip:a000 tip_pge:13 tip_pgd",
+		want: "[enable 10] [overflow 10] [pip 0] [enable 13] 13 [disable 0]"},
+	{name: "no APL12, by a TNT", code: "90 0f22d8 7400 0f05", packets: "start:10 ovf fup:10 pip:a000 tnt:T tip_pgd",
+		want: "[enable 10] [overflow 10] [enable 10] 10 11 [pip 14] 14 16 [disable 0]"},
+	{name: "no APL12, by a PSB", code: "0f22d8 90 0f05", packets: "start:10 ovf fup:10 pip:a000 start:14 tip_pgd",
+		want: "[enable 10] [overflow 10] [enable 10] 10 [pip 13] 13 14 [disable 0]"},
+	{name: "no APL12, by an interrupt", code: "90 90 0f05", packets: "start:10 ovf fup:10 fup:11 tip:12 tip_pgd",
+		want: "[enable 10] [overflow 10] [enable 10] 10 [interrupt 11>12] 12 [disable 0]"},
 	{name: "SKD007", code: "90 0f05", packets: "start:10 raw:0702f3 fup:11 tip_pgd", cpu: skylake,
 		want: "[enable 10] [overflow 10] [enable 11] 11 [disable 0]"},
 	{name: "SKZ84", code: "0f05", packets: "start:10 raw:0273010101010099 tip_pgd",
@@ -118,8 +143,20 @@ var flowCases = []struct {
 		want: "[enable 10] [stray-packet 10]"},
 	{name: "header gives another mode", code: "48 cd80", packets: "start:10 psb exec:32 fup:10 psbend tip_pgd",
 		want: "[enable 10] [stray-packet 10] [enable 10] 10 11 [disable 0]"},
-	{name: "missing code is one gap", code: "ffd0 0f05", packets: "start:10 tip:9000 tnt:TN tip:9100 tnt:T tip:12 tip_pgd",
+	{name: "missing code is one gap", code: "ffd0 0f05", packets: "start:10 tip:9000 tip:9100 tip:12 tip_pgd",
 		want: "[enable 10] 10 [no-code 9000] [enable 12] 12 [disable 0]"},
+	{name: "deferred TIPs after a gap", code: "ffd0 7401 90 0f05", packets: "start:10 tip:9000 tnt:TNT tip:9100 raw:5901 tip:12 tnt:N start:15 tip_pgd",
+		want: "[enable 10] 10 [no-code 9000] [enable 15] 15 [disable 0]"},
+	{name: "a deferred TIP into missing code", code: "7400 ffd0 7401 90 0f05", packets: "start:10 tnt:NT tip:9000 tip:14 tnt:N tip_pgd",
+		want: "[enable 10] 10 12 [no-code 9000]"},
+	{name: "a deferred TIP after a return without a call", code: "c3 7401 90 0f05", packets: "start:10 tnt:TT tip:11 tnt:N tip_pgd",
+		want: "[enable 10] 10 [bad-return 10]"},
+	{name: "a TIP after the last outcome is used", code: "c3 7401 90 0f05", packets: "start:10 tnt:T tip:11 tnt:N tip_pgd",
+		want: "[enable 10] 10 [bad-return 10] [enable 11] 11 13 14 [disable 0]"},
+	{name: "a FUP sends out deferred TIPs", code: "ffd0 0f05", packets: "start:10 tip:9000 tnt:T tip:12 fup:9100 tip:12 tip_pgd",
+		want: "[enable 10] 10 [no-code 9000] [enable 12] 12 [disable 0]"},
+	{name: "a PTW sends out deferred TIPs", code: "ffd0 0f05", packets: "start:10 tip:9000 tnt:T ptw:1 tip:12 tip_pgd",
+		want: "[enable 10] 10 [no-code 9000] [ptw 0] [enable 12] 12 [disable 0]"},
 	{name: "code ends inside an instruction", code: "90 e800", packets: "start:10 tip_pgd",
 		want: "[enable 10] 10 [no-code 11]"},
 	{name: "invalid instruction", code: "90 06", packets: "start:10 tnt:T tip_pgd",
@@ -176,6 +213,11 @@ func expectFlow(t *testing.T, config Config, stream Stream, want string) {
 	if got := decode(t, NewDecoder(config), stream).String(); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
+}
+
+func TestOwnEnginesDeferNoTIP(t *testing.T) {
+	stream := streamOf(pttest.Script("start:10 tip:9000 tnt:TN tip:12 tip_pgd"), withCode(nil, 0x10, pttest.Hex("ffd0 0f05")))
+	expectFlow(t, Config{Remarks: true}, stream, "[enable 10] 10 [no-code 9000] [enable 12] 12 [disable 0]")
 }
 
 func TestSKL014(t *testing.T) {

@@ -63,7 +63,8 @@ type follower struct {
 	bound      []packet.Packet // packets that the next FUP gives an address to
 	aborting   bool            // the next FUP is a transaction's abort
 	leftNear   bool            // a near branch stopped tracing
-	overflowIP uint64          // where an overflow ended, if nothing has confirmed it
+	held       []heldPacket    // since the FUP after an overflow, while nothing has confirmed that
+	skippedTNT bool            // the TIPs to come may be deferred past outcomes that a gap has dropped
 	gapAt      place           // where the current gap began
 	route      []nodeID
 	remark     []uint64 // the payloads so far of an unfinished one
@@ -93,7 +94,7 @@ func newFollower(config *Config, c chunk, g *graph, send func(*Batch)) *follower
 // reset prepares for another chunk, and keeps only the room in the slices.
 func (f *follower) reset(config *Config, c chunk, g *graph, send func(*Batch)) {
 	*f = follower{
-		bound: f.bound[:0], route: f.route[:0], remark: f.remark[:0],
+		bound: f.bound[:0], held: f.held[:0], route: f.route[:0], remark: f.remark[:0],
 		config: config, errata: config.CPU.errata(), chunk: c, graph: g, send: send,
 		batch: newBatch(), accounted: c.start, offset: c.start,
 		timer:  timer{Clock: config.Clock, reference: c.stream.Reference},
@@ -131,6 +132,7 @@ func (f *follower) run(s *scanner, graphLimit int, done func() bool) error {
 		}
 		used := 0
 		if last == beforePSB {
+			f.releaseAtPSB(data, offset)
 			var h header
 			used, h = f.readHeader(data, offset)
 			f.offset = offset
@@ -154,8 +156,10 @@ func (f *follower) run(s *scanner, graphLimit int, done func() bool) error {
 		offset += int64(f.follow(data, used, offset, next))
 		last = next
 	}
-	f.offset = offset
-	if f.tracking() && !f.chunk.stream.Open {
+	if f.offset = offset; f.chunk.stream.Open {
+		return nil
+	}
+	if f.release(false); f.tracking() {
 		f.gap(Unfinished, f.ip())
 	}
 	return nil
@@ -201,6 +205,7 @@ func (f *follower) follow(data []byte, i int, base int64, next boundary) int {
 		case next == beforeMore && errors.Is(err, packet.ErrTruncated):
 			return i
 		default:
+			f.release(false)
 			f.desync(causeOf(err))
 		}
 	}
@@ -216,7 +221,7 @@ func causeOf(err error) Cause {
 
 // quiet reports whether no packet so far affects how the next branch is read.
 func (f *follower) quiet() bool {
-	return f.nextMode == f.view.mode && len(f.bound) == 0 && !f.aborting && f.overflowIP == 0 && !f.packets.InBlock()
+	return f.nextMode == f.view.mode && len(f.bound) == 0 && !f.aborting && !f.packets.InBlock()
 }
 
 // tracking reports whether tracing is on and the flow is known.

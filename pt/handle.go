@@ -7,6 +7,9 @@ import (
 
 // handle applies one packet from outside a PSB's header.
 func (f *follower) handle(p *packet.Packet) {
+	if len(f.held) > 0 && f.hold(p) {
+		return
+	}
 	var hasIP bool
 	if p.Kind.CarriesIP() {
 		f.lastIP, hasIP = p.IP(f.lastIP)
@@ -14,6 +17,7 @@ func (f *follower) handle(p *packet.Packet) {
 			f.desync(StrayPacket)
 			return
 		}
+		f.skippedTNT = f.skippedTNT && p.Kind == packet.TIP
 	}
 	switch p.Kind {
 	case packet.TNT8, packet.TNT64:
@@ -25,7 +29,7 @@ func (f *follower) handle(p *packet.Packet) {
 	case packet.TIPPGD:
 		f.handleDisable(f.lastIP, hasIP)
 	case packet.FUP:
-		f.handleFUP(f.lastIP)
+		f.handleFUP(p, f.lastIP)
 	case packet.OVF:
 		f.handleOverflow()
 	case packet.Mode:
@@ -41,10 +45,10 @@ func (f *follower) handle(p *packet.Packet) {
 }
 
 func (f *follower) handleTNT(o outcomes) {
-	f.overflowIP = 0
 	switch f.status {
 	case following:
 		f.followOutcomes(o)
+		return
 	case deferred:
 		f.gap(Mismatch, 0)
 	case off, diverted:
@@ -52,10 +56,18 @@ func (f *follower) handleTNT(o outcomes) {
 	case unsure:
 		f.status = lost // SKD010: the FUP after an overflow can be dropped
 	}
+	f.skip(o)
+}
+
+// skip notes outcomes that a gap has left unused. A processor may defer TIPs until
+// it sends a TNT, so some of these may be of branches after the TIPs to come, and no
+// flow can start from those. Any other packet with an address sends out all that is
+// deferred. Our own engines defer nothing.
+func (f *follower) skip(o outcomes) {
+	f.skippedTNT = o != noOutcomes && !f.config.Remarks
 }
 
 func (f *follower) handleTIP(ip uint64) {
-	f.overflowIP = 0
 	f.dropBound()
 	if f.status == following {
 		f.followToIndirect()
@@ -74,7 +86,9 @@ func (f *follower) handleTIP(ip uint64) {
 		f.refresh()
 		f.status, f.at = following, f.resolve(ip)
 	default:
-		f.resume(ip)
+		if !f.skippedTNT {
+			f.resume(ip)
+		}
 	}
 }
 
@@ -101,9 +115,6 @@ func (f *follower) emitDiversion(target uint64) {
 
 func (f *follower) handleEnable(ip uint64) {
 	f.dropBound()
-	if f.status == following && f.overflowIP != 0 {
-		f.retractOverflowIP()
-	}
 	if f.tracking() {
 		f.gap(StrayPacket, f.ip())
 	}
@@ -117,7 +128,6 @@ func (f *follower) handleEnable(ip uint64) {
 }
 
 func (f *follower) handleDisable(ip uint64, hasIP bool) {
-	f.overflowIP = 0
 	f.dropBound()
 	if !hasIP {
 		ip = 0
@@ -148,24 +158,9 @@ func (f *follower) atVMEntry() bool {
 	return b.Count == 1 && b.Op == x86.OpVMEntry
 }
 
-func (f *follower) handleOverflow() {
-	f.dropBound()
-	f.gap(Overflow, f.ip())
-	f.status, f.lastIP, f.aborting, f.overflowIP = unsure, 0, false, 0
-	f.timer.lostCycles()
-}
-
-// retractOverflowIP handles erratum APL12: the FUP after an overflow came
-// although tracing was off.
-func (f *follower) retractOverflowIP() {
-	f.emit(Disable, f.overflowIP)
-	f.status, f.overflowIP = off, 0
-}
-
-func (f *follower) handleFUP(ip uint64) {
+func (f *follower) handleFUP(p *packet.Packet, ip uint64) {
 	if f.status == unsure && len(f.bound) == 0 && !f.aborting {
-		f.resume(ip)
-		f.overflowIP = ip
+		f.held = append(f.held, heldPacket{*p, f.offset})
 		return
 	}
 	switch f.status {

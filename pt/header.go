@@ -86,12 +86,10 @@ func (f *follower) arrive(h header) {
 	switch {
 	case f.status == deferred:
 		f.gap(Mismatch, 0)
-	case f.status == following && h.on && h.mode != 0 && h.mode != f.nextMode && f.overflowIP == 0:
+	case f.status == following && h.on && h.mode != 0 && h.mode != f.nextMode:
 		f.gap(StrayPacket, f.ip())
 	case f.status == following && h.on:
 		f.walkTo(h.ip)
-	case f.status == following && f.overflowIP != 0:
-		f.retractOverflowIP()
 	case f.tracking(), f.status == off && h.on:
 		f.gap(StrayPacket, f.ip())
 	}
@@ -103,7 +101,7 @@ func (f *follower) arrive(h header) {
 
 // depart starts a segment from what its header says.
 func (f *follower) depart(h header) {
-	f.overflowIP = 0
+	f.skippedTNT = false
 	switch {
 	case h.problem != 0:
 		f.status = unsynced

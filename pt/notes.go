@@ -21,10 +21,10 @@ func (f *follower) handleNote(p *packet.Packet) {
 	case p.Kind == packet.CBR:
 		f.timer.lostCycles()
 		f.timer.update(p)
-	case p.Kind == packet.Stop && f.status == following && f.overflowIP != 0:
-		f.retractOverflowIP()
 	case p.Kind == packet.PTW && f.status == following:
 		f.walkPast(markPTWrite)
+	case p.Kind == packet.PTW:
+		f.skippedTNT = false // it has sent out what was deferred
 	}
 	f.emit(Note, f.ip()).Packet = *p
 }

@@ -141,6 +141,34 @@ func TestDamageIsContainedAndRepeatable(t *testing.T) {
 	}
 }
 
+func TestFlowAroundMissingCodeRan(t *testing.T) {
+	resumed := 0
+	for seed := range uint64(60) {
+		run := pttest.Random(seed, 10000)
+		hole := run.Addresses[len(run.Addresses)/4] - run.Base
+		space := withCode(withCode(nil, run.Base, run.Code[:hole]), run.Base+hole+1, run.Code[hole+1:])
+		out := decode(t, split(Flow, 2, 1000, maxGraphSize), streamOf(run.Trace, space))
+		// What lies between two gaps must have run just so, and after what is listed before it.
+		rest, start := run.Addresses, uint32(0)
+		for _, gap := range append(out.gaps(), Event{Index: uint32(len(out.addresses))}) {
+			piece := out.addresses[start:gap.Index]
+			for len(rest) >= len(piece) && !slices.Equal(rest[:len(piece)], piece) {
+				rest = rest[1:]
+			}
+			if len(rest) < len(piece) {
+				t.Fatalf("seed %d: the %d instructions before offset %#x never ran", seed, len(piece), gap.Offset)
+			}
+			if start > 0 && len(piece) > 0 {
+				resumed++
+			}
+			rest, start = rest[len(piece):], gap.Index
+		}
+	}
+	if resumed < 100 {
+		t.Errorf("the flow resumed only %d times", resumed)
+	}
+}
+
 type failingReader struct{}
 
 func (failingReader) ReadAt([]byte, int64) (int, error) { return 0, io.ErrClosedPipe }

@@ -73,7 +73,8 @@ type Config struct {
 	// if m is nil, in no known mapping. It may be nil. Only erratum SKL014 needs it.
 	Traced func(addr uint64, m *image.Mapping) bool
 
-	// Remarks says that backtrail made the trace, so its MNT packets are remarks.
+	// Remarks says that backtrail made the trace, so its MNT packets are remarks,
+	// and no TIP is deferred.
 	Remarks bool
 
 	// Workers is the most chunks decoded at once; 0 means one for each core.
