@@ -154,7 +154,7 @@ func (s *session) startInheriting(path string) (pid int, err error) {
 	}
 	stdio := s.options.Stdio
 	defer runtime.KeepAlive(stdio)
-	return standin.Spawn(path, s.options.Command, stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd())
+	return standin.Spawn(path, s.options.Command, stdio)
 }
 
 // startHeld starts a program under ptrace, and lets go once it has its events.

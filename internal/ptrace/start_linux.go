@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
-	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/internal/linux/launch"
 )
 
 const following = unix.PTRACE_O_TRACESYSGOOD |
@@ -21,7 +21,7 @@ const options = following | unix.PTRACE_O_EXITKILL
 // first instruction. The program gets our environment and inheritable
 // descriptors, and what the Go runtime has left of our signal state.
 func Start(path string, argv []string, stdio [3]*os.File) (*Tracer, error) {
-	pid, err := forkExec(path, argv, stdio)
+	pid, err := launch.Start(path, argv, stdio, true)
 	if errors.Is(err, unix.EPERM) {
 		return nil, fmt.Errorf("%w (ptrace may be forbidden by kernel.yama.ptrace_scope or a seccomp profile, or backtrail is itself being traced)", err)
 	} else if err != nil {
@@ -39,15 +39,6 @@ func Start(path string, argv []string, stdio [3]*os.File) (*Tracer, error) {
 		return nil, fmt.Errorf("attaching to it: %w", err)
 	}
 	return t, nil
-}
-
-func forkExec(path string, argv []string, stdio [3]*os.File) (int, error) {
-	defer runtime.KeepAlive(stdio)
-	return syscall.ForkExec(path, argv, &syscall.ProcAttr{
-		Env:   os.Environ(),
-		Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},
-		Sys:   &syscall.SysProcAttr{Ptrace: true},
-	})
 }
 
 // seize trades PTRACE_TRACEME, which is all that Go offers, for PTRACE_SEIZE,

@@ -10,19 +10,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/linux/launch"
 	"github.com/backtrail/backtrail/internal/ptrace"
 )
 
 // StartUntraced runs the program at path as a child of the calling thread, with
 // our environment and descriptors, and stands in for it.
 func (r *Relay) StartUntraced(path string, argv []string) (pid int, err error) {
-	return r.StandInFor(func() (int, error) { return Spawn(path, argv, 0, 1, 2) })
+	return r.StandInFor(func() (int, error) { return Spawn(path, argv, [3]*os.File{os.Stdin, os.Stdout, os.Stderr}) })
 }
 
 // Spawn runs the program at path as a child of the calling thread, with our
 // environment and the given standard descriptors.
-func Spawn(path string, argv []string, stdio ...uintptr) (pid int, err error) {
-	if pid, err = syscall.ForkExec(path, argv, &syscall.ProcAttr{Env: os.Environ(), Files: stdio}); err != nil {
+func Spawn(path string, argv []string, stdio [3]*os.File) (pid int, err error) {
+	if pid, err = launch.Start(path, argv, stdio, false); err != nil {
 		return 0, StartError(path, err)
 	}
 	return pid, nil
