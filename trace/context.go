@@ -11,7 +11,7 @@ import (
 // contextOf returns the function that tells the decoder what ran in a buffer.
 func (t *Trace) contextOf(buffer *Buffer, h *history) func(pt.Moment) pt.Context {
 	s := h.scheduleOf(buffer)
-	buffer.born = s.slots[0].start
+	buffer.born, buffer.schedule = s.slots[0].start, h.cpus[buffer.CPU]
 	first := len(t.turns)
 	timelines := make([]*spaces, len(s.slots))
 	for i, slot := range s.slots {

@@ -27,6 +27,9 @@ type cursor struct {
 	position Position // where the next stretch to be visited can be read from again, if anywhere
 	switched int64    // the offset of the last Switch event
 	clipper  clipper
+
+	entering bool       // the next stretch starts at that event
+	gapDue   []pt.Event // goes before the stretch, if its thread is back from a lost turn
 }
 
 // forever, as a limit on moves, lets a cursor pass them all.
@@ -95,6 +98,7 @@ func (c *cursor) next(t *Trace, until uint64) (*Stretch, error) {
 		c.rest, c.skipped = &rest, 0
 	}
 	s := &c.stretch
+	c.entering = false
 	*s = Stretch{Batch: *c.rest, Buffer: c.buffers[c.rest.Stream], Thread: unknownThread, trace: t}
 	if c.known {
 		s.Thread, s.Space = t.turns[c.context.Thread].thread, c.context.Space
@@ -102,7 +106,7 @@ func (c *cursor) next(t *Trace, until uint64) (*Stretch, error) {
 	for i := range s.Events {
 		switch event := &s.Events[i]; {
 		case event.Kind == pt.Switch:
-			c.context, c.known, c.switched = s.Contexts[event.Target], true, event.Offset
+			c.context, c.known, c.switched, c.entering = s.Contexts[event.Target], true, event.Offset, true
 			time, _ := t.Time(event.TSC)
 			c.time = max(time, t.turns[c.context.Thread].start)
 			return c.cut(i, i+1), nil

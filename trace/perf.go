@@ -72,6 +72,7 @@ func (t *Trace) loadPerf(files *perfFiles) error {
 			buffer.streams[i].Context = context
 		}
 	}
+	t.noteLostEnds(c, history, len(reader.Warnings()) > 0)
 	t.warnOfLimits(c, history)
 	return nil
 }

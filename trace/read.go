@@ -91,6 +91,7 @@ type reading struct {
 	summary     *Summary
 	done, total uint64
 	paused      pausedCursors
+	losses      *lossTracker // nil unless CPUs are merged
 
 	around  bool
 	clips   bool   // stretches must be held against the selection
@@ -141,7 +142,7 @@ func (r *reading) read(interleaved bool) (*Summary, error) {
 // step visits a cursor's next stretch. It reports false at the cursor's end.
 func (r *reading) step(c *cursor, until uint64) (bool, error) {
 	switched := c.switched
-	s, err := c.next(r.Trace, until)
+	s, err := r.next(c, until)
 	if errors.Is(err, io.EOF) {
 		r.leaveExtent(&c.clipper)
 		return false, nil
@@ -165,6 +166,9 @@ func (r *reading) step(c *cursor, until uint64) (bool, error) {
 }
 
 func (r *reading) deliver(c *cursor, s *Stretch) error {
+	if c.gapDue != nil {
+		s.Events, c.gapDue = append(c.gapDue, s.Events...), nil
+	}
 	if r.visit == nil || len(s.Runs)+len(s.Events) == 0 {
 		return nil
 	}
@@ -193,6 +197,12 @@ func (r *reading) readBuffers(plan [][]extent) error {
 		defer c.close()
 		if len(cursors) > runtime.GOMAXPROCS(0) {
 			c.reader.ReadAhead = 2
+		}
+	}
+	if len(cursors) > 1 {
+		var err error
+		if r.losses, err = r.newLossTracker(); err != nil {
+			return err
 		}
 	}
 	for len(cursors) > 0 {

@@ -5,6 +5,7 @@ package trace
 import (
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/backtrail/backtrail/image"
@@ -72,6 +73,9 @@ type Buffer struct {
 
 	streams []pt.Stream
 	born    uint64 // when its first thread began
+
+	schedule *schedule // nil unless it is a CPU's
+	bufferEnds
 }
 
 // Size returns the buffer's length in bytes.
@@ -118,6 +122,11 @@ type Trace struct {
 	modules []*image.Module
 	probes  map[uint64]probe
 	closers []io.Closer
+
+	unbuffered []lostTurn // on CPUs whose whole buffer is lost
+	// returnGaps holds a pt.Event for each switchPlace at which a thread is back from lost
+	// turns. It takes all CPUs to find those, and [Trace.ReadPart] reads only one.
+	returnGaps sync.Map
 
 	selected selector
 	parts    partDecoders
