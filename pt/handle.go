@@ -82,7 +82,10 @@ func (f *follower) handleTIP(ip uint64) {
 		f.status, f.at = following, f.resolve(ip)
 		f.followOutcomes(f.pending)
 	case diverted:
-		f.emitDiversion(ip)
+		// Our recorder marks the rounds of a branchless loop with branches that lead nowhere.
+		if ip != f.source || !f.config.Remarks {
+			f.emitDiversion(ip)
+		}
 		f.refresh()
 		f.status, f.at = following, f.resolve(ip)
 	default:

@@ -19,7 +19,7 @@ import (
 // our own decoder finds stands in for the stepped addresses.
 func recordSoftly(t *testing.T, backtrail string, command ...string) recording {
 	t.Helper()
-	r := recording{path: filepath.Join(t.TempDir(), "test.data"), stepped: flows{}}
+	r := recording{path: filepath.Join(t.TempDir(), "test.data")}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	var stderr strings.Builder
@@ -29,10 +29,17 @@ func recordSoftly(t *testing.T, backtrail string, command ...string) recording {
 		t.Fatalf("recording %q: %v\n%s", command, err, &stderr)
 	}
 
-	recorded := must(trace.Open(r.path, trace.Options{}))(t)
+	r.stepped = decodeOurselves(t, r.path)
+	return r
+}
+
+func decodeOurselves(t *testing.T, path string) flows {
+	t.Helper()
+	decoded := flows{}
+	recorded := must(trace.Open(path, trace.Options{}))(t)
 	defer recorded.Close()
 	summary := must(recorded.Read(pt.Flow, func(s *trace.Stretch) error {
-		addrs := r.stepped[int(s.Thread.TID)]
+		addrs := decoded[int(s.Thread.TID)]
 		for _, run := range s.Runs {
 			for _, id := range s.Graph.Path(run) {
 				for addr := range s.Graph.Block(id).Instructions() {
@@ -41,14 +48,14 @@ func recordSoftly(t *testing.T, backtrail string, command ...string) recording {
 			}
 		}
 		if len(addrs) > 0 {
-			r.stepped[int(s.Thread.TID)] = addrs
+			decoded[int(s.Thread.TID)] = addrs
 		}
 		return nil
 	}))(t)
-	if gaps, _ := summary.Count(); gaps > 0 || len(r.stepped) == 0 {
-		t.Fatalf("%d threads, with %d gaps", len(r.stepped), gaps)
+	if gaps, _ := summary.Count(); gaps > 0 || len(decoded) == 0 {
+		t.Fatalf("%d threads, with %d gaps", len(decoded), gaps)
 	}
-	return r
+	return decoded
 }
 
 func TestDecodersAgreeOnSoftRecordings(t *testing.T) {

@@ -49,6 +49,7 @@ type instruction struct {
 	x86.Inst        // zero if the bytes are unreadable or invalid
 	addr     uint64 // differs from rip if the kernel is about to move that
 	rip, sp  uint64
+	count    uint64 // rcx
 	mode     x86.Mode
 	time     uint64 // when it was fetched; set only if tracing is off
 }
@@ -180,6 +181,10 @@ func (s *stepper) settle(t *thread, stepped bool) error {
 	stayed := t.regs.Rip == t.next.addr
 	repeating := stayed && t.next.IsRepString()
 	ran := stepped && !repeating || !stayed && t.regs.Rip != t.next.rip
+	if t.next.IsRepString() && (ran || stayed) {
+		t.enable()
+		t.stream.Rounds(t.next.addr, (t.next.count-t.regs.Rcx)&(1<<(8*t.next.AddrSize)-1))
+	}
 	if ran {
 		s.recordStep(t)
 	}
@@ -224,13 +229,18 @@ func delaysTrap(inst *x86.Inst) bool {
 		inst.Map == 1 && inst.Opcode <= 1
 }
 
-// record adds the thread's instruction to its trace.
-func (s *stepper) record(t *thread, next uint64) {
+// enable turns tracing on, if it is off, before the thread's instruction.
+func (t *thread) enable() {
 	if !t.stream.On() {
 		t.stream.Enable(t.next.addr, t.next.mode, t.next.time)
 		t.stream.Remark(remark.Stack, 0, t.next.sp)
-		t.enabledAt = t.next.time
+		t.enabledAt, t.position = t.next.time, t.next.addr
 	}
+}
+
+// record adds the thread's instruction to its trace.
+func (s *stepper) record(t *thread, next uint64) {
+	t.enable()
 	t.stream.Execute(&t.next.Inst, t.next.addr, next, x86.Mode(t.regs.CodeBits()))
 	t.position = next
 	switch kind, _ := stackop.Of(&t.next.Inst); {
@@ -293,6 +303,7 @@ func (s *stepper) resume(t *thread) error {
 func (s *stepper) fetch(t *thread, addr uint64) {
 	next, space := &t.next, t.process.space
 	next.addr, next.rip, next.sp, next.mode = addr, t.regs.Rip, t.regs.Rsp, x86.Mode(t.regs.CodeBits())
+	next.count = t.regs.Rcx
 	// Bad code leaves Inst zero, and the CPU will raise the fault.
 	_ = x86.Decode(space.read(t.code[:], addr), next.mode, &next.Inst)
 	if space.publish(t.id, addr, next.Bytes()) > t.enabledAt {

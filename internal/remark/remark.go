@@ -23,6 +23,12 @@ const (
 	Result
 	// Trigger marks where a snapshot was asked for.
 	Trigger
+	// Rounds gives the number of rounds that the rep instruction at its address has made.
+	// One that is interrupted has a remark for each part.
+	Rounds
+	// SelfBranch has no words. It says that the direct branch at its address, which
+	// leads to itself, has run once.
+	SelfBranch
 )
 
 // A Header is the payload of a remark's first packet: from the top, the kind,

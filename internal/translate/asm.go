@@ -32,6 +32,7 @@ const (
 	opLoad     = 0x8b
 	opStore    = 0x89
 	opLea      = 0x8d
+	opNop      = 0x90
 	opPopf     = 0x9d
 	opJmp      = 0xe9
 	opJrcxz    = 0xe3

@@ -7,7 +7,8 @@
 // A block is a path through the program's code with up to six conditional
 // branches. Its instructions are copied. Before each conditional branch it
 // stores the TNT byte that is right if the block is left there, and the branch
-// leads straight to another block.
+// leads straight to another block. A rep instruction logs its rounds, and a direct
+// branch logs itself if it is in a loop that has no other kind.
 //
 // Calls push the program's own return addresses, so the stack is as it would be
 // natively. Returns and other indirect branches look their target up in a hash

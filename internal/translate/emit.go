@@ -30,6 +30,11 @@ func (e *emitter) write(p *plan) {
 		case s.stack.NeedsLog():
 			e.setStack(s)
 			return
+		case s.inLoop:
+			e.loopBranch(s, p.isIdle())
+			return
+		case s.IsRepString():
+			e.rep(s)
 		case s.Branch == x86.BranchNone:
 			if isLegacy(&s.Inst, opPopf) && s.OpSize != 2 && !e.bare {
 				e.guardPopf()
@@ -158,7 +163,7 @@ func (e *emitter) link(pc uint64, kind entryKind, opcode ...byte) {
 	if e.bare {
 		e.emit(opcode...)
 		p := clean(pc)
-		p.flags = e.state.flags & owesStack
+		p.flags = e.state.flags & (owesStack | owesRounds | countsInECX)
 		e.stop(p, exit{pc: pc, kind: checkedEntry, flags: p.flags})
 		return
 	}

@@ -25,8 +25,9 @@ func (e *emitter) enter(kind entryKind, p *plan, hook *Hook) {
 	if kind == pastHookEntry || kind == bareEntry {
 		kind = plainEntry
 	}
-	// A decoder learns of new code at a PSB, so none must be put off.
-	if kind == plainEntry && !e.bare && (p.generated || p.volatile || hook != nil) {
+	// A decoder learns of new code at a PSB, so none must be put off. Hooks and
+	// rep instructions log more than a window's worth of them has room for.
+	if kind == plainEntry && !e.bare && (p.generated || p.volatile || hook != nil || p.hasRep) {
 		kind = checkedEntry
 	}
 	if hook != nil {

@@ -2,6 +2,7 @@ package translate
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/backtrail/backtrail/internal/stackop"
 	"github.com/backtrail/backtrail/pt/packet"
@@ -12,6 +13,9 @@ const (
 	// maxSteps bounds a block, and softSteps is where it stops following branches.
 	maxSteps  = 96
 	softSteps = 24
+	// loopBranches is how many direct branches, with no other between, are taken for a
+	// loop. A mistake only costs some bytes of trace.
+	loopBranches = 64
 )
 
 // omitStacks is set by the linker, in the benchmark of what logging the stack pointer costs.
@@ -25,13 +29,16 @@ type step struct {
 	// next is where the block goes on. After a conditional branch, the other
 	// way leaves the block.
 	next uint64
+	// inLoop marks a direct branch after which no conditional or indirect one ever comes.
+	inLoop bool
 }
 
 func (s *step) after() uint64 { return s.addr + uint64(s.Len) }
 
 // plan is the path that a block covers.
 type plan struct {
-	steps []step
+	steps  []step
+	hasRep bool
 	traits
 }
 
@@ -72,7 +79,7 @@ func (c *Cache) plan(guest Guest, start uint64, limit int) plan {
 			p.steps = p.steps[:len(p.steps)-1]
 			break
 		}
-		s.addr = addr
+		s.addr, s.inLoop = addr, false
 		if s.stack, _ = stackop.Of(&s.Inst); omitStacks != "" {
 			s.stack = stackop.Add
 		}
@@ -83,6 +90,9 @@ func (c *Cache) plan(guest Guest, start uint64, limit int) plan {
 		case x86.BranchNone:
 			// If popf sets the trap flag, the trap must come before the program's next instruction.
 			last = isLegacy(&s.Inst, opPopf) || s.stack.NeedsLog()
+			if s.IsRepString() {
+				p.hasRep, last = true, len(p.steps) >= softSteps
+			}
 		case x86.BranchConditional:
 			branches++
 			last = last || branches == packet.MaxTNT8
@@ -99,7 +109,50 @@ func (c *Cache) plan(guest Guest, start uint64, limit int) plan {
 			break
 		}
 	}
+	c.cutLoop(guest, &p)
 	return p
+}
+
+// cutLoop ends a plan at its first direct branch that is in, or leads to, a branchless
+// loop: one with no conditional or indirect branch, whose rounds would leave no packets.
+func (c *Cache) cutLoop(guest Guest, p *plan) {
+	first := -1
+	for i := range p.steps {
+		switch branch := p.steps[i].Branch; {
+		case branch == x86.BranchNone:
+		case branch != x86.BranchUnconditional:
+			first = -1
+		case first < 0:
+			first = i
+		}
+	}
+	if first >= 0 && c.loopsFrom(guest, p.steps[len(p.steps)-1].next) {
+		p.steps = p.steps[:first+1]
+		p.steps[first].inLoop = true
+	}
+}
+
+func (c *Cache) loopsFrom(guest Guest, addr uint64) bool {
+	var inst x86.Inst
+	for branches := 0; branches < loopBranches; {
+		switch _, ok := c.fetch(guest, addr, &inst); {
+		case ok && inst.Branch == x86.BranchNone:
+			addr += uint64(inst.Len)
+		case ok && inst.Branch == x86.BranchUnconditional:
+			addr, _ = inst.Target(addr)
+			branches++
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+// isIdle reports whether the block is a whole loop of nothing but nop, pause and a jump.
+func (p *plan) isIdle() bool {
+	body, end := p.steps[:len(p.steps)-1], &p.steps[len(p.steps)-1]
+	works := func(s step) bool { return !isLegacy(&s.Inst, opNop) }
+	return end.Op != x86.OpCall && end.next == p.steps[0].addr && !slices.ContainsFunc(body, works)
 }
 
 // isCountedBranch reports whether an instruction is loop or jrcxz, which have

@@ -26,6 +26,7 @@ const (
 	slotLength  // of that string
 	slotReturn  // the return address of a hooked call
 	slotElapsed // the ticks that a timed call took
+	slotCount   // rcx before a rep instruction
 )
 
 func slotOf(r register) slot { return 8 * slot(r) }
@@ -78,7 +79,7 @@ const (
 	pcOfExit
 )
 
-type pointFlags uint8
+type pointFlags uint16
 
 const (
 	cursorSaved  pointFlags = 1 << iota // the cursor is in its slot, not in r11
@@ -88,6 +89,8 @@ const (
 	inHook                              // the flags are in their slot
 	pastHook                            // the hook at pc has logged its values
 	comparing                           // the program's code is being read
+	owesRounds                          // a rep instruction has begun, and its remark is unfinished
+	countsInECX                         // that instruction ignores the top half of rcx
 )
 
 // clean is the state between blocks.

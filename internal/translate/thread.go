@@ -151,6 +151,9 @@ func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 	}
 	regs.IP = p.pc
 	err := t.resumeAt(cursor, p)
+	if err == nil && p.flags&owesRounds != 0 {
+		t.finishRounds(regs.General[rcx], p.flags)
+	}
 	if err == nil && p.flags&owesStack != 0 {
 		t.addTime(tsc())
 		t.Remark(remark.Move, p.pc, regs.General[rsp])

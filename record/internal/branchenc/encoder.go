@@ -3,6 +3,9 @@
 package branchenc
 
 import (
+	"bytes"
+	"encoding/binary"
+
 	"github.com/backtrail/backtrail/internal/remark"
 	"github.com/backtrail/backtrail/pt/packet"
 	"github.com/backtrail/backtrail/x86"
@@ -26,6 +29,8 @@ type Encoder struct {
 	lastIP  uint64
 	tnt     packet.Packet // outcomes not yet written
 	returns []uint64
+	// passed holds the instructions since the last packet that says where the flow is.
+	passed map[uint64]bool
 }
 
 // Len returns the number of bytes that Take would return.
@@ -99,6 +104,26 @@ func (e *Encoder) Execute(inst *x86.Inst, ip, next uint64, nextMode x86.Mode) {
 	case inst.Op == x86.OpCall && next != after: // a call to the next instruction only fetches the PC
 		e.call(after)
 	}
+	if inst.Branch == x86.BranchNone || inst.Branch == x86.BranchUnconditional && !inst.Far {
+		e.pass(ip, next)
+	}
+}
+
+// pass notes an instruction that needs no packet. If it closes a branchless loop, it
+// gets some all the same, since a decoder takes an address for the first arrival there.
+func (e *Encoder) pass(ip, next uint64) {
+	if e.passed == nil {
+		e.passed = map[uint64]bool{}
+	}
+	switch e.passed[ip] = true; {
+	case next == ip:
+		e.Remark(remark.SelfBranch, ip)
+	case e.passed[next]:
+		for _, at := range [...]uint64{ip, next} {
+			e.emitIP(packet.FUP, at)
+			e.emitIP(packet.TIP, at)
+		}
+	}
 }
 
 // EntersKernel reports whether inst is a system call or a software interrupt.
@@ -117,6 +142,17 @@ func (e *Encoder) Remark(kind remark.Kind, ip uint64, words ...uint64) {
 	e.flushTNT()
 	e.out = remark.Append(e.out, kind, ip, words...)
 	e.untilSync -= (1 + len(words)) * remark.PacketSize
+}
+
+// Rounds records that the rep instruction at ip has made n more rounds.
+func (e *Encoder) Rounds(ip, n uint64) {
+	start := remark.Append(nil, remark.Rounds, ip, 0)
+	start = start[:len(start)-8]
+	if at := len(e.out) - 8; at >= 0 && e.tnt.Count == 0 && bytes.HasSuffix(e.out[:at], start) {
+		binary.LittleEndian.PutUint64(e.out[at:], binary.LittleEndian.Uint64(e.out[at:])+n)
+		return
+	}
+	e.Remark(remark.Rounds, ip, n)
 }
 
 // Time adds a time stamp.
@@ -155,6 +191,7 @@ func (e *Encoder) ret(target uint64) {
 func (e *Encoder) forgetReturns() { e.returns = e.returns[:0] }
 
 func (e *Encoder) outcome(taken bool) {
+	clear(e.passed)
 	e.tnt.Payload <<= 1
 	if taken {
 		e.tnt.Payload |= 1
@@ -194,6 +231,7 @@ func (e *Encoder) emitIP(kind packet.Kind, ip uint64) {
 	e.flushTNT()
 	e.emit(packet.NewIP(kind, ip, e.lastIP))
 	e.lastIP = ip
+	clear(e.passed)
 }
 
 func (e *Encoder) emit(p packet.Packet) {
