@@ -2,6 +2,7 @@ package perfdata
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/backtrail/backtrail/internal/perfwire"
 )
@@ -12,6 +13,9 @@ type Sample struct {
 	IP, Addr, Period uint64
 	// Callchain lists addresses, innermost first, and markers such as [ContextUser].
 	Callchain []uint64
+	// Cookie, unless 0, says that the user's part of the chain was deferred. It is in
+	// the record of [TypeCallchainDeferred] with the same thread and Cookie.
+	Cookie uint64
 	// Raw is a tracepoint's data, in the file's byte order.
 	Raw []byte
 	// UserRegs holds the registers that [Attr.UserRegs] names, lowest number
@@ -29,6 +33,8 @@ const (
 	ContextUser   = 1<<64 - 512
 	// FirstContext is the least value that is a marker.
 	FirstContext = 1<<64 - 4095
+
+	contextUserDeferred = 1<<64 - 640
 )
 
 // Ending says why the call chains of some of a profile's samples end where they
@@ -48,6 +54,16 @@ func (r *Reader) SkipSamples() { r.records.skipSamples = true }
 // NextSample is like [Reader.Next], but passes over other records and reuses s.
 // The slices in s are valid until the next read.
 func (r *Reader) NextSample(s *Sample) error {
+	err := r.NextSampleOrStack(s)
+	for err == nil && s.Type != TypeSample {
+		err = r.NextSampleOrStack(s)
+	}
+	return err
+}
+
+// NextSampleOrStack is like [Reader.NextSample], but also gives the user stacks that
+// were deferred. Such a one has [TypeCallchainDeferred], a Cookie, and the rest of the Callchain.
+func (r *Reader) NextSampleOrStack(s *Sample) error {
 	r.records.skipSamples = false
 	for r.err == nil {
 		var f frame
@@ -55,7 +71,7 @@ func (r *Reader) NextSample(s *Sample) error {
 		case r.err != nil:
 		case f.typ == typeAttr:
 			r.parse(&f)
-		case f.typ == TypeSample && r.parseSample(s, &f):
+		case (f.typ == TypeSample || f.typ == TypeCallchainDeferred) && r.parseSample(s, &f):
 			return nil
 		}
 	}
@@ -66,7 +82,13 @@ func (r *Reader) NextSample(s *Sample) error {
 func (r *Reader) parseSample(s *Sample, f *frame) bool {
 	*s = Sample{Header: f.header(), Callchain: s.Callchain[:0], UserRegs: s.UserRegs[:0]}
 	c := cursor{data: f.body, order: r.order}
-	if s.Attr = r.attrOf(f); s.Attr != nil {
+	switch s.Attr = r.attrOf(f); {
+	case s.Attr == nil:
+	case f.typ == TypeCallchainDeferred:
+		takeTrailer(&s.Header, &c)
+		s.Cookie = c.u64()
+		s.Callchain = c.appendWords(append(s.Callchain, ContextUser), c.u64())
+	default:
 		s.parseFixedFields(&c)
 		s.parseLists(&c)
 	}
@@ -107,6 +129,7 @@ func (s *Sample) parseLists(c *cursor) {
 	}
 	if s.has(perfwire.SampleCallchain) {
 		s.Callchain = c.appendWords(s.Callchain, c.u64())
+		s.takeCookie()
 	}
 	if s.has(perfwire.SampleRaw) {
 		s.Raw = c.bytes(uint64(c.u32()))
@@ -115,9 +138,12 @@ func (s *Sample) parseLists(c *cursor) {
 		skipBranches(c, s.Attr.branchFormat)
 	}
 	if s.has(perfwire.SampleUserRegs) {
-		const none, abi32 = 0, 1
+		const none, abi32, withSIMD = 0, 1, 4
 		if abi := c.u64(); abi != none {
 			s.UserRegs, s.Is32Bit = c.appendWords(s.UserRegs, uint64(bits.OnesCount64(s.Attr.UserRegs))), abi&abi32 != 0
+			if abi&withSIMD != 0 {
+				skipSIMD(c)
+			}
 		}
 	}
 	if s.has(perfwire.SampleUserStack) {
@@ -125,6 +151,27 @@ func (s *Sample) parseLists(c *cursor) {
 			s.Stack = s.Stack[:min(c.u64(), uint64(len(s.Stack)))]
 		}
 	}
+}
+
+// takeCookie removes the mark of a deferred stack from the call chain. Where perf has
+// joined the two already, the mark is followed by that stack instead of a cookie.
+func (s *Sample) takeCookie() {
+	switch i := slices.Index(s.Callchain, contextUserDeferred); {
+	case i < 0:
+	case i == len(s.Callchain)-2:
+		s.Callchain, s.Cookie = s.Callchain[:i], s.Callchain[i+1]
+	default:
+		s.Callchain[i] = ContextUser
+	}
+}
+
+// skipSIMD passes over the vector and predicate registers, whose numbers and widths come first.
+func skipSIMD(c *cursor) {
+	vectors, vectorWords, predicates, predicateWords := c.u64(), c.u64(), c.u64(), c.u64()
+	if max(vectors, vectorWords, predicates, predicateWords) > perfwire.MaxRecordSize {
+		c.short = true // and the products could wrap
+	}
+	c.bytes(8 * (vectors*vectorWords + predicates*predicateWords))
 }
 
 func (c *cursor) appendWords(words []uint64, n uint64) []uint64 {

@@ -12,9 +12,16 @@ import (
 )
 
 func TestSampleWithBranchesRegistersAndStack(t *testing.T) {
-	const hardwareIndex, abi32 = 1 << 17, 1
+	const abi32, withSIMD = 1, 4
+	checkSample(t, little.pack(1, 9, 9, 9, 9, abi32, 11, 12, 16, "filled..unfilled", 6))
+	// Two vectors of two words, and a predicate of one.
+	checkSample(t, little.pack(1, 9, 9, 9, 9, abi32|withSIMD, 11, 12, 2, 2, 1, 1, 9, 9, 9, 9, 9, 16, "filled..unfilled", 6))
+}
+
+// checkSample reads a sample, and each of its beginnings.
+func checkSample(t *testing.T, body []byte) {
+	const hardwareIndex = 1 << 17
 	event := &Attr{SampleType: perfwire.SampleBranches | perfwire.SampleUserRegs | perfwire.SampleUserStack, UserRegs: 0b1010, branchFormat: hardwareIndex}
-	body := little.pack(1, 9, 9, 9, 9, abi32, 11, 12, 16, "filled..unfilled", 6)
 	for size := range len(body) + 1 {
 		data := little.record(TypeSample, perfwire.MiscUser, body[:size])
 		r := &Reader{order: binary.LittleEndian, attrs: []*Attr{event}, warned: map[string]bool{}}
@@ -28,5 +35,12 @@ func TestSampleWithBranchesRegistersAndStack(t *testing.T) {
 		case err != nil || !s.Is32Bit || !slices.Equal(s.UserRegs, []uint64{11, 12}) || string(s.Stack) != "filled":
 			t.Errorf("read %+v, %v", s, err)
 		}
+	}
+}
+
+func TestSIMDBlockWhoseSizeWraps(t *testing.T) {
+	c := cursor{data: little.pack(uint64(1<<32), uint64(1<<32), 0, 0), order: binary.LittleEndian}
+	if skipSIMD(&c); !c.short {
+		t.Error("it is accepted")
 	}
 }

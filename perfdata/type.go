@@ -8,25 +8,26 @@ type Type uint32
 // The record types that this package interprets. The kernel writes those below
 // 64, and the recording tool the rest.
 const (
-	TypeMmap          Type = 1
-	TypeLost          Type = 2
-	TypeComm          Type = 3
-	TypeExit          Type = 4
-	TypeThrottle      Type = 5
-	TypeFork          Type = 7
-	TypeSample        Type = 9
-	TypeMmap2         Type = 10
-	TypeAux           Type = 11
-	TypeItraceStart   Type = 12
-	TypeLostSamples   Type = 13
-	TypeSwitch        Type = 14
-	TypeSwitchCPUWide Type = 15
-	TypeTextPoke      Type = 20
-	TypeIDIndex       Type = 69
-	TypeAuxtraceInfo  Type = 70
-	TypeAuxtrace      Type = 71
-	TypeAuxtraceError Type = 72
-	TypeTimeConv      Type = 79
+	TypeMmap              Type = 1
+	TypeLost              Type = 2
+	TypeComm              Type = 3
+	TypeExit              Type = 4
+	TypeThrottle          Type = 5
+	TypeFork              Type = 7
+	TypeSample            Type = 9
+	TypeMmap2             Type = 10
+	TypeAux               Type = 11
+	TypeItraceStart       Type = 12
+	TypeLostSamples       Type = 13
+	TypeSwitch            Type = 14
+	TypeSwitchCPUWide     Type = 15
+	TypeTextPoke          Type = 20
+	TypeCallchainDeferred Type = 22
+	TypeIDIndex           Type = 69
+	TypeAuxtraceInfo      Type = 70
+	TypeAuxtrace          Type = 71
+	TypeAuxtraceError     Type = 72
+	TypeTimeConv          Type = 79
 
 	firstToolType   Type = 64
 	typeAttr        Type = 64
@@ -48,6 +49,7 @@ var typeNames = [...]string{
 	"ID_INDEX", "AUXTRACE_INFO", "AUXTRACE", "AUXTRACE_ERROR", "THREAD_MAP",
 	"CPU_MAP", "STAT_CONFIG", "STAT", "STAT_ROUND", "EVENT_UPDATE", "TIME_CONV",
 	"FEATURE", "COMPRESSED", "FINISHED_INIT", "COMPRESSED2", "BPF_METADATA",
+	"SCHEDSTAT_CPU", "SCHEDSTAT_DOMAIN",
 }
 
 func (t Type) known() bool { return t < Type(len(typeNames)) && typeNames[t] != "" }

@@ -49,29 +49,35 @@ func (t *Trace) loadProfile(reader *perfdata.Reader, c *contents, files *perfFil
 
 // Read gives each sample in file order, with the address space that its process
 // had then. The sample is valid during the call. Its Attr is one of Events.
-// Read may add to the trace's warnings.
+// A sample whose user stack was deferred comes later, with that stack in its Callchain,
+// or else with its Cookie still set. Read may add to the trace's warnings.
 func (p *Profile) Read(visit func(*perfdata.Sample, *image.Space)) error {
 	return surviveShrinking(func() error { return p.readSelected(visit) })
 }
 
 func (p *Profile) read(visit func(*perfdata.Sample, *image.Space)) error {
+	samples := deferredSamples{files: p.files, deliver: func(sample *perfdata.Sample, time uint64) {
+		if time == 0 {
+			time = ^uint64(0) // without a clock, the final state is the best there is
+		}
+		visit(sample, p.history.process(sample.PID).At(time))
+	}}
 	reader, err := p.files.newReader()
 	var sample perfdata.Sample
 	for err == nil {
-		if err = reader.NextSample(&sample); err != nil {
+		if err = reader.NextSampleOrStack(&sample); err != nil {
 			break
 		}
 		// This reader has its own copies of the events.
 		if i := slices.Index(reader.Attrs(), sample.Attr); i < len(p.Events) {
 			sample.Attr = p.Events[i]
 		}
-		time := sample.Time
-		if time == 0 {
-			time = ^uint64(0) // without a clock, the final state is the best there is
-		}
-		visit(&sample, p.history.process(sample.PID).At(time))
+		err = samples.add(&sample)
 	}
-	if !errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) {
+		err = samples.flush()
+	}
+	if err != nil {
 		return err
 	}
 	for _, warning := range reader.Warnings() {

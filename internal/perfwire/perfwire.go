@@ -21,6 +21,8 @@ const (
 	RecordHeaderSize = 8
 	MaxRecordSize    = 1<<16 - 8
 	MaxBuildIDSize   = 20
+	// MinEventTypeSize is the least size of a record of TypeEventType that perf passes over in silence.
+	MinEventTypeSize = 80
 )
 
 // Align8 rounds a size up to that of the padded field.
@@ -38,6 +40,7 @@ const (
 	FeatureHostname  = 3
 	FeatureOSRelease = 4
 	FeatureArch      = 6
+	FeatureCPUCount  = 7
 	FeatureCPUID     = 9
 	FeatureCmdline   = 11
 	FeatureEventDesc = 12

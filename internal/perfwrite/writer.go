@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 
 	"github.com/backtrail/backtrail/internal/perfwire"
 	"github.com/backtrail/backtrail/perfdata"
@@ -35,6 +36,7 @@ type Writer struct {
 	offset uint64
 	err    error
 	event  perfdata.Attr
+	cpus   int32 // exceeds the number of every CPU in the file, as perf demands
 
 	body       fields
 	traceSizes map[uint32]uint64 // by buffer index
@@ -62,6 +64,7 @@ func newWriter(file io.WriterAt, engine string, event perfdata.Attr) *Writer {
 	w := &Writer{
 		file:       file,
 		event:      event,
+		cpus:       int32(runtime.NumCPU()),
 		out:        bufio.NewWriterSize(io.NewOffsetWriter(file, 0), 64<<10),
 		traceSizes: map[uint32]uint64{},
 	}
@@ -112,7 +115,7 @@ func (w *Writer) writeSideband(record perfdata.Record) error {
 	if err != nil {
 		return err
 	}
-	w.body = body
+	w.body, w.cpus = body, max(w.cpus, record.Common().CPU+1)
 	w.record(t, misc, body)
 	return w.err
 }
@@ -132,6 +135,7 @@ func (w *Writer) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]by
 
 // writePiece returns the size of the packets with their padding.
 func (w *Writer) writePiece(piece *perfdata.Auxtrace, packets [][]byte) uint64 {
+	w.cpus = max(w.cpus, piece.CPU+1)
 	var length uint64
 	for _, part := range packets {
 		length += uint64(len(part))
@@ -139,7 +143,6 @@ func (w *Writer) writePiece(piece *perfdata.Auxtrace, packets [][]byte) uint64 {
 	if length == 0 {
 		return 0
 	}
-	var padding [8]byte // a zero byte is a PAD packet
 	start, size := w.offset, perfwire.Align8(length)
 	w.body = w.body[:0].u64(size, piece.AuxOffset, piece.Reference).u32(piece.Index).i32(piece.TID, piece.CPU, 0)
 	w.record(perfdata.TypeAuxtrace, 0, w.body)
@@ -150,7 +153,7 @@ func (w *Writer) writePiece(piece *perfdata.Auxtrace, packets [][]byte) uint64 {
 		}
 		w.write(part)
 	}
-	w.write(padding[:size-length])
+	w.write(zeros[:size-length]) // a zero byte is a PAD packet
 	return size
 }
 
@@ -205,6 +208,7 @@ func (w *Writer) Finish(features perfdata.Features) error {
 func (w *Writer) featureSections(f perfdata.Features) []fields {
 	sections := make([]fields, perfwire.FeatureAuxtrace+1)
 	sections[perfwire.FeatureBuildID] = fields(nil).buildIDs(f.BuildIDs)
+	sections[perfwire.FeatureCPUCount] = fields{}.i32(w.cpus, w.cpus) // available, and online
 	for id, text := range map[int]string{
 		perfwire.FeatureHostname: f.Hostname, perfwire.FeatureOSRelease: f.OSRelease, perfwire.FeatureArch: f.Arch, perfwire.FeatureCPUID: f.CPUID,
 	} {
@@ -231,12 +235,16 @@ func (w *Writer) record(t perfdata.Type, misc uint16, body fields) {
 	if size > perfwire.MaxRecordSize && w.err == nil {
 		w.err = fmt.Errorf("perfdata: a %v record of %d bytes is too large", t, size)
 	}
+	if t == perfwire.TypeEventType {
+		size = max(size, perfwire.MinEventTypeSize)
+	}
 	var scratch [perfwire.RecordHeaderSize]byte
 	w.write(fields(scratch[:0]).u32(uint32(t)).u16(misc).u16(uint16(size)))
 	w.write(body)
-	clear(scratch[:])
-	w.write(scratch[:size-perfwire.RecordHeaderSize-uint64(len(body))])
+	w.write(zeros[:size-perfwire.RecordHeaderSize-uint64(len(body))])
 }
+
+var zeros [perfwire.MinEventTypeSize]byte
 
 func (w *Writer) write(b []byte) {
 	if w.err == nil {

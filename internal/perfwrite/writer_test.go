@@ -2,12 +2,15 @@ package perfwrite
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
+	"math/bits"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -143,6 +146,45 @@ func TestRoundTrip(t *testing.T) {
 		second := only[*perfdata.Auxtrace](got)[1]
 		if second.TID != 10 || second.CPU != -1 || second.AuxOffset != 24 || second.DataSize != 24 || !bytes.HasPrefix(data[second.DataOffset:], exampleTrace) {
 			t.Errorf("second piece of trace: %+v", second)
+		}
+	}
+}
+
+// perf 7.3 warns of short additions, and of a CPU count that is missing or too low.
+func TestFilesSuitNewPerf(t *testing.T) {
+	const cpu = 1000
+	var hardware, profile memoryFile
+	w, err := NewHardwareWriter(&hardware, perfdata.Attr{}, perfdata.IntelPT{PerCPU: true})
+	p, profileErr := NewProfileWriter(&profile, perfdata.Attr{})
+	if err := errors.Join(err, profileErr); err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(w.Write(&perfdata.Switch{Header: perfdata.Header{CPU: cpu}}), w.Write(&perfdata.Crash{}), w.Finish(perfdata.Features{}),
+		p.Write(&perfdata.Ending{ID: 1}), p.Finish(perfdata.Features{})); err != nil {
+		t.Fatal(err)
+	}
+	le := binary.LittleEndian
+	for name, file := range map[string]struct {
+		data []byte
+		cpus int
+	}{"soft": {writeExample(t, 1), runtime.NumCPU()}, "hardware": {hardware.data, cpu + 1}, "profile": {profile.data, runtime.NumCPU()}} {
+		data := file.data
+		end := writerDataOffset + le.Uint64(data[48:])
+		for at := uint64(writerDataOffset); at < end; {
+			kind, size := le.Uint32(data[at:]), uint64(le.Uint16(data[at+6:]))
+			if kind == 65 && size < 80 || size%8 != 0 {
+				t.Errorf("%s: a record of type %d has %d bytes", name, kind, size)
+			}
+			if kind == uint32(perfdata.TypeAuxtrace) {
+				size += le.Uint64(data[at+8:])
+			}
+			at += size
+		}
+		const nrCPUs = 1 << 7
+		features := le.Uint64(data[72:])
+		counts := data[le.Uint64(data[end+16*uint64(bits.OnesCount64(features&(nrCPUs-1))):]):]
+		if available, online := le.Uint32(counts), le.Uint32(counts[4:]); features&nrCPUs == 0 || int(available) != file.cpus || online != available {
+			t.Errorf("%s: features %#x, with %d CPUs and %d online", name, features, available, online)
 		}
 	}
 }
@@ -284,7 +326,7 @@ func TestPerfReadsOurFile(t *testing.T) {
 	if err != nil || stderr.Len() > 0 {
 		t.Errorf("perf script: %v\n%s", err, &stderr)
 	}
-	for _, want := range []string{"hostname : host", "intel_pt//u", "COMM exec: prog:10/10", "<010203>", "r-xp /bin/prog", "FORK(10:11):(10:10)"} {
+	for _, want := range []string{"hostname : host", "nrcpus avail : ", "intel_pt//u", "COMM exec: prog:10/10", "<010203>", "r-xp /bin/prog", "FORK(10:11):(10:10)"} {
 		if !bytes.Contains(out, []byte(want)) {
 			t.Errorf("perf did not print %q in:\n%s", want, out)
 		}

@@ -23,6 +23,7 @@ const (
 	reasonNoStack   = "no stack was sampled (perf record takes --call-graph dwarf for that)"
 	reasonUnchecked = "the kernel followed frame pointers, and nothing shows whether it found every caller"
 	reasonKernel    = "sampled in the kernel, with no user stack"
+	reasonDeferred  = "the kernel deferred the user stack, and the file lacks it"
 	reasonDamaged   = "the file does not say how the stack ended"
 	reasonForeign   = "the registers are those of an unsupported target"
 )
@@ -81,6 +82,9 @@ func (r *reader) read(sample *perfdata.Sample, space *image.Space) {
 		if r.stack.Reason = reasonNoStack; len(sample.Stack) > 0 && arch == abi.UnknownArch {
 			r.stack.Reason = reasonForeign
 		}
+	}
+	if sample.Cookie != 0 && len(sample.UserRegs) == 0 {
+		r.stack.Reason, r.stack.Cut = reasonDeferred, true
 	}
 }
 

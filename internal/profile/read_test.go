@@ -146,6 +146,9 @@ func FuzzBuild(f *testing.F) {
 	binary.LittleEndian.PutUint64(data[attrAt+80:], 0b11<<7)
 	f.Add(data)
 
+	data, _ = os.ReadFile(writeProfile(f, chain(1, contextUserDeferred, 7), chain(1, 0x1000)))
+	f.Add(data)
+
 	f.Fuzz(func(t *testing.T, data []byte) {
 		opened, err := trace.New(bytes.NewReader(data), int64(len(data)), trace.Options{Profiles: true})
 		if err != nil || opened.Profile == nil {
