@@ -53,7 +53,7 @@ func (s *session) signalled(t *thread, signal unix.Signal) error {
 		t.task.gotTrap = true
 	}
 	if t.task.pid == s.tracer.PID() {
-		s.relay.ProgramGot(t.signal)
+		s.relay.ProgramGot(&s.info)
 	}
 	t.retryIfIgnored()
 	if t.signal == 0 {

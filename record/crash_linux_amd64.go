@@ -21,7 +21,7 @@ func (s *session) noteSignal(pid int, stream *stream, pc uint64, info *ptrace.Si
 		stream.signal.Addr = info.Addr
 	}
 	if pid == s.tracer.PID() {
-		s.relay.ProgramGot(stream.signal.Signal)
+		s.relay.ProgramGot(info)
 	}
 }
 

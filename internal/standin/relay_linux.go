@@ -148,7 +148,8 @@ func inForeground() bool {
 }
 
 // ProgramGot notes that a signal has reached the program by itself.
-func (r *Relay) ProgramGot(s unix.Signal) {
+func (r *Relay) ProgramGot(info *ptrace.Siginfo) {
+	s := unix.Signal(info.Signal)
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	r.lastSeen[s] = time.Now()
