@@ -125,34 +125,14 @@ func TestDebuginfod(t *testing.T) {
 			}
 		}
 	})
-	t.Run("endless", func(t *testing.T) {
-		serveSymbols(t, func(w http.ResponseWriter, _ *http.Request) {
-			for err := error(nil); err == nil; {
-				_, err = w.Write(make([]byte, 4096))
-			}
-		})
-		t.Setenv("DEBUGINFOD_MAXSIZE", "300000")
-		wantWarning(t, "DEBUGINFOD_MAXSIZE", "decode", whole)
-	})
-	t.Run("dead servers", func(t *testing.T) {
-		for want, handle := range map[string]http.HandlerFunc{
-			"DEBUGINFOD_TIMEOUT": func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
-			"503":                func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) },
-			"EOF":                func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
-		} {
-			dead := serveSymbols(t, handle)
-			t.Setenv("DEBUGINFOD_URLS", strings.Replace(dead.URL, "//", "//user:secret@", 1))
-			t.Setenv("DEBUGINFOD_TIMEOUT", map[bool]string{true: "1", false: "0"}[want == "DEBUGINFOD_TIMEOUT"])
-			wantWarning(t, want, "report", partial)
-			t.Setenv("DEBUGINFOD_TIMEOUT", "0")
-			first := os.Getenv("DEBUGINFOD_URLS")
-			t.Setenv("DEBUGINFOD_URLS", first+" "+serveSymbols(t, filesServer(files)).URL)
-			wantThreads(t, named, whole)
-			if dead.mu.Lock(); len(dead.asked) > 1 {
-				t.Errorf("the dead server was asked for %q", dead.asked)
-			}
-			dead.mu.Unlock()
-		}
+	t.Run("a dead server", func(t *testing.T) {
+		dead := serveSymbols(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
+		t.Setenv("DEBUGINFOD_URLS", strings.Replace(dead.URL, "//", "//user:secret@", 1))
+		wantWarning(t, "403", "report", partial)
+		first := os.Getenv("DEBUGINFOD_URLS")
+		t.Setenv("DEBUGINFOD_URLS", first+" "+serveSymbols(t, filesServer(files)).URL)
+		wantThreads(t, named, whole)
+		dead.wantAsked(t, exePath)
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -78,32 +79,47 @@ func Find(kind Kind, buildID []byte, name string, check func(path string) error)
 		return ""
 	}
 	r := request{kind: kind, id: hex.EncodeToString(buildID), name: name, path: path, check: check}
-	allLack := true
-	for _, server := range servers() {
-		if fetching.hopeless[server] {
-			allLack = false
-			continue
-		}
-		err := r.fetch(server)
-		if err == nil {
-			return path
-		} else if errors.Is(err, errNotThere) {
-			continue
-		}
-		allLack = false
-		if _, ok := errors.AsType[cacheError](err); ok {
-			giveUp(cache, "debuginfod's cache can't be written, so nothing is fetched: %v", err)
-			return ""
-		} else if _, ok := errors.AsType[serverError](err); ok {
-			giveUp(server, "debuginfod server %s is not asked again: %v", shown(server), err)
-		} else {
-			giveUp(path, "debuginfod server %s: %s: %v", shown(server), r.what(), err)
-		}
-	}
-	if allLack {
-		noteMiss(path)
+	if r.askServers(cache) {
+		return path
 	}
 	return ""
+}
+
+// askServers reports whether it has got the file. It tries all servers before it
+// tries again those whose failure may pass.
+func (r *request) askServers(cache string) bool {
+	all := servers()
+	asking, lacking := slices.DeleteFunc(slices.Clone(all), func(server string) bool { return fetching.hopeless[server] }), 0
+	for retries := setting("DEBUGINFOD_RETRY_LIMIT", defaultRetries); len(asking) > 0; retries-- {
+		var again []string
+		for _, server := range asking {
+			switch err := r.fetch(server); {
+			case err == nil:
+				return true
+			case errors.Is(err, errNotThere):
+				lacking++
+			case is[cacheError](err):
+				giveUp(cache, "debuginfod's cache can't be written, so nothing is fetched: %v", err)
+				return false
+			case is[passingError](err) && retries > 0:
+				again = append(again, server)
+			case is[serverError](err):
+				giveUp(server, "debuginfod server %s is not asked again: %v", shown(server), err)
+			default:
+				giveUp(r.path, "debuginfod server %s: %s: %v", shown(server), r.what(), err)
+			}
+		}
+		asking = again
+	}
+	if lacking == len(all) {
+		noteMiss(r.path)
+	}
+	return false
+}
+
+func is[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
 }
 
 func giveUp(on, format string, args ...any) {

@@ -6,21 +6,24 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
 )
 
+// These are elfutils' defaults, but for the size, which it does not limit.
 const (
-	connectTimeout = 3 * time.Second
-	defaultTimeout = 10      // seconds for each progressStep
-	progressStep   = 100_000 // bytes, as in elfutils
+	defaultTimeout = 90 // seconds to connect, and for each progressStep
+	defaultRetries = 2
+	progressStep   = 100_000 // bytes
 	defaultMaxSize = 8 << 30
+
+	unlimited = 1 << 62
 )
 
 var errNotThere = errors.New("the server lacks it")
@@ -30,6 +33,11 @@ type (
 	serverError struct{ error }
 	cacheError  struct{ error }
 )
+
+// A passingError may not come again at another try.
+type passingError struct{ error }
+
+func (e passingError) Unwrap() error { return e.error }
 
 // request is a file to be fetched to path.
 type request struct {
@@ -45,16 +53,24 @@ func (r *request) what() string {
 	return r.name
 }
 
-// setting returns a number from the environment. One that is not above 0 means no limit.
-func setting(name string, otherwise int64) int64 {
-	n, err := strconv.ParseInt(strings.TrimSpace(os.Getenv(name)), 10, 64)
-	if err != nil {
-		n = otherwise
+// setting returns a number from the environment. It reads as C's atol does, so "5s" is 5 and "none" is 0.
+func setting(name string, otherwise int64) (n int64) {
+	text, ok := os.LookupEnv(name)
+	if !ok {
+		return otherwise
 	}
-	if n <= 0 {
-		return 1 << 62
-	}
+	n, _ = strconv.ParseInt(leadingNumber.FindString(strings.TrimSpace(text)), 10, 64)
 	return n
+}
+
+var leadingNumber = regexp.MustCompile(`^[+-]?[0-9]+`)
+
+// limit is a setting that means no limit unless it is above 0.
+func limit(name string, otherwise int64) int64 {
+	if n := setting(name, otherwise); n > 0 {
+		return min(n, unlimited)
+	}
+	return unlimited
 }
 
 func seconds(n int64) time.Duration { return time.Duration(min(n, 1<<31)) * time.Second }
@@ -62,12 +78,12 @@ func seconds(n int64) time.Duration { return time.Duration(min(n, 1<<31)) * time
 func (r *request) fetch(server string) error {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	patience := seconds(setting("DEBUGINFOD_TIMEOUT", defaultTimeout))
+	patience := seconds(limit("DEBUGINFOD_TIMEOUT", defaultTimeout))
 	stalled := time.AfterFunc(patience, func() {
-		cancel(serverError{fmt.Errorf("it sent too little in %v; DEBUGINFOD_TIMEOUT allows more seconds", patience)})
+		cancel(passingError{serverError{fmt.Errorf("it sent too little in %v; DEBUGINFOD_TIMEOUT allows more seconds", patience)}})
 	})
 	defer stalled.Stop()
-	overdue := time.AfterFunc(seconds(setting("DEBUGINFOD_MAXTIME", 0)), func() { cancel(errors.New("takes longer than DEBUGINFOD_MAXTIME")) })
+	overdue := time.AfterFunc(seconds(limit("DEBUGINFOD_MAXTIME", 0)), func() { cancel(errors.New("takes longer than DEBUGINFOD_MAXTIME")) })
 	defer overdue.Stop()
 	told := make(chan struct{})
 	slow := time.AfterFunc(2*time.Second, func() {
@@ -88,31 +104,35 @@ func (r *request) fetch(server string) error {
 }
 
 func (r *request) download(ctx context.Context, server string, progressed func()) error {
-	response, err := get(ctx, strings.TrimSuffix(server, "/buildid")+"/buildid/"+r.id+"/"+string(r.kind))
+	maxSize := limit("DEBUGINFOD_MAXSIZE", defaultMaxSize)
+	response, err := get(ctx, strings.TrimSuffix(server, "/buildid")+"/buildid/"+r.id+"/"+string(r.kind), maxSize)
 	if err != nil {
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
-			err = wrapped.Err // the address may hold a password
+			return passingError{serverError{wrapped.Err}} // the address may hold a password
 		}
 		return serverError{err}
 	}
 	defer response.Body.Close()
-	limit := setting("DEBUGINFOD_MAXSIZE", defaultMaxSize)
-	tooLarge := fmt.Errorf("is larger than DEBUGINFOD_MAXSIZE, %d bytes", limit)
-	switch status := response.StatusCode; {
+	tooLarge := fmt.Errorf("is larger than DEBUGINFOD_MAXSIZE, %d bytes", maxSize)
+	status := response.StatusCode
+	refusal := serverError{fmt.Errorf("it answers %d %s", status, http.StatusText(status))}
+	switch {
 	case status == http.StatusNotFound:
 		return errNotThere
-	case status == http.StatusNotAcceptable || status == http.StatusOK && response.ContentLength > limit:
+	case status == http.StatusNotAcceptable || status == http.StatusOK && response.ContentLength > maxSize:
 		return tooLarge
+	case status >= http.StatusInternalServerError || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests:
+		return passingError{refusal}
 	case status != http.StatusOK:
-		return serverError{fmt.Errorf("it answers %d %s", status, http.StatusText(status))}
+		return refusal
 	}
 	return r.store(func(to io.Writer) error {
-		for size := int64(0); size <= limit; progressed() {
-			n, err := io.CopyN(to, response.Body, min(progressStep, limit+1-size))
+		for size := int64(0); size <= maxSize; progressed() {
+			n, err := io.CopyN(to, response.Body, min(progressStep, maxSize+1-size))
 			if size += n; errors.Is(err, io.EOF) {
 				return nil
 			} else if err != nil {
-				return err
+				return passingError{err}
 			}
 		}
 		return tooLarge
@@ -148,12 +168,11 @@ func (r *request) store(write func(io.Writer) error) error {
 
 var web = &http.Client{Transport: &http.Transport{
 	Proxy:             http.ProxyFromEnvironment,
-	DialContext:       (&net.Dialer{Timeout: connectTimeout}).DialContext,
 	ForceAttemptHTTP2: true,
 	IdleConnTimeout:   10 * time.Second,
 }}
 
-func get(ctx context.Context, address string) (*http.Response, error) {
+func get(ctx context.Context, address string, maxSize int64) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err
@@ -163,6 +182,10 @@ func get(ctx context.Context, address string) (*http.Response, error) {
 		return http.NewFileTransport(http.Dir("/")).RoundTrip(request)
 	}
 	request.Header.Set("User-Agent", "backtrail")
+	if maxSize != unlimited {
+		// Header.Set would change the case, which elfutils' client keeps.
+		request.Header["X-DEBUGINFOD-MAXSIZE"] = []string{strconv.FormatInt(maxSize, 10)}
+	}
 	if path := os.Getenv("DEBUGINFOD_HEADERS_FILE"); path != "" {
 		data, err := os.ReadFile(path)
 		if err != nil {
