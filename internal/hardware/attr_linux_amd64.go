@@ -109,7 +109,7 @@ func newPlan(p *pmu, options *Options, cpus int) (*plan, error) {
 	}
 	plan := &plan{
 		pmu: p, config: config, perThread: options.PerThread, kernel: options.Kernel, snapshot: options.Last != 0,
-		onExec: options.PID == 0 && !options.PerThread && options.Trigger == nil,
+		onExec: options.PID == 0 && !options.PerThread && options.Trigger == nil && len(options.Filters) == 0, // see filterWatch
 	}
 	return plan, plan.chooseSizes(options, cpus)
 }

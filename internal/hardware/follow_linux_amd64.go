@@ -57,6 +57,11 @@ func isOutOfMemory(err error) bool {
 // followThread opens the events of a thread. mayInherit says that it started after
 // others got theirs. The kernel allows one tracer on a CPU, and more sideband is harmless.
 func (s *session) followThread(tid int, mayInherit bool) error {
+	if s.plan.filter != "" && !s.plan.perThread {
+		if err := s.pinEvents(tid); err != nil {
+			return err
+		}
+	}
 	for _, b := range s.buffers[:len(s.cpus)] {
 		if !s.plan.perThread {
 			if err := s.addTracer(b, tid, s.traceSize); err != nil && (!mayInherit || !errors.Is(err, unix.EBUSY)) {
@@ -134,7 +139,8 @@ func (s *session) closeBuffers() {
 	for _, b := range s.buffers {
 		b.close()
 	}
-	s.buffers, s.bufferCount = nil, 0
+	_ = each(s.pins, event.Close)
+	s.buffers, s.bufferCount, s.pins = nil, 0, nil
 }
 
 // eachThread visits the threads of a running process, which may be making more.

@@ -23,6 +23,7 @@ type output struct {
 	err      error
 	warnings []string
 	binaries binaries
+	filters  *filterWatch // nil without any
 
 	// clock gives the kernel's times. The file's count from origin.
 	clock  perfdata.Clock
@@ -119,6 +120,9 @@ func (o *output) endRound() {
 	slices.SortStableFunc(o.pending, func(a, b perfdata.Record) int { return cmp.Compare(a.Common().Time, b.Common().Time) })
 	due := 0
 	for ; due < len(o.pending) && o.pending[due].Common().Time <= o.settled; due++ {
+		if o.filters != nil {
+			o.filters.note(o.pending[due])
+		}
 		o.write(o.pending[due])
 	}
 	o.pending, o.settled = slices.Delete(o.pending, 0, due), o.newest

@@ -34,6 +34,7 @@ type session struct {
 
 	buffers                []*buffer // those of the CPUs first, in the order of cpus
 	bufferCount            uint32
+	pins                   []event
 	traceSize, recordsSize int
 	trigger                *trigger // may be nil
 	out                    *output
@@ -157,6 +158,7 @@ func (s *session) pass() {
 		}
 	}
 	s.out.endRound()
+	s.refreshFilters()
 	// A trigger may yet want the trace of a thread that has ended.
 	if s.plan.perThread && s.trigger == nil {
 		s.buffers = slices.DeleteFunc(s.buffers, s.retire)

@@ -69,6 +69,7 @@ type simulator struct {
 	// The tracers that were asked for, and their filters.
 	attrs   []unix.PerfEventAttr
 	filters []string
+	others  []unix.PerfEventAttr // the events that are no tracers
 	// lockable, unless 0, is the largest trace buffer that can be had.
 	lockable int
 	noClock  bool
@@ -110,6 +111,8 @@ func (k *simulator) open(attr unix.PerfEventAttr, tid, cpu int) (event, error) {
 		k.attrs = append(k.attrs, attr)
 		attr.Type, attr.Config, attr.Aux_watermark = unix.PERF_TYPE_SOFTWARE, unix.PERF_COUNT_SW_DUMMY, 0
 		attr.Bits |= userOnly
+	} else {
+		k.others = append(k.others, attr)
 	}
 	perfevent.UseClock(&attr)
 	var err error

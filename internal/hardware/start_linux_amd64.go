@@ -40,6 +40,9 @@ func (s *session) followRunning(pid int) (err error) {
 	if s.out, err = s.createOutput(); err != nil {
 		return err
 	}
+	if s.plan.filter != "" {
+		s.out.filters = newFilterWatch(s.plan.filter, pid, !s.plan.perThread)
+	}
 	// The sideband is on, so that nothing happens between this and its records.
 	s.out.describe(pid)
 	if err := s.enable(); err != nil {
@@ -158,7 +161,7 @@ func (s *session) startInheriting(path string) (pid int, err error) {
 }
 
 // startHeld starts a program under ptrace, and lets go once it has its events.
-// Those of one thread and breakpoints can't be made before it is there.
+// Those of one thread, filters and breakpoints can't be made before it is there.
 func (s *session) startHeld(path string) (int, error) {
 	tracer, err := ptrace.Start(path, s.options.Command, s.options.Stdio)
 	if err != nil {
