@@ -78,6 +78,7 @@ linters:
             - "!$test"
           deny:
             - pkg: github.com/backtrail/backtrail/internal/ptrace$
+            - pkg: github.com/backtrail/backtrail/internal/linux/mapped$
             - pkg: github.com/backtrail/backtrail/internal/perfevent$
             - pkg: github.com/backtrail/backtrail/internal/translate$
             - pkg: github.com/backtrail/backtrail/internal/standin$
@@ -89,7 +90,7 @@ linters:
         before-meaning:
           files:
             - &linux1 "**/{process,record,probe}/**"
-            - &linux2 "**/internal/{ptrace,perfevent,translate,standin,guardian,hardware}/**"
+            - &linux2 "**/internal/{ptrace,linux/mapped,perfevent,translate,standin,guardian,hardware}/**"
             - *facts1
             - *facts2
             - *formats1

@@ -93,7 +93,7 @@ func (p *Program) warnf(format string, args ...any) {
 
 // loadFromList places the files that the core lists.
 func (p *Program) loadFromList(exe *image.File) error {
-	objects := loaded.Group(p.core.files, p.core, func(loaded.Region) bool { return true })
+	objects := loaded.Group(p.withCopies(exe), p.core, func(loaded.Region) bool { return true })
 	var main *loaded.Object
 	if exe != nil {
 		var err error
@@ -114,6 +114,36 @@ func (p *Program) loadFromList(exe *image.File) error {
 	}
 	p.sortMapped()
 	return nil
+}
+
+// withCopies returns the listed regions, and the anonymous ones that stand for code of theirs.
+func (p *Program) withCopies(exe *image.File) []loaded.Region {
+	regions, listed := slices.Clone(p.core.files), map[uint64]bool{}
+	for i, r := range regions {
+		s := p.core.segmentAt(r.Start)
+		regions[i].Exec, listed[r.Start] = s != nil && s.exec, true
+	}
+	for _, s := range p.core.segments {
+		if !listed[s.start] && s.start != p.core.auxv[auxVDSO] {
+			regions = append(regions, loaded.Region{Start: s.start, End: s.end, Exec: s.exec})
+		}
+	}
+	byAddress := func(a, b loaded.Region) int { return cmp.Compare(a.Start, b.Start) }
+	slices.SortStableFunc(regions, byAddress)
+	copies := loaded.FindCopies(regions, p.core, "", func(r loaded.Region, h *loaded.Header) *image.File {
+		if exe != nil && h.Check(exe) == nil {
+			return exe
+		}
+		file, _ := p.find(r.Path, h.BuildID, h.Check) // then it stays anonymous
+		return file
+	})
+	if copies == nil {
+		return p.core.files
+	}
+	regions = slices.DeleteFunc(slices.Clone(p.core.files), func(r loaded.Region) bool {
+		return slices.ContainsFunc(copies, func(c loaded.Region) bool { return r.Start <= c.Start && c.Start < r.End })
+	})
+	return slices.SortedStableFunc(slices.Values(append(regions, copies...)), byAddress)
 }
 
 // objectOf returns the object that exe stands for.

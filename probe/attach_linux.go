@@ -24,7 +24,7 @@ func (s *session) attach() error {
 	if err != nil {
 		return err
 	}
-	sp, err := openSpace(ids[0])
+	sp, err := s.openSpace(ids[0])
 	if err != nil {
 		return err
 	}

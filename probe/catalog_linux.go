@@ -9,6 +9,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/choose"
 	"github.com/backtrail/backtrail/internal/innards"
+	"github.com/backtrail/backtrail/internal/linux/mapped"
 	"github.com/backtrail/backtrail/probe/internal/isa"
 )
 
@@ -39,22 +40,18 @@ type binary struct {
 	hooks     []hookSite
 }
 
-type binaryKey struct {
-	path, buildID string
-	size          uint64
-}
-
 // A catalog matches the probes against each binary once.
 type catalog struct {
 	probes   []*Probe // names before globs
 	matched  map[*Probe]bool
-	binaries map[binaryKey]*binary
+	files    mapped.Files
+	binaries map[*image.File]*binary
 	follows  bool // some probe follows calls to their end
 	warn     func(string, ...any)
 }
 
 func newCatalog(probes []Probe, warn func(string, ...any)) catalog {
-	c := catalog{matched: map[*Probe]bool{}, binaries: map[binaryKey]*binary{}, warn: warn}
+	c := catalog{matched: map[*Probe]bool{}, binaries: map[*image.File]*binary{}, warn: warn}
 	for _, globs := range []bool{false, true} {
 		for _, p := range probes {
 			if p.Timed = p.Timed || len(p.Results) > 0; p.IsGlob() == globs {
@@ -75,8 +72,7 @@ func (c *catalog) unmatched() (list []Probe) {
 }
 
 func (c *catalog) binaryOf(file *image.File, path string, target *isa.Target) (*binary, error) {
-	key := binaryKey{path, string(file.BuildID), file.Size()}
-	if b := c.binaries[key]; b != nil {
+	if b := c.binaries[file]; b != nil {
 		return b, nil
 	}
 	b := &binary{Binary: choose.Binary{File: file, Path: path}, target: target}
@@ -106,9 +102,7 @@ func (c *catalog) binaryOf(file *image.File, path string, target *isa.Target) (*
 			b.functions, taken[symbol.Start] = append(b.functions, f), f
 		}
 	}
-	if key.buildID != "" { // else it may be rebuilt under the same name
-		c.binaries[key] = b
-	}
+	c.binaries[file] = b
 	return b, nil
 }
 

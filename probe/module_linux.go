@@ -42,8 +42,11 @@ func (s *session) rescan(t *thread) error {
 
 func (s *session) findModules(t *thread) (added []module, err error) {
 	sp := t.task.space
-	maps, err := t.id.CodeMappings()
-	if err != nil || len(maps) == 0 || sp.file == nil {
+	if sp.file == nil {
+		return nil, nil
+	}
+	maps, err := sp.view.CodeMappings()
+	if err != nil {
 		return nil, err
 	}
 	// A write to a shared mapping would change the file.

@@ -185,7 +185,7 @@ func (s *session) mapArena(t *thread, near uint64) (*arena, error) {
 	err := s.borrow(t, func(b *borrowed) (err error) {
 		for range 3 { // another thread may take the place first
 			var maps []ptrace.Mapping
-			if maps, err = t.id.Mappings(); err != nil {
+			if maps, err = sp.view.Mappings(); err != nil {
 				return err
 			}
 			if addr = freeNear(maps, near, size, sp.target); addr == 0 {

@@ -2,9 +2,7 @@ package probe
 
 import (
 	"cmp"
-	"fmt"
 	"math/bits"
-	"os"
 	"slices"
 	"time"
 	"unsafe"
@@ -63,9 +61,9 @@ func (s *session) sample(t *thread, f placement) error {
 		t.sampler = &sampler{ring: ring, regs: isa.Regs{Target: sp.target}}
 	}
 	m := sp.moduleAt(f.points[0])
-	path := fmt.Sprintf("/proc/%d/map_files/%x-%x", t.id, m.Start, m.End)
-	if _, err := os.Stat(path); err != nil {
-		path = fmt.Sprintf("/proc/%d/root%s", t.id, m.Name)
+	path, err := sp.view.Path(f.points[0])
+	if err != nil {
+		return err
 	}
 	attr := unix.PerfEventAttr{
 		Sample: 1, Sample_type: unix.PERF_SAMPLE_TIME | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER,

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/linux/mapped"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/probe/internal/isa"
 	"github.com/backtrail/backtrail/process"
@@ -23,7 +24,7 @@ type space struct {
 	target *isa.Target
 	users  int // tasks
 	file   *os.File
-	view   *process.Process
+	view   *mapped.Process
 	layout *image.Space // nil until it is needed again
 
 	modules []module
@@ -43,18 +44,26 @@ type space struct {
 	syscallSite uint64
 }
 
-func openSpace(id ptrace.Thread) (*space, error) {
+func (s *session) openSpace(id ptrace.Thread) (*space, error) {
 	sp := &space{points: map[uint64]*point{}, detours: map[uint64]*isa.Detour{}, blind: true}
-	if err := sp.open(id); err != nil {
+	if err := sp.open(&s.catalog.files, id); err != nil {
 		return nil, err
 	}
-	sp.target = isa.For(sp.view.Arch)
+	arch, err := sp.view.Arch()
+	if err != nil {
+		sp.close()
+		return nil, fmt.Errorf("process %d: %w", id, err)
+	}
+	sp.target = isa.For(arch)
 	return sp, nil
 }
 
-func (sp *space) open(id ptrace.Thread) (err error) {
-	if sp.view, err = process.Open(int(id), process.Options{}); err != nil {
-		return err
+func (sp *space) open(files *mapped.Files, id ptrace.Thread) (err error) {
+	if sp.view, err = files.Open(int(id)); err != nil {
+		if status, statusErr := id.Status(); statusErr == nil && errors.Is(err, fs.ErrPermission) {
+			err = ptrace.Refusal(status)
+		}
+		return fmt.Errorf("process %d: %w", id, err)
 	}
 	if sp.file, err = id.OpenMemory(); err != nil {
 		sp.close()
@@ -112,7 +121,10 @@ func (sp *space) writeWords(addr uint64, words ...uint64) error {
 
 func (sp *space) mapped() (layout *image.Space, err error) {
 	if sp.layout == nil && sp.view != nil {
-		sp.layout, err = sp.view.Space()
+		var maps []ptrace.Mapping
+		if maps, err = sp.view.Mappings(); err == nil {
+			sp.layout, err = sp.view.Space(maps, "")
+		}
 	}
 	return sp.layout, err
 }
@@ -148,7 +160,7 @@ func (s *session) copySpace(parent *space, id ptrace.Thread) *space {
 		points: make(map[uint64]*point, len(parent.points)), detours: maps.Clone(parent.detours),
 		sampled: slices.Clone(parent.sampled), loading: parent.loading, blind: parent.blind, syscallSite: parent.syscallSite,
 	}
-	sp.sealed = errors.Is(sp.open(id), fs.ErrPermission)
+	sp.sealed = errors.Is(sp.open(&s.catalog.files, id), fs.ErrPermission)
 	readable := sp.file != nil
 	for addr, original := range parent.points {
 		p := new(*original)

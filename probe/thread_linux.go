@@ -213,7 +213,7 @@ func (s *session) enterProgram(t *thread) error {
 		t.task.trapHandler = defaultAction
 	}
 	t.loaded = false
-	sp, err := openSpace(t.id)
+	sp, err := s.openSpace(t.id)
 	if err != nil && s.underway {
 		s.warn("process %d is not probed: %v", t.id, err)
 		return nil

@@ -5,11 +5,11 @@
 package process
 
 import (
-	"errors"
 	"sort"
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/loaded"
 )
 
 // Options says where to look for binaries before the process's own file system.
@@ -22,7 +22,7 @@ type Options struct {
 }
 
 // ErrUnmapped means that the process has no readable memory at an address.
-var ErrUnmapped = errors.New("the address is not mapped")
+var ErrUnmapped = loaded.ErrUnmapped
 
 // Snapshot is the state of all threads at one moment.
 type Snapshot struct {

@@ -3,18 +3,13 @@ package process
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"math"
-	"os"
-	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/linux/mapped"
 	"github.com/backtrail/backtrail/internal/ptrace"
 )
 
@@ -24,13 +19,8 @@ type Process struct {
 	PID  int
 	Arch abi.Arch
 
-	opts   Options
-	memory *os.File
-
-	mu       sync.Mutex
-	modules  map[moduleKey]*image.Module
-	mappings map[mappingKey]*image.Mapping
-	warnings []string
+	exe  string
+	view *mapped.Process
 }
 
 // Open opens the process that has the thread pid. It takes the right to trace the
@@ -42,13 +32,12 @@ func Open(pid int, opts Options) (*Process, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("process %d: %w", pid, err)
 	}
-	p := &Process{PID: status.PID, opts: opts, modules: map[moduleKey]*image.Module{}, mappings: map[mappingKey]*image.Mapping{}}
-	err = p.throughThread(func(thread ptrace.Thread) (err error) {
-		if p.Arch, err = archOf(thread); err == nil {
-			p.memory, err = thread.OpenMemory()
+	p, files := &Process{PID: status.PID, exe: opts.Exe}, &mapped.Files{Sysroot: opts.Sysroot}
+	if p.view, err = files.Open(p.PID); err == nil {
+		if p.Arch, err = p.view.Arch(); err != nil {
+			p.Close()
 		}
-		return err
-	})
+	}
 	if errors.Is(err, fs.ErrPermission) {
 		err = ptrace.Refusal(status)
 	}
@@ -59,81 +48,27 @@ func Open(pid int, opts Options) (*Process, error) {
 }
 
 // Close releases the process's memory. Binaries that are not open yet may no longer be found.
-func (p *Process) Close() error { return p.memory.Close() }
-
-var errNoProgram = errors.New("it has ended, or is a kernel thread")
-
-// throughThread calls use with the oldest thread that is alive: once the first has
-// ended, its files in /proc show nothing.
-func (p *Process) throughThread(use func(ptrace.Thread) error) error {
-	if err := use(ptrace.Thread(p.PID)); !p.hasEnded(ptrace.Thread(p.PID), err) {
-		return err
-	}
-	for range 8 { // all of a list may end before we get to them
-		threads, _ := ptrace.Thread(p.PID).Siblings()
-		for _, thread := range threads {
-			if err := use(thread); !p.hasEnded(thread, err) {
-				return err
-			}
-		}
-	}
-	return errNoProgram
-}
-
-// hasEnded reports whether err comes from the end of the thread.
-func (p *Process) hasEnded(thread ptrace.Thread, err error) bool {
-	if errors.Is(err, fs.ErrPermission) { // the files of a zombie belong to root
-		status, statusErr := thread.Status()
-		return statusErr != nil || status.State == 'Z' || status.State == 'X'
-	}
-	return ptrace.IsGone(err)
-}
+func (p *Process) Close() error { return p.view.Close() }
 
 func procPath(thread ptrace.Thread, name string) string {
 	return fmt.Sprintf("/proc/%d/%s", thread, name)
 }
 
-func archOf(thread ptrace.Thread) (abi.Arch, error) {
-	exe, err := os.Open(procPath(thread, "exe"))
-	if err != nil {
-		return 0, err
-	}
-	defer exe.Close()
-	head := make([]byte, loaded.FileHeaderSize)
-	if _, err := io.ReadFull(exe, head); err != nil {
-		return 0, err
-	}
-	header, _ := loaded.ParseFileHeader(head)
-	if header.Arch == abi.UnknownArch {
-		return 0, fmt.Errorf("its program is for an unsupported target (%v)", header.Machine)
-	}
-	return header.Arch, nil
-}
-
 // ReadMemory implements [abi.Memory]. The process need not be stopped.
 func (p *Process) ReadMemory(buf []byte, addr uint64) (int, error) {
-	if addr > math.MaxInt64-uint64(len(buf)) {
-		return 0, ErrUnmapped
+	return p.view.ReadMemory(buf, addr)
+}
+
+// Space returns the executable mappings as they are now. Calls share the modules
+// and mappings that have not changed. A binary is looked for when it is first
+// needed, and is found even if it was deleted or is in another mount namespace.
+func (p *Process) Space() (*image.Space, error) {
+	maps, err := p.view.Mappings()
+	if err != nil {
+		return nil, fmt.Errorf("process %d: %w", p.PID, err)
 	}
-	n, err := p.memory.ReadAt(buf, int64(addr))
-	switch {
-	case errors.Is(err, unix.EIO):
-		err = ErrUnmapped
-	case errors.Is(err, io.EOF):
-		err = errors.New("the process has ended, or runs another program")
-	}
-	return n, err
+	return p.view.Space(maps, p.exe)
 }
 
 // Warnings lists the doubts about the binaries that have been needed so far.
-func (p *Process) Warnings() []string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Clone(p.warnings)
-}
-
-func (p *Process) warnf(format string, args ...any) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.warnings = append(p.warnings, fmt.Sprintf(format, args...))
-}
+func (p *Process) Warnings() []string { return p.view.Warnings() }

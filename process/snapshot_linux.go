@@ -40,7 +40,7 @@ func (p *Process) Snapshot(also ...uint64) (*Snapshot, error) {
 	for i := range s.Threads {
 		s.Threads[i].Name, _ = ptrace.Thread(s.Threads[i].TID).Name()
 	}
-	if s.Space, err = p.spaceOf(maps); err != nil {
+	if s.Space, err = p.view.Space(maps, p.exe); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -71,13 +71,11 @@ func (p *Process) take(patience time.Duration, also []uint64) (s *Snapshot, maps
 			}
 			s.Threads, tops = append(s.Threads, thread), append(tops, thread.State.SP())
 		}
-		for _, thread := range s.Threads {
-			if maps, err = readMappings(ptrace.Thread(thread.TID)); err == nil {
-				s.copies = p.copyStacks(thread.TID, maps, tops)
-				return nil
-			}
+		if maps, _ = p.view.Mappings(); len(maps) == 0 || len(s.Threads) == 0 {
+			return fmt.Errorf("process %d: %w", p.PID, ptrace.ErrNoProgram)
 		}
-		return fmt.Errorf("process %d: %w", p.PID, errNoProgram)
+		s.copies = p.copyStacks(s.Threads[0].TID, maps, tops)
+		return nil
 	})
 	awaitRelease(late)
 	return s, maps, busy, err

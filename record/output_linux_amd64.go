@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/linux/mapped"
 	"github.com/backtrail/backtrail/internal/perfwrite"
 	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/perfdata"
@@ -30,12 +31,13 @@ type output struct {
 	streamCount uint32
 	traceBytes  uint64
 
-	buildIDs    []perfdata.BuildID
-	hasBuildID  map[string]bool // by path
-	modules     map[fileID]*module
-	moduleCount uint32
-	unnamed     []*module             // those with symbols to write
-	perfMaps    map[*perfMap]struct{} // of the processes that have run generated code
+	buildIDs   []perfdata.BuildID
+	hasBuildID map[string]bool // by path
+	files      mapped.Files
+	modules    map[*mapped.File]*module
+	unnamed    []*module                  // those with symbols to write
+	perfMaps   map[*mapped.Names]struct{} // of the processes that have run generated code
+	attaching  bool                       // the next space is that of a process that ran before
 }
 
 // A stream is the trace of one thread.
@@ -56,7 +58,7 @@ func createOutput(options Options, engine Engine) (*output, error) {
 	o := &output{
 		clock: clock, sink: options.Sink, ringSize: options.Last,
 		streams: map[*stream]struct{}{}, hasBuildID: map[string]bool{},
-		modules: map[fileID]*module{}, perfMaps: map[*perfMap]struct{}{},
+		modules: map[*mapped.File]*module{}, perfMaps: map[*mapped.Names]struct{}{}, attaching: options.PID != 0,
 	}
 	if o.sink != nil {
 		info := &perfdata.AuxtraceInfo{Kind: perfdata.KindIntelPT, IntelPT: &perfdata.IntelPT{Clock: o.conversion}}
@@ -155,6 +157,9 @@ func (o *output) flush() {
 func (o *output) finish() error {
 	for s := range o.streams {
 		o.closeStream(s)
+	}
+	for names := range o.perfMaps {
+		names.Close()
 	}
 	o.flush()
 	if o.writer == nil {

@@ -9,6 +9,9 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/jitdump"
+	"github.com/backtrail/backtrail/internal/linux/mapped"
+	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -26,10 +29,11 @@ type space struct {
 	out    *output
 	pid    int
 	memory *os.File
+	view   *mapped.Process
 
 	mappings []mapping
 	pages    map[uint64]*page // by address; only those that code has run in
-	names    *perfMap
+	names    *mapped.Names
 	scratch  [pageSize]byte
 	imaged   *image.Space // the mappings for the unwinder, or nil until it needs them
 
@@ -42,6 +46,8 @@ type mapping struct {
 	ptrace.Mapping
 	since  uint64
 	module *module // nil unless it maps an ELF file
+	// displaces says that it took the place of a file's code, of which it may yet become a copy.
+	displaces bool
 }
 
 // A page is what a decoder sees from a time on. bytes is nil if it sees nothing.
@@ -57,18 +63,21 @@ func openSpace(out *output, pid int, thread ptrace.Thread) (*space, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &space{out: out, pid: pid, memory: memory, pages: map[uint64]*page{}, names: newPerfMap(out, pid)}
+	view, err := out.files.Open(pid)
+	if err != nil {
+		_ = memory.Close()
+		return nil, err
+	}
+	s := &space{out: out, pid: pid, memory: memory, view: view, pages: map[uint64]*page{}, names: out.followNames(pid)}
 	s.refresh(thread)
 	return s, nil
 }
 
 // close is due when the process ends or calls exec.
 func (s *space) close() {
-	_ = s.memory.Close()
-	if _, followed := s.out.perfMaps[s.names]; followed {
-		s.names.update()
-		delete(s.out.perfMaps, s.names)
-	}
+	_, _ = s.memory.Close(), s.view.Close()
+	s.names.Close()
+	delete(s.out.perfMaps, s.names)
 	for _, m := range s.mappings {
 		m.module.awaitLoad()
 	}
@@ -80,10 +89,9 @@ func (s *space) read(buffer []byte, addr uint64) []byte {
 	return buffer[:n]
 }
 
-// refresh announces new executable mappings. A process can hide them, by making
-// itself undumpable; its new code is then saved like generated code.
+// refresh announces new executable mappings.
 func (s *space) refresh(thread ptrace.Thread) {
-	current, err := thread.CodeMappings()
+	current, err := s.view.CodeMappings()
 	if err != nil || len(current) == 0 {
 		return
 	}
@@ -116,6 +124,9 @@ func (s *space) reconcile(thread ptrace.Thread, live ptrace.Mapping) mapping {
 		if old.sameAs(live) {
 			kept = append(kept, old)
 			m.Name, m.module, m.since = old.Name, old.module, max(m.since, old.since)
+			m.displaces = m.displaces || old.displaces
+		} else if old.module != nil && live.Perms[1] == 'w' {
+			m.displaces = true
 		}
 	}
 	if len(kept) == 0 {
@@ -152,7 +163,7 @@ func (m *mapping) sameAs(live ptrace.Mapping) bool {
 		return live.Name == m.Name
 	}
 	// A new file can get the inode of a deleted one.
-	sameName := live.Name == m.Name || strings.HasSuffix(live.Name, deletedSuffix)
+	sameName := live.Name == m.Name || strings.HasSuffix(live.Name, loaded.DeletedSuffix)
 	return sameName && live.Start-live.Offset == m.Start-m.Offset
 }
 
@@ -189,6 +200,8 @@ func (s *space) announce(thread ptrace.Thread, m *mapping, start, end uint64) {
 	maps.DeleteFunc(s.pages, func(addr uint64, _ *page) bool { return start <= addr && addr < end })
 	if m.Name == vdsoName {
 		s.saveWhole(m)
+	} else if jitdump.IsLog(m.Name) {
+		s.names.AddLog(s.view, start, record.Time)
 	}
 }
 
@@ -243,7 +256,7 @@ func (s *space) snapshot(thread ptrace.Thread, start uint64) (code []byte, gener
 	if len(live) < pageSize {
 		return nil, false
 	}
-	if s.pages[start] == nil && s.find(start) == nil {
+	if m := s.find(start); s.pages[start] == nil && (m == nil || m.displaces) {
 		s.refresh(thread)
 	}
 	p := s.pageAt(start)
@@ -266,6 +279,7 @@ func (s *space) overlay(thread ptrace.Thread, p *page, start uint64, live []byte
 	}
 	p.bytes, p.generated = live, true
 	p.since = s.out.write(s.pid, int(thread), &perfdata.Code{Addr: start + uint64(from), Name: p.name, Bytes: live[from:to]})
+	s.names.Use()
 	s.out.perfMaps[s.names] = struct{}{}
 }
 

@@ -1,9 +1,12 @@
 package trace
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/perfdata"
 )
 
 // Modules returns the binaries that the recording maps, in order of first
@@ -11,11 +14,22 @@ import (
 func (t *Trace) Modules() []*image.Module { return slices.Clone(t.modules) }
 
 // Binary returns a module's whole file. For one of which the recording carries
-// only the code that ran, that is looked for by path and build ID.
+// only the code that ran, that is looked for by path and build ID. Without a build
+// ID, a file is refused unless it has the recorded layout and code.
 func (t *Trace) Binary(m *image.Module) (*image.File, error) {
-	if file, err := m.File(); err != nil || file.Size() > 0 {
-		return file, err
+	outline, err := m.File()
+	if err != nil || outline.Size() > 0 {
+		return outline, err
 	}
 	finder := t.finder()
-	return finder.Find(m.Path, m.BuildID)
+	file, err := finder.Find(m.Path, m.BuildID)
+	if err != nil || m.BuildID != nil {
+		return file, err
+	}
+	differs := func(text *perfdata.Text) bool { return !loaded.HoldsCode(file, text.FileOffset, text.Bytes) }
+	if !loaded.SameBuild(outline, file) || slices.ContainsFunc(t.texts[m], differs) {
+		file.Close()
+		return nil, errors.New(file.Path + ": has changed since it was recorded")
+	}
+	return file, nil
 }

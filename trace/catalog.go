@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"math"
+	"os"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/loaded"
@@ -27,7 +28,8 @@ type catalog struct {
 	modules  []*image.Module
 	// sameKernel means that the recording was made on this host, under the running release.
 	sameKernel bool
-	beside     string // the folder that the recording is in, or ""
+	beside     string    // the folder that the recording is in, or ""
+	written    time.Time // when the recording was, or zero
 	kernel     kernelFiles
 
 	binaries   map[uint32]*carriedBinary
@@ -78,15 +80,6 @@ func (c *catalog) generated(name string, names *image.Names) *image.Module {
 	return c.module(moduleKey{path: name, names: names}, nil, func() (*image.File, error) { return nil, ErrGenerated })
 }
 
-func isGenerated(name string) bool {
-	for _, prefix := range []string{"//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "[heap", "[stack", "[anon", "[vsyscall"} {
-		if strings.HasPrefix(name, prefix) {
-			return true
-		}
-	}
-	return name == ""
-}
-
 // listed returns the module for what a process generated while perf recorded.
 func (c *catalog) listed(name string, pid int32) *image.Module {
 	names := &image.Names{}
@@ -127,9 +120,9 @@ func (c *catalog) mapped(r *perfdata.Mmap, names *image.Names) *image.Mapping {
 		}
 	}
 	switch {
-	case isGenerated(path) && names == nil:
+	case loaded.IsMemory(path) && names == nil:
 		key.module, key.offset = c.listed(path, r.PID), r.Addr
-	case isGenerated(path):
+	case loaded.IsMemory(path):
 		// Such code is known by its address.
 		key.module, key.offset = c.generated(path, names), r.Addr
 	default:
@@ -146,7 +139,21 @@ func (c *catalog) find(path string, buildID []byte) (*image.File, error) {
 			return own, nil
 		}
 	}
+	if err == nil && len(buildID) == 0 && c.isRewritten(file) {
+		file.Close()
+		return nil, errors.New(file.Path + ": is newer than the recording, which has no build ID to show that it is the same")
+	}
 	return file, err
+}
+
+// isRewritten reports whether a file has been written since this machine recorded.
+// Where the user says that the binaries are, they are taken on trust.
+func (c *catalog) isRewritten(file *image.File) bool {
+	if !c.sameKernel || c.written.IsZero() || len(c.finder.Dirs) > 0 || c.finder.Root != "" {
+		return false
+	}
+	info, err := os.Stat(file.Path)
+	return err == nil && info.ModTime().After(c.written)
 }
 
 // carried returns the mapping of code that the recording itself holds. under

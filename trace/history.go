@@ -5,6 +5,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/jitdump"
+	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -88,7 +89,7 @@ func (h *history) mmap(r *perfdata.Mmap) {
 	}
 	h.thread(r.PID, r.TID)
 	// Each change of protection is recorded as a new mapping, which would hide the logged code.
-	if !h.compilers[r.PID] || !isGenerated(r.Filename) {
+	if !h.compilers[r.PID] || !loaded.IsMemory(r.Filename) {
 		h.process(r.PID).Map(r.Time, h.catalog.mapped(r, h.namesAt(r.PID, r.Time)))
 	}
 }

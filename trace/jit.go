@@ -44,6 +44,12 @@ func (t *Trace) addJITCode(c *contents, h *history, events []*perfdata.Attr) {
 			}
 		}
 	}
+	// A recorder that has read a log dates its names by the log's mapping.
+	for _, marker := range markers {
+		if slices.ContainsFunc(c.symbols, func(s *perfdata.Symbols) bool { return s.Binary == 0 && s.PID == marker.PID && s.Born == marker.Time }) {
+			delete(latest, marker.Filename)
+		}
+	}
 	const clockMonotonic = 1
 	monotonic := slices.ContainsFunc(events, func(e *perfdata.Attr) bool { return e.HasClockID && e.ClockID == clockMonotonic })
 	var problems []error
@@ -72,7 +78,8 @@ func (t *Trace) addDump(c *contents, h *history, marker *perfdata.Mmap, monotoni
 	case err != nil:
 		return fmt.Errorf("%w; generated code is missing without it", err)
 	case h.own:
-		c.symbols = append(c.symbols, namesOf(dump, marker)) // the code is in the recording
+		// The code is in the recording.
+		c.symbols = append(c.symbols, &perfdata.Symbols{Header: perfdata.Header{PID: marker.PID}, Born: marker.Time, List: dump.Names()})
 		return nil
 	case len(dump.Placements) == 0:
 		return nil
@@ -135,15 +142,6 @@ func codeOf(file *image.File, dump *jitdump.Dump) *image.File {
 		symbols[i] = image.Symbol{Start: f.Offset, End: f.Offset + f.Size, Name: f.Name}
 	}
 	return file.Relabel(file.Name, image.Layout{Machine: dumpMachines[elf.Machine(dump.Machine)], Segments: file.Segments}, symbols)
-}
-
-func namesOf(dump *jitdump.Dump, marker *perfdata.Mmap) *perfdata.Symbols {
-	names := &perfdata.Symbols{Header: perfdata.Header{PID: marker.PID}, Born: marker.Time}
-	for _, p := range dump.Placements {
-		f := dump.Functions[p.Function]
-		names.List = append(names.List, image.Symbol{Start: p.Addr, End: p.Addr + f.Size, Name: f.Name})
-	}
-	return names
 }
 
 // dumpClock returns the conversion of a log's times to the recording's.

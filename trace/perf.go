@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/bits"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -83,13 +84,19 @@ func (t *Trace) loadHistory(reader *perfdata.Reader, c *contents, files *perfFil
 	catalog.sameKernel = loaded.IsOwnKernel(features.Hostname, features.OSRelease)
 	if files.main.path != "" {
 		catalog.beside = filepath.Dir(files.main.path)
+		if info, err := os.Stat(files.main.path); err == nil && info.Mode().IsRegular() {
+			catalog.written = info.ModTime()
+		}
 	}
 	history := newHistory(catalog)
 	history.own, history.sampled = t.Engine != "", c.info == nil
 	t.openKernel(catalog, files.folder())
 	t.addJITCode(c, history, reader.Attrs())
 	c.replay(history)
-	t.modules = history.catalog.modules
+	t.modules, t.texts = catalog.modules, map[*image.Module][]*perfdata.Text{}
+	for _, b := range catalog.binaries {
+		t.texts[b.module] = b.texts
+	}
 	for _, img := range t.options.Images {
 		mappings, err := t.loadImage(img)
 		if err != nil {

@@ -120,6 +120,7 @@ type Trace struct {
 	clock   perfdata.Clock
 	turns   []turn // indexed by pt.Context.Thread
 	modules []*image.Module
+	texts   map[*image.Module][]*perfdata.Text // the code that is carried of each
 	probes  map[uint64]probe
 	closers []io.Closer
 

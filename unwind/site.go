@@ -5,6 +5,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/jitdump"
+	"github.com/backtrail/backtrail/internal/loaded"
 )
 
 // site is what is known of a frame's PC.
@@ -146,12 +147,7 @@ func (s *site) generated() bool {
 		return false
 	}
 	path := s.mapping.Module.Path
-	for _, prefix := range [...]string{"//anon", "/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV", "/tmp/perf-"} {
-		if strings.HasPrefix(path, prefix) {
-			return true
-		}
-	}
-	return isLogged(s.mapping) || !strings.Contains(path, "/") && path != "[vdso]"
+	return loaded.IsMemory(path) || strings.HasPrefix(path, "/tmp/perf-") || isLogged(s.mapping) || !strings.Contains(path, "/") && path != "[vdso]"
 }
 
 // maxCode bounds one read of the code around a site.

@@ -1,7 +1,6 @@
 package diff
 
 import (
-	"bytes"
 	"regexp"
 	"slices"
 	"strings"
@@ -133,7 +132,7 @@ func (g *group) settle() (changed bool) {
 	}
 	a, b := g.ran[0], g.ran[1]
 	g.byName = len(a) > 1 || len(b) > 1 || slices.ContainsFunc(slices.Concat(a, b), isGenerated) ||
-		len(a) == 1 && len(b) == 1 && !sameCode(a[0], b[0])
+		len(a) == 1 && len(b) == 1 && !a[0].SameBuild(b[0])
 	if !g.byName && len(a) == 1 && len(b) == 1 {
 		a[0].ShareFunctions(b[0])
 	}
@@ -143,16 +142,4 @@ func (g *group) settle() (changed bool) {
 func isGenerated(m *reach.Module) bool {
 	_, err := m.File()
 	return err != nil
-}
-
-func sameCode(a, b *reach.Module) bool {
-	first, _ := a.File()
-	second, _ := b.File()
-	if first.BuildID != nil || second.BuildID != nil {
-		return unpadded(first.BuildID) == unpadded(second.BuildID)
-	}
-	return slices.Equal(first.Segments, second.Segments) && !slices.ContainsFunc(a.Instructions(), func(in reach.Instruction) bool {
-		other := b.At(in.Addr)
-		return other.Count > 0 && !bytes.Equal(in.Bytes, other.Bytes)
-	})
 }

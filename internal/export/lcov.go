@@ -3,7 +3,6 @@ package export
 import (
 	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -58,9 +57,6 @@ func (j *Job) addLines(sources reach.Sources, m *reach.Module, matcher *calls.Ma
 	file, err := j.Recordings[0].Binary(m.Module)
 	if _, noFile := m.File(); noFile != nil {
 		return fmt.Errorf("%s is no file", m.Name())
-	}
-	if err == nil && !m.RanFrom(file) {
-		err = errors.New(file.Path + ": has changed since it was recorded")
 	}
 	if err != nil {
 		return fmt.Errorf("%w (--binaries DIR says where the recorded build is)", err)

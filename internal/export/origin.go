@@ -23,9 +23,8 @@ func (j *Job) origins(costs []calls.Cost) origins {
 		if reach.IsSystemLibrary(module) {
 			continue
 		}
-		// Without a build ID, the file may have changed since its code was recorded.
 		file, err := j.Recordings[0].Binary(module)
-		if err != nil || file != module.Opened() && module.BuildID == nil {
+		if err != nil {
 			continue
 		}
 		addrs := make([]uint64, len(functions))

@@ -1,21 +1,16 @@
 package hardware
 
 import (
-	"bytes"
-	"cmp"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"slices"
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/linux/mapped"
 	"github.com/backtrail/backtrail/internal/loaded"
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -24,6 +19,7 @@ const maxCarried = 256 << 20
 
 // binaries makes sure that a decoder can find the code that was mapped.
 type binaries struct {
+	files    mapped.Files
 	known    map[fileKey]*mappedFile
 	buildIDs []perfdata.BuildID
 }
@@ -41,11 +37,6 @@ type mappedFile struct {
 
 func keyOf(m *perfdata.Mmap) fileKey { return fileKey{m.Filename, string(m.BuildID), m.Inode} }
 
-func isFile(name string) bool {
-	isMemory := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
-	return strings.HasPrefix(name, "/") && !slices.ContainsFunc([]string{loaded.Anonymous, "/dev/zero", "/anon_hugepage", "/SYSV"}, isMemory)
-}
-
 // identify adds the build ID to a mapping. It returns the code if no file will have it.
 func (b *binaries) identify(m *perfdata.Mmap) []byte {
 	if m.Filename == loaded.VDSO {
@@ -54,15 +45,14 @@ func (b *binaries) identify(m *perfdata.Mmap) []byte {
 		}
 		return readCode(m)
 	}
-	if !isFile(m.Filename) {
+	if !loaded.MayBeFile(m.Filename) {
 		return nil
 	}
 	key := keyOf(m)
 	if b.known[key] == nil {
 		found := &mappedFile{buildID: m.BuildID}
-		if file := openMapped(m, m.Filename); file != nil {
-			found.buildID, found.isThere = file.BuildID, true
-			file.Close()
+		if file, err := b.files.OfEvent(perfevent.MappedBy(m)); err == nil {
+			found.buildID, found.isThere = file.BuildID, file.Path == m.Filename && file.Rebuilt == nil
 		}
 		if b.known[key] = found; found.buildID != nil {
 			b.buildIDs = append(b.buildIDs, perfdata.BuildID{Filename: m.Filename, ID: found.buildID})
@@ -76,22 +66,6 @@ func (b *binaries) identify(m *perfdata.Mmap) []byte {
 	return readCode(m)
 }
 
-// openMapped returns the file that was mapped if it is at one of the paths, or nil.
-func openMapped(m *perfdata.Mmap, paths ...string) *image.File {
-	for _, path := range paths {
-		var stat unix.Stat_t
-		if unix.Stat(path, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || m.BuildID == nil && stat.Ino != m.Inode {
-			continue
-		}
-		if file, err := image.Open(path); err == nil && bytes.HasPrefix(file.BuildID, m.BuildID) {
-			return file
-		} else if err == nil {
-			file.Close()
-		}
-	}
-	return nil
-}
-
 func isStillMapped(m *perfdata.Mmap) bool {
 	return slices.ContainsFunc(codeOf(int(m.PID)), func(now *perfdata.Mmap) bool {
 		return now.Addr < m.Addr+m.Len && m.Addr < now.Addr+now.Len && strings.HasPrefix(now.Filename, m.Filename)
@@ -103,13 +77,14 @@ func readCode(m *perfdata.Mmap) []byte {
 	if m.Len > maxCarried || !isStillMapped(m) {
 		return nil
 	}
-	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", m.TID))
+	p, err := new(mapped.Files).Open(int(m.PID))
 	if err != nil {
 		return nil
 	}
-	defer memory.Close()
-	if code, _ := io.ReadAll(io.NewSectionReader(memory, int64(m.Addr), int64(m.Len))); len(code) > 0 {
-		return code
+	defer p.Close()
+	code := make([]byte, m.Len)
+	if n, _ := p.ReadMemory(code, m.Addr); n > 0 {
+		return code[:n]
 	}
 	return nil
 }
@@ -125,23 +100,8 @@ var ownVDSO = sync.OnceValue(func() []byte {
 
 // codeOf returns records for the executable mappings that a process has now.
 func codeOf(pid int) (records []*perfdata.Mmap) {
-	threads, _ := ptrace.Thread(pid).Siblings()
-	for _, thread := range threads {
-		maps, _ := thread.CodeMappings()
-		for _, m := range maps {
-			flags := uint32(perfdata.MapPrivate)
-			if strings.HasSuffix(m.Perms, "s") {
-				flags = perfdata.MapShared
-			}
-			records = append(records, &perfdata.Mmap{
-				Header: perfdata.Header{PID: int32(pid), TID: int32(thread), CPU: -1},
-				Addr:   m.Start, Len: m.End - m.Start, FileOffset: m.Offset, Prot: perfdata.ProtRead | perfdata.ProtExec, Flags: flags,
-				Major: m.Major, Minor: m.Minor, Inode: m.Inode, Filename: cmp.Or(m.Name, loaded.Anonymous),
-			})
-		}
-		if records != nil { // a thread that has ended shows none
-			break
-		}
+	for _, m := range new(mapped.Files).CodeOf(pid) {
+		records = append(records, perfevent.MmapOf(perfdata.Header{PID: int32(pid), TID: int32(pid), CPU: -1}, m))
 	}
 	return records
 }
@@ -152,7 +112,7 @@ func filesOf(pid int) (paths []string) {
 		paths = append(paths, program)
 	}
 	for _, m := range codeOf(pid) {
-		if isFile(m.Filename) && !slices.Contains(paths, m.Filename) {
+		if loaded.MayBeFile(m.Filename) && !slices.Contains(paths, m.Filename) {
 			paths = append(paths, m.Filename)
 		}
 	}

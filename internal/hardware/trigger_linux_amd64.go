@@ -12,6 +12,8 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/choose"
+	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -121,7 +123,7 @@ func (t *trigger) armAll(pid int) {
 }
 
 func (t *trigger) arm(m *perfdata.Mmap) {
-	if t.isSpent() || !isFile(m.Filename) {
+	if t.isSpent() || !loaded.MayBeFile(m.Filename) {
 		return
 	}
 	for _, offset := range t.offsetsIn(m) {
@@ -146,14 +148,11 @@ func (t *trigger) offsetsIn(m *perfdata.Mmap) (offsets []uint64) {
 	if offsets, ok := t.offsets[keyOf(m)]; ok {
 		return offsets
 	}
-	// The file may be in a container, or deleted.
-	proc := fmt.Sprint("/proc/", m.TID)
-	file := openMapped(m, m.Filename, proc+"/root"+m.Filename, proc+"/exe")
-	if file == nil {
+	file, err := t.session.out.binaries.files.OfEvent(perfevent.MappedBy(m))
+	if err != nil {
 		return nil
 	}
-	defer file.Close()
-	code := &choose.Binary{File: file, Path: m.Filename}
+	code := &choose.Binary{File: file.File, Path: m.Filename}
 	symbols, err := code.Match(t.function)
 	if err != nil {
 		t.session.out.warn("%s: %v", t.Function, err)

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/backtrail/backtrail/image"
 )
 
 const (
@@ -117,4 +119,13 @@ func (p *parser) record(offset, left int64) (length int64, err error) {
 		return 0, fmt.Errorf("is damaged at offset %#x", offset)
 	}
 	return length, nil
+}
+
+// Names returns the functions at the addresses that they have had, oldest first.
+func (d *Dump) Names() (list []image.Symbol) {
+	for _, p := range d.Placements {
+		f := d.Functions[p.Function]
+		list = append(list, image.Symbol{Start: p.Addr, End: p.Addr + f.Size, Name: f.Name})
+	}
+	return list
 }

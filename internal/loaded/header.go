@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"debug/elf"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
 
@@ -133,47 +132,6 @@ func (h *Header) end() (end uint64) {
 		end = max(end, h.Bias+p.Vaddr+p.Filesz)
 	}
 	return end
-}
-
-// Check returns an error unless file is the one that the header came from, or a
-// stripped or unstripped copy of it.
-func (h *Header) Check(file *image.File) error {
-	if arch := file.Machine.Arch(); file.Format != image.FormatELF {
-		return fmt.Errorf("%s: is not an ELF file", file.Path)
-	} else if arch != h.Arch {
-		return fmt.Errorf("%s: is built for %v, not %v", file.Path, file.Machine, h.Arch)
-	}
-	if h.BuildID != nil {
-		if !bytes.Equal(h.BuildID, file.BuildID) {
-			return &image.MismatchError{Path: file.Path, Want: h.BuildID, Found: file.BuildID}
-		}
-		return nil
-	}
-	if other := HeaderOf(file); other == nil || !h.sameLayout(other) {
-		return fmt.Errorf("%s: its first page differs from the one in memory", file.Path)
-	}
-	return nil
-}
-
-// Shows reports whether the first page has a build ID, even one that no program
-// header points to, as with Go's linker.
-func (h *Header) Shows(buildID []byte) bool {
-	return len(buildID) > 0 && bytes.Contains(h.page, buildID)
-}
-
-// sameLayout compares what stripping leaves alone.
-func (h *Header) sameLayout(other *Header) bool {
-	sameCode := func(a, b elf.ProgHeader) bool { return a.Vaddr == b.Vaddr && a.Memsz == b.Memsz }
-	if h.Entry != other.Entry || !slices.EqualFunc(slices.Collect(h.Loads(elf.PF_X)), slices.Collect(other.Loads(elf.PF_X)), sameCode) {
-		return false
-	}
-	first := h.Prog(elf.PT_LOAD)
-	from := max(h.progsEnd(), other.progsEnd(), first.Off)
-	to := min(uint64(len(h.page)), uint64(len(other.page)), first.Off+first.Filesz)
-	if note := h.Prog(elf.PT_NOTE); note != nil && note.Off < to {
-		from = max(from, note.Off) // Go's linker puts the section headers before it
-	}
-	return first.Flags&elf.PF_W != 0 || from >= to || bytes.Equal(h.page[from:to], other.page[from:to])
 }
 
 // Rebuild makes a file out of the loaded segments, for when the real one is out

@@ -5,6 +5,7 @@ package loaded
 import (
 	"debug/elf"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/backtrail/backtrail/abi"
@@ -18,10 +19,14 @@ const DeletedSuffix = " (deleted)"
 const (
 	VDSO      = "[vdso]"
 	Anonymous = "//anon"
+	memfd     = "/memfd:"
 )
 
 // ErrGenerated is why code that the program made has no file.
 var ErrGenerated = errors.New("the code was generated at run time")
+
+// ErrUnmapped means that a process has no readable memory at an address.
+var ErrUnmapped = errors.New("the address is not mapped")
 
 // Region is a mapped range of a file.
 type Region struct {
@@ -98,15 +103,20 @@ func (o *Object) Code(module *image.Module) (mappings []*image.Mapping) {
 	return mappings
 }
 
-// IsGenerated reports whether an object is memory that only has a file's name.
-func (o *Object) IsGenerated() bool {
-	for _, prefix := range []string{"/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV"} {
-		if strings.HasPrefix(o.Path, prefix) {
-			return o.Header == nil
-		}
-	}
-	return false
+// IsMemory reports whether a mapping's name is that of memory, and of no stored file.
+func IsMemory(name string) bool {
+	prefixes := [...]string{Anonymous, "/dev/zero", "/anon_hugepage", memfd, "/SYSV", "[heap", "[stack", "[anon", "[vsyscall"}
+	return name == "" || slices.ContainsFunc(prefixes[:], func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
+
+// MayBeFile reports whether a binary can have been loaded under a mapping's name.
+// A memfd may hold a binary, or generated code.
+func MayBeFile(name string) bool {
+	return strings.HasPrefix(name, "/") && !IsMemory(name) || strings.HasPrefix(name, memfd)
+}
+
+// IsGenerated reports whether an object is memory that only has a file's name.
+func (o *Object) IsGenerated() bool { return IsMemory(o.Path) && o.Header == nil }
 
 // Generated returns the mapping of code that the program made.
 func Generated(name string, start, end uint64) *image.Mapping {

@@ -3,10 +3,7 @@ package profile
 import (
 	"bytes"
 	"encoding/binary"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 	"unsafe"
 
@@ -14,6 +11,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/perfevent"
+	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/unwind"
 )
 
@@ -208,12 +206,7 @@ func newAnchor(tid int32, sp uint64, arch abi.Arch, top uint64) *anchor {
 // 0, and how far below it the first frame may be.
 func ownStack(pid, tid int32) (top, slack uint64) {
 	if pid == tid {
-		const startStack = 28 - 3 // the field's place after the name
-		stat, _ := os.ReadFile("/proc/" + strconv.Itoa(int(pid)) + "/stat")
-		if fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:])); len(fields) > startStack {
-			top, _ = strconv.ParseUint(fields[startStack], 10, 64)
-		}
-		return top, 4 << 10
+		return ptrace.Thread(pid).StackStart(), 4 << 10
 	}
 	// glibc keeps a thread's list of robust mutexes above its stack and thread-local data.
 	var head, size uintptr

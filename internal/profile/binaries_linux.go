@@ -1,36 +1,22 @@
 package profile
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
-	"strings"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/carry"
+	"github.com/backtrail/backtrail/internal/jitdump"
+	"github.com/backtrail/backtrail/internal/linux/mapped"
 	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/perfdata"
-	"github.com/backtrail/backtrail/process"
 	"github.com/backtrail/backtrail/trace"
 )
 
-const (
-	anonymous = "//anon"
-	vdso      = "[vdso]"
-	deleted   = " (deleted)"
-
-	// fileClockLag is how far a file's times may be behind the clock.
-	fileClockLag = 10 * time.Millisecond
-)
-
-var errGone = errors.New("it was replaced or deleted before it could be read")
+const pageSize = 4096
 
 // A mappedFile is a program or library. The profile carries its layout, and the
 // bounds and names of the functions that were sampled.
@@ -39,13 +25,15 @@ type mappedFile struct {
 	module  *image.Module
 	names   carry.Functions
 	sampled bool
+	rebuilt error
+	// pages holds the offsets of the carried code of a file that has no build ID.
+	pages map[uint64]bool
 }
 
-// A fileKey tells one file from another: by build ID, or else by the rest.
-type fileKey struct {
+// A missingKey tells apart the mappings that have no file of their own.
+type missingKey struct {
 	path, buildID string
 	inode         uint64
-	changed       unix.Timespec
 	is32Bit       bool // for the vDSO
 }
 
@@ -57,7 +45,9 @@ type site struct {
 // binaries holds the files that the programs have mapped.
 type binaries struct {
 	recorder *recorder
-	byKey    map[fileKey]*mappedFile
+	files    mapped.Files
+	byFile   map[*mapped.File]*mappedFile
+	byKey    map[missingKey]*mappedFile
 	byModule map[*image.Module]*mappedFile
 	pending  []*mappedFile
 	count    uint32
@@ -66,19 +56,19 @@ type binaries struct {
 }
 
 func newBinaries(r *recorder) binaries {
-	return binaries{recorder: r, byKey: map[fileKey]*mappedFile{}, byModule: map[*image.Module]*mappedFile{}, recent: new([4096]site)}
-}
-
-func isFileName(name string) bool {
-	return strings.HasPrefix(name, "/") && !slices.ContainsFunc([]string{anonymous, "/dev/zero", "/anon_hugepage", "/SYSV"},
-		func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	return binaries{
+		recorder: r, recent: new([4096]site),
+		byFile: map[*mapped.File]*mappedFile{}, byKey: map[missingKey]*mappedFile{}, byModule: map[*image.Module]*mappedFile{},
+	}
 }
 
 // mapping returns what a record maps, and links the record to its binary.
 func (b *binaries) mapping(m *perfdata.Mmap) *image.Mapping {
 	mapping := &image.Mapping{Start: m.Addr, End: m.Addr + m.Len, Offset: m.FileOffset}
 	var f *mappedFile
-	if isFileName(m.Filename) || m.Filename == vdso {
+	if m.Filename == loaded.VDSO {
+		f = b.vdsoOf(m)
+	} else if loaded.MayBeFile(m.Filename) && !jitdump.IsLog(m.Filename) {
 		f = b.fileOf(m)
 	}
 	if f == nil {
@@ -92,28 +82,46 @@ func (b *binaries) mapping(m *perfdata.Mmap) *image.Mapping {
 
 // fileOf returns nil for shared memory that holds generated code.
 func (b *binaries) fileOf(m *perfdata.Mmap) *mappedFile {
-	key := fileKey{path: m.Filename, buildID: string(m.BuildID), inode: m.Inode}
-	isThere := m.BuildID != nil // the finder checks that
-	var stat unix.Stat_t
-	switch {
-	case m.Filename == vdso:
-		key.is32Bit, m.FileOffset = m.Addr <= math.MaxUint32, 0
-	case m.BuildID == nil && unix.Stat(m.Filename, &stat) == nil:
-		key.changed = stat.Ctim
-		isThere = stat.Ino == m.Inode && (m.Time == 0 || time.Unix(stat.Mtim.Unix()).Before(b.recorder.wallTime(m.Time)))
+	event := perfevent.MappedBy(m)
+	if m.Time != 0 {
+		event.Time = b.recorder.wallTime(m.Time)
 	}
+	found, err := b.files.OfEvent(event)
+	switch key := (missingKey{path: m.Filename, buildID: string(m.BuildID), inode: m.Inode}); {
+	case err == nil && found.Format != image.FormatELF, err != nil && loaded.IsMemory(m.Filename) && m.BuildID == nil:
+		return nil
+	case err != nil:
+		if b.byKey[key] == nil {
+			b.byKey[key] = b.add(m, nil, err)
+		}
+		return b.byKey[key]
+	case b.byFile[found] == nil:
+		b.byFile[found] = b.add(m, found.File, nil)
+		b.byFile[found].rebuilt = found.Rebuilt
+	}
+	return b.byFile[found]
+}
+
+func (b *binaries) vdsoOf(m *perfdata.Mmap) *mappedFile {
+	key := missingKey{path: m.Filename, is32Bit: m.Addr <= math.MaxUint32}
+	m.FileOffset = 0
 	known := b.byKey[key]
 	if known != nil && known.id != 0 {
 		return known
 	}
-	file, err := openMapped(m, isThere)
-	if err == nil && file.Format != image.FormatELF || err != nil && strings.HasPrefix(m.Filename, "/memfd:") && m.BuildID == nil {
-		return nil
+	file, err := loaded.OwnVDSO()
+	if key.is32Bit || err != nil {
+		file, err = loaded.MapVDSO(liveMemory(m.PID), m.Addr, m.Addr+m.Len).Module.File()
 	}
-	if err != nil && known != nil {
-		return known
+	if err == nil || known == nil {
+		b.byKey[key] = b.add(m, file, err)
 	}
-	f, buildID := &mappedFile{}, m.BuildID
+	return b.byKey[key]
+}
+
+// add takes in the file of a mapping, or the reason that there is none.
+func (b *binaries) add(m *perfdata.Mmap, file *image.File, err error) *mappedFile {
+	f, buildID := &mappedFile{pages: map[uint64]bool{}}, m.BuildID
 	if err == nil {
 		b.count++
 		f.id, buildID = b.count, file.BuildID
@@ -123,41 +131,8 @@ func (b *binaries) fileOf(m *perfdata.Mmap) *mappedFile {
 		b.buildIDs = append(b.buildIDs, perfdata.BuildID{Filename: m.Filename, ID: buildID})
 	}
 	f.module = image.NewModule(m.Filename, buildID, func() (*image.File, error) { return file, err })
-	b.byKey[key], b.byModule[f.module] = f, f
+	b.byModule[f.module] = f
 	return f
-}
-
-// openMapped opens a file by its name if that may still lead to it, or else
-// through the process, which also has it if it is deleted or in a container.
-func openMapped(m *perfdata.Mmap, isThere bool) (*image.File, error) {
-	if isThere {
-		if file, err := new(image.Finder).Find(m.Filename, m.BuildID); err == nil {
-			return file, nil
-		}
-	}
-	if m.Filename == vdso && m.Addr > math.MaxUint32 {
-		if file, err := loaded.OwnVDSO(); err == nil {
-			return file, nil
-		}
-	}
-	p, err := process.Open(int(m.PID), process.Options{})
-	if err != nil {
-		if errors.Is(err, os.ErrPermission) {
-			return nil, err
-		}
-		return nil, errGone
-	}
-	defer p.Close()
-	space, _ := p.Space()
-	live := space.Find(m.Addr)
-	if live == nil || strings.TrimSuffix(live.Module.Path, deleted) != strings.TrimSuffix(m.Filename, deleted) {
-		return nil, errGone
-	}
-	file, err := live.Module.File()
-	if err == nil && !bytes.HasPrefix(file.BuildID, m.BuildID) {
-		return nil, errGone
-	}
-	return file, err
 }
 
 // name has the function around addr written. It reports false for generated code.
@@ -174,6 +149,13 @@ func (b *binaries) name(m *image.Mapping, addr uint64) bool {
 	file, err := f.module.File()
 	if err != nil {
 		return true
+	}
+	// Without a build ID, only its code can show a report that a file is still this one.
+	if offset := (addr - m.Start + m.Offset) &^ (pageSize - 1); file.BuildID == nil && !f.pages[offset] {
+		f.pages[offset] = true
+		if page, _ := file.Bytes(offset, pageSize); len(page) > 0 {
+			b.recorder.write(&perfdata.Text{Binary: f.id, FileOffset: offset, Bytes: page})
+		}
 	}
 	table := funcs.Of(file)
 	if function, ok := table.At(addr - m.Bias()); ok && f.names.Add(table, function) {
@@ -196,6 +178,8 @@ func (b *binaries) warnings() (warnings []string) {
 		case !f.sampled:
 		case err != nil:
 			warnings = append(warnings, fmt.Sprintf("stacks end in %s: %v", f.module.Path, err))
+		case f.rebuilt != nil:
+			warnings = append(warnings, f.rebuilt.Error())
 		default:
 			warnings = append(warnings, file.Warnings()...)
 		}

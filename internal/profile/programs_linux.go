@@ -1,11 +1,13 @@
 package profile
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/perfmap"
+	"github.com/backtrail/backtrail/internal/jitdump"
+	"github.com/backtrail/backtrail/internal/linux/mapped"
+	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -16,7 +18,9 @@ type program struct {
 	born    uint64
 	space   *image.Space
 	threads map[int32]bool
-	names   *perfmap.File // nil until generated code is sampled
+	// files has the last file that was mapped at each address, also where other code lies now.
+	files *image.Space
+	names *mapped.Names
 	// doubtful means that records about it may have been lost.
 	doubtful bool
 	sampled  bool
@@ -25,13 +29,20 @@ type program struct {
 func (r *recorder) startProgram(pid int32, space *image.Space) *program {
 	r.endProgram(pid)
 	p := &program{pid: pid, born: r.now, space: space, threads: map[int32]bool{pid: true}}
+	var since time.Time
+	if p.born != 0 {
+		since = r.wallTime(p.born).Add(-mapped.FileClockLag)
+	}
+	p.names = mapped.FollowNames(int(pid), since, p.born, func(born uint64, list []image.Symbol) {
+		r.write(&perfdata.Symbols{Header: r.header(pid, pid), Born: born, List: list})
+	})
 	r.programs[pid] = p
 	return p
 }
 
 func (r *recorder) endProgram(pid int32) {
 	if p := r.programs[pid]; p != nil {
-		p.writeNames(r)
+		p.names.Close()
 		for tid := range p.threads {
 			r.anchors.forget(tid)
 		}
@@ -48,14 +59,16 @@ func (r *recorder) apply(record perfdata.Record) {
 		if p == nil {
 			return // its first sample will have it adopted
 		}
-		p.space = p.space.With(r.binaries.mapping(record))
+		r.addMapping(p, record)
+		return
 	case *perfdata.Comm:
 		if record.Exec {
 			r.startProgram(h.PID, nil)
 		}
 	case *perfdata.Fork:
 		if parent := r.programs[record.ParentPID]; parent != nil && h.PID != record.ParentPID {
-			r.startProgram(h.PID, parent.space).doubtful = parent.doubtful
+			child := r.startProgram(h.PID, parent.space)
+			child.files, child.doubtful = parent.files, parent.doubtful
 		} else if parent != nil {
 			parent.threads[h.TID] = true
 		}
@@ -76,6 +89,30 @@ func (r *recorder) apply(record perfdata.Record) {
 		return
 	}
 	r.write(record)
+}
+
+// addMapping follows a record of a mapping, and writes it.
+func (r *recorder) addMapping(p *program, record *perfdata.Mmap) {
+	m := r.binaries.mapping(record)
+	p.space = p.space.With(m)
+	r.write(record)
+	switch {
+	case jitdump.IsLog(record.Filename):
+		if view, err := r.binaries.files.Open(int(p.pid)); err == nil {
+			p.names.AddLog(view, m.Start, record.Time)
+			view.Close()
+		}
+	case !isGenerated(m):
+		p.files = p.files.With(m)
+	case p.files.Overlaps(m.Start, m.End): // it may be a copy of the code that was there
+		for _, now := range r.binaries.files.CodeOf(int(p.pid)) {
+			if now.Start < m.End && m.Start < now.End && now.Name != record.Filename && loaded.MayBeFile(now.Name) {
+				copied := perfevent.MmapOf(record.Header, now)
+				p.space = p.space.With(r.binaries.mapping(copied))
+				r.write(copied)
+			}
+		}
+	}
 }
 
 func (r *recorder) programOfSample(pid int32) *program {
@@ -115,48 +152,18 @@ func (r *recorder) adopt(pid int32) *program {
 func (r *recorder) readProc(p *program) {
 	p.doubtful = false
 	threads, _ := ptrace.Thread(p.pid).Siblings()
-	var maps []ptrace.Mapping
 	for _, thread := range threads {
 		if tid := int32(thread); !p.threads[tid] {
 			name, _ := thread.Name()
 			r.apply(&perfdata.Comm{Header: r.header(p.pid, tid), Name: name})
 			p.threads[tid] = true
 		}
-		if len(maps) == 0 { // a thread that has ended shows none
-			maps, _ = thread.CodeMappings()
+	}
+	for _, m := range r.binaries.files.CodeOf(int(p.pid)) {
+		record := perfevent.MmapOf(r.header(p.pid, p.pid), m)
+		if known := p.space.Find(m.Start); known == nil || known.End != m.End || known.Module.Path != record.Filename ||
+			!isGenerated(known) && known.Offset+m.Start-known.Start != m.Offset {
+			r.addMapping(p, record)
 		}
-	}
-	for _, m := range maps {
-		name := cmp.Or(m.Name, anonymous)
-		if known := p.space.Find(m.Start); known != nil && known.End == m.End && known.Module.Path == name &&
-			(!isFileName(name) || known.Offset+m.Start-known.Start == m.Offset) {
-			continue
-		}
-		r.apply(&perfdata.Mmap{
-			Header: r.header(p.pid, p.pid), Addr: m.Start, Len: m.End - m.Start, FileOffset: m.Offset,
-			Prot: perfdata.ProtRead | perfdata.ProtExec, Flags: perfdata.MapPrivate,
-			Major: m.Major, Minor: m.Minor, Inode: m.Inode, Filename: name,
-		})
-	}
-}
-
-// followNames starts to follow the names that the program gives its generated code.
-func (p *program) followNames(r *recorder) {
-	if p.names != nil {
-		return
-	}
-	var since time.Time
-	if p.born != 0 {
-		since = r.wallTime(p.born).Add(-fileClockLag)
-	}
-	p.names = perfmap.Follow(int(p.pid), perfmap.Path(int(p.pid)), since)
-}
-
-func (p *program) writeNames(r *recorder) {
-	if p.names == nil {
-		return
-	}
-	if list := p.names.Update(); len(list) > 0 {
-		r.write(&perfdata.Symbols{Header: r.header(p.pid, p.pid), Born: p.born, List: list})
 	}
 }

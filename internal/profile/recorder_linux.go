@@ -186,7 +186,7 @@ func (r *recorder) appendChain(chain []uint64, frames []unwind.Frame, p *program
 
 func (r *recorder) name(m *image.Mapping, addr uint64, p *program) {
 	if m != nil && !r.binaries.name(m, addr) {
-		p.followNames(r)
+		p.names.Use()
 	}
 }
 
@@ -202,7 +202,7 @@ func (r *recorder) ending(reason string) uint32 {
 
 func (r *recorder) flush() {
 	for _, p := range r.programs {
-		p.writeNames(r)
+		p.names.Update()
 	}
 	r.writer.EndRound()
 	r.check(r.writer.Flush())
@@ -215,6 +215,9 @@ func (r *recorder) finish(lost uint64) (Result, error) {
 		r.apply(&perfdata.Lost{Header: r.header(0, 0), Count: lost - r.result.Lost})
 	}
 	r.anchors.close()
+	for pid := range r.programs {
+		r.endProgram(pid)
+	}
 	r.flush()
 	features := perfdata.Features{BuildIDs: r.binaries.buildIDs, Cmdline: os.Args}
 	var system unix.Utsname

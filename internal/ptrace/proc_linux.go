@@ -42,6 +42,8 @@ func (t Thread) Siblings() ([]Thread, error) {
 type Status struct {
 	PID, ParentPID int
 	TracerPID      int
+	// InnerPID is the ID that the process has in its own PID namespace.
+	InnerPID int
 	// State is a letter, such as 'R' for running or 'Z' for a zombie.
 	State        byte
 	EffectiveUID uint32
@@ -62,6 +64,9 @@ func (t Thread) Status() (Status, error) {
 		switch key {
 		case "Tgid":
 			s.PID, _ = strconv.Atoi(value)
+			s.InnerPID = s.PID
+		case "NStgid":
+			s.InnerPID, _ = strconv.Atoi(value[strings.LastIndexByte(value, '\t')+1:])
 		case "PPid":
 			s.ParentPID, _ = strconv.Atoi(value)
 		case "TracerPid":
@@ -109,10 +114,11 @@ func (t Thread) mappings(onlyCode bool) ([]Mapping, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseMappings(string(text), onlyCode)
+	return ParseMappings(string(text), onlyCode)
 }
 
-func parseMappings(text string, onlyCode bool) ([]Mapping, error) {
+// ParseMappings parses the text of /proc/TID/maps.
+func ParseMappings(text string, onlyCode bool) ([]Mapping, error) {
 	var mappings []Mapping
 	for line := range strings.Lines(text) {
 		if space := strings.IndexByte(line, ' '); onlyCode && space > 0 && len(line) > space+3 && line[space+3] == '-' {

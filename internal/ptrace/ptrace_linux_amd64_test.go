@@ -13,7 +13,7 @@ import (
 )
 
 func TestParseCodeMappings(t *testing.T) {
-	got, err := parseMappings(`00400000-00401000 r--p 00000000 fe:01 12   /bin/a
+	got, err := ParseMappings(`00400000-00401000 r--p 00000000 fe:01 12   /bin/a
 00401000-00402000 r-xp 00001000 fe:01 12                   /my  files/a (deleted)
 7f00000000-7f00001000 rwxs 00000000 00:00 0 
 `, true)
@@ -24,7 +24,7 @@ func TestParseCodeMappings(t *testing.T) {
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if _, err := parseMappings("nonsense\n", true); err == nil {
+	if _, err := ParseMappings("nonsense\n", true); err == nil {
 		t.Error("nonsense was accepted")
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/pt"
 )
 
@@ -152,6 +153,17 @@ func (m *Module) known(addr uint64) (best *calls.Function) {
 	return best
 }
 
+// SameBuild reports whether two modules that have files ran from one build, as far as
+// their recordings show.
+func (m *Module) SameBuild(other *Module) bool {
+	first, _ := m.File()
+	second, _ := other.File()
+	return loaded.SameBuild(first, second) && (first.BuildID != nil || !slices.ContainsFunc(m.Instructions(), func(in Instruction) bool {
+		theirs := other.At(in.Addr)
+		return theirs.Count > 0 && !bytes.Equal(in.Bytes, theirs.Bytes)
+	}))
+}
+
 // ShareFunctions lets two modules of the same build agree on their functions.
 func (m *Module) ShareFunctions(other *Module) {
 	m.addEntries(other.entries)
@@ -179,15 +191,6 @@ func (m *Module) callTargets() (targets []uint64) {
 		}
 	}
 	return targets
-}
-
-// RanFrom reports whether a file that was found for the module is the one that ran.
-// Without a build ID to find it by, its code must show that.
-func (m *Module) RanFrom(file *image.File) bool {
-	return m.BuildID != nil || !slices.ContainsFunc(m.Instructions(), func(in Instruction) bool {
-		code, _ := file.BytesAt(in.Addr, uint64(len(in.Bytes)))
-		return !bytes.Equal(code, in.Bytes)
-	})
 }
 
 var (

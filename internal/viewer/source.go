@@ -31,19 +31,10 @@ func (s *subject) placesOf(mapping *image.Mapping, lines []timeline.Line, indexe
 	}
 	addrs := make([]uint64, len(indexes))
 	for k, i := range indexes {
-		if addrs[k] = lines[i].Addr - mapping.Bias(); mapping.Module.BuildID == nil && !sameCode(file, mapping, lines[i].Addr) {
-			return nil
-		}
+		addrs[k] = lines[i].Addr - mapping.Bias()
 	}
 	places, _ := source.At(file, addrs...) // damage costs only the lines that it touches
 	return places
-}
-
-// sameCode reports whether a file has the opcode that ran at addr, and so was not rebuilt since.
-func sameCode(file *image.File, mapping *image.Mapping, addr uint64) bool {
-	code, _ := mapping.Code()
-	stored, _ := file.BytesAt(addr-mapping.Bias(), 1)
-	return len(stored) > 0 && addr-mapping.Start < uint64(len(code)) && code[addr-mapping.Start] == stored[0]
 }
 
 func describePlaces(places []source.Place) string {
