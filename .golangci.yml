@@ -58,6 +58,8 @@ linters:
             - pkg: github.com/backtrail/backtrail/internal/intervals$
             - pkg: github.com/backtrail/backtrail/unwind$
             - pkg: github.com/backtrail/backtrail/internal/source$
+            - pkg: github.com/backtrail/backtrail/internal/binary/symbolize$
+            - pkg: github.com/backtrail/backtrail/internal/binary/match$
             - pkg: github.com/backtrail/backtrail/internal/choose$
             - pkg: github.com/backtrail/backtrail/internal/carry$
             - pkg: github.com/backtrail/backtrail/internal/trial$
@@ -70,7 +72,7 @@ linters:
           files:
             - &engines1 "**/{funcs,unwind,coverage}/**"
             - &engines2 "**/pt/*.go"
-            - &engines3 "**/internal/{cfi,flow,intervals,source,choose,carry,trial,foreign,tally,edges,syscalls}/**"
+            - &engines3 "**/internal/{cfi,flow,intervals,source,binary/symbolize,binary/match,choose,carry,trial,foreign,tally,edges,syscalls}/**"
             - *facts1
             - *facts2
             - *formats1

@@ -1,15 +1,16 @@
 package calls
 
 import (
+	"cmp"
 	"fmt"
-	slashed "path"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/choose"
+	"github.com/backtrail/backtrail/internal/binary/match"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/text"
 )
 
@@ -44,29 +45,39 @@ type Matcher struct {
 	functions map[*Function]verdict
 	modules   map[*image.Module]bool
 	met       []bool // by index in filter.Modules
+	families  map[string]int32
+	shared    []string // what the patterns doubt about the functions that they have met
 }
 
 type pattern struct {
-	*abi.Signature
-	starts map[*image.Module]map[uint64]bool // of the functions that it names in each file
-	met    bool
+	*match.Pattern
+	found map[*image.Module]map[uint64]match.Code // by the start of the function that holds it
+	met   bool
+	// resolved says that the resolver of an indirect function of that name has run.
+	resolved bool
 }
 
-type verdict struct{ named, inModule bool }
+type verdict struct {
+	named, inModule bool
+	// A named function has a family, from 1, and a stage in that. See match.Stage.
+	stage  uint8
+	family int32
+}
 
 // Matcher returns an error if one of the filter's names is malformed.
 func (f Filter) Matcher() (*Matcher, error) {
 	m := &Matcher{filter: f, functions: map[*Function]verdict{}, modules: map[*image.Module]bool{}, met: make([]bool, len(f.Modules))}
+	m.families = map[string]int32{}
 	for _, name := range f.Functions {
-		signature, err := abi.ParseFunction(name)
+		parsed, err := match.Parse(name)
 		if err != nil {
 			return nil, fmt.Errorf("function %q: %w", name, err)
 		}
-		m.patterns = append(m.patterns, &pattern{Signature: signature, starts: map[*image.Module]map[uint64]bool{}})
+		m.patterns = append(m.patterns, &pattern{Pattern: parsed, found: map[*image.Module]map[uint64]match.Code{}})
 	}
 	for _, name := range f.Modules {
-		if _, err := slashed.Match(name, ""); err != nil || name == "" {
-			return nil, fmt.Errorf("module %q is neither a name nor a glob", name)
+		if err := match.CheckModule(name); err != nil {
+			return nil, err
 		}
 	}
 	return m, nil
@@ -81,7 +92,7 @@ func (m *Matcher) Module(module *image.Module) bool {
 	if !known {
 		matches = len(m.filter.Modules) == 0
 		for i, name := range m.filter.Modules {
-			if namesModule(name, module) {
+			if match.Module(name, module) {
 				matches, m.met[i] = true, true
 			}
 		}
@@ -90,26 +101,14 @@ func (m *Matcher) Module(module *image.Module) bool {
 	return matches
 }
 
-// namesModule lets libc.so.6 go by libc.so and libc too.
-func namesModule(name string, module *image.Module) bool {
-	base := module.Name()
-	if name == base || strings.HasPrefix(base, name+".") || module != nil && name == module.Path {
-		return true
-	}
-	if module != nil && strings.Contains(name, "/") {
-		base = module.Path
-	}
-	matches, _ := slashed.Match(name, base)
-	return matches
-}
-
 func (m *Matcher) judge(f *Function) verdict {
 	v, known := m.functions[f]
 	if !known {
-		v = verdict{len(m.patterns) == 0, m.Module(f.Module)}
+		v = verdict{named: len(m.patterns) == 0, inModule: m.Module(f.Module)}
 		for _, p := range m.patterns {
-			if p.names(f) {
+			if m.names(p, f) {
 				v.named, p.met = true, true
+				v.family, v.stage = m.stageOf(f)
 			}
 		}
 		m.functions[f] = v
@@ -117,47 +116,58 @@ func (m *Matcher) judge(f *Function) verdict {
 	return v
 }
 
-func (p *pattern) names(f *Function) bool {
-	// As for a probe, a glob passes over the stubs that lead to the functions which it means.
-	if strings.HasSuffix(f.Symbol, "@plt") && p.IsGlob() && !strings.Contains(p.Function, "@") {
-		return false
+func (m *Matcher) stageOf(f *Function) (family int32, stage uint8) {
+	name, n := match.Stage(f.Symbol)
+	if m.families[name] == 0 {
+		m.families[name] = int32(len(m.families) + 1)
 	}
-	name := f.Name()
-	switch {
-	case name == p.Function || p.Match(name) || f.Symbol != "" && (p.Match(f.Symbol) || p.Match(f.ShortName())):
-		return true
-	case f.Module == nil:
-		return false
-	case p.starts[f.Module] == nil:
-		p.starts[f.Module] = p.lookUp(f.Module)
-	}
-	return p.starts[f.Module][f.Addr]
+	return m.families[name], uint8(min(n, math.MaxUint8))
 }
 
-// lookUp finds what a function's own name can't tell: aliases, and offsets into it.
-func (p *pattern) lookUp(module *image.Module) map[uint64]bool {
-	starts := map[uint64]bool{}
-	var found []image.Symbol
-	if file, err := module.File(); err == nil {
-		signature := *p.Signature
-		if p.Module != "" && namesModule(p.Module, module) {
-			signature.Module = module.Path
-		}
-		found, _ = (&choose.Binary{File: file, Path: module.Path}).Match(&signature)
-	} else if p.Module != "" && namesModule(p.Module, module) {
-		found = []image.Symbol{{Start: p.Offset}}
+func (m *Matcher) names(p *pattern, f *Function) bool {
+	code, found := p.in(f.Module)[f.Addr]
+	switch {
+	case !found:
+		// The file may not list it: it has no name, is generated, or did not run.
+		return p.Fits(cmp.Or(f.Symbol, f.Name()))
+	case code.Kind == match.Resolver:
+		p.resolved = true
+		return false
 	}
-	for _, symbol := range found {
-		if f, ok := functionAt(module, symbol.Start); ok {
-			symbol.Start = f.Start
+	if file, err := f.Module.File(); err == nil {
+		for _, line := range p.Doubts(file, code) {
+			if !slices.Contains(m.shared, line) {
+				m.shared = append(m.shared, line)
+			}
 		}
-		starts[symbol.Start] = true
 	}
-	return starts
+	return true
+}
+
+// in returns what the pattern names in a module, which may be nil.
+func (p *pattern) in(module *image.Module) map[uint64]match.Code {
+	if module == nil || p.found[module] != nil {
+		return p.found[module]
+	}
+	byStart := map[uint64]match.Code{}
+	found, _ := p.Find(module) // an offset outside the code is one that nothing matches
+	for _, code := range found {
+		start := code.Start
+		if f, ok := symbolize.Function(module, start); ok {
+			start = f.Start
+		}
+		// A cold part means its function only to one who names it in full.
+		if _, taken := byStart[start]; code.Kind != match.Cold || code.Name == p.Function && !taken {
+			byStart[start] = code
+		}
+	}
+	p.found[module] = byStart
+	return byStart
 }
 
 // Unmatched returns a line for each of the filter's names that has matched
-// nothing so far, with the nearest names among those that it was held against.
+// nothing so far, with the nearest names among those that it was held against,
+// and for each that has matched code which other functions share.
 func (m *Matcher) Unmatched() (lines []string) {
 	complain := func(noun, name string, known []string) {
 		line := fmt.Sprintf("no %s that ran matches %q", noun, name)
@@ -170,7 +180,7 @@ func (m *Matcher) Unmatched() (lines []string) {
 	if slices.ContainsFunc(m.patterns, func(p *pattern) bool { return !p.met }) {
 		for f := range m.functions {
 			if f.Symbol != "" {
-				functions = append(functions, f.ShortName())
+				functions = append(functions, match.SourceName(f.Symbol))
 			}
 		}
 	}
@@ -178,7 +188,10 @@ func (m *Matcher) Unmatched() (lines []string) {
 		modules = append(modules, module.Name())
 	}
 	for _, p := range m.patterns {
-		if !p.met {
+		if !p.met && p.resolved {
+			lines = append(lines, fmt.Sprintf("no function that ran matches %q: it is an indirect function, "+
+				"and none ran of the implementations that its resolver's code shows", p.Function))
+		} else if !p.met {
 			complain("function", p.Function, functions)
 		}
 	}
@@ -187,7 +200,7 @@ func (m *Matcher) Unmatched() (lines []string) {
 			complain("module", name, modules)
 		}
 	}
-	return lines
+	return append(lines, m.shared...)
 }
 
 // explain says why a filter has left less than its user may expect.
@@ -196,8 +209,8 @@ func (m *Matcher) explain(empty bool) []string {
 		return nil // nothing ran, which is not the filter's doing
 	}
 	lines := m.Unmatched()
-	if empty && len(lines) == 0 {
-		return []string{"no call passes the filters"}
+	if empty && len(lines) == len(m.shared) {
+		return append(lines, "no call passes the filters")
 	}
 	return lines
 }
@@ -207,12 +220,18 @@ type standing struct {
 	level  int32 // frames that they keep, up to this one
 	within bool  // it is, or runs on behalf of, a named function
 	counts bool  // its instructions are kept
+	// continues says that it only goes on with its caller's call, as a part of that function does.
+	continues bool
+	stage     uint8
+	family    int32
 }
 
 // above returns the standing of a callee.
 func (s standing) above(v verdict) standing {
 	s.within = s.within || v.named
-	if s.counts = s.within && v.inModule; s.counts {
+	s.continues = s.counts && v.family == s.family && v.stage > s.stage
+	s.family, s.stage = v.family, v.stage
+	if s.counts = s.within && v.inModule; s.counts && !s.continues {
 		s.level++
 	}
 	return s

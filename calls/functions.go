@@ -2,11 +2,9 @@ package calls
 
 import (
 	"cmp"
-	"fmt"
 
-	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/mangled"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 )
 
 // Function is a function of the traced program.
@@ -23,23 +21,10 @@ type Function struct {
 const GapName = "[gap]"
 
 // Name returns the demangled symbol or, without one, module+0xOFFSET.
-func (f *Function) Name() string { return f.name(mangled.Demangle) }
+func (f *Function) Name() string { return symbolize.Start(f.Module, f.Symbol, f.Addr).Name() }
 
 // ShortName is like Name without C++ and Rust parameters.
-func (f *Function) ShortName() string { return f.name(mangled.ShortName) }
-
-func (f *Function) name(demangle func(string) string) string {
-	if f.Symbol != "" {
-		return demangle(f.Symbol)
-	}
-	offset := f.Addr
-	if f.Module != nil {
-		if file, err := f.Module.File(); err == nil {
-			offset -= file.Base()
-		}
-	}
-	return fmt.Sprintf("%s+%#x", f.Module.Name(), offset)
-}
+func (f *Function) ShortName() string { return symbolize.Start(f.Module, f.Symbol, f.Addr).ShortName() }
 
 // functionID indexes catalog.functions.
 type functionID int32
@@ -97,7 +82,7 @@ func (c *catalog) locate(m *image.Mapping, addr uint64) site {
 		key.module = m.Module
 		linked := addr - m.Bias()
 		s.start = isEntryPoint(m.Module, linked)
-		if f, ok := functionAt(m.Module, linked); ok {
+		if f, ok := symbolize.Function(m.Module, linked); ok {
 			key.addr, s.named, s.start = f.Start, true, linked == f.Start
 			s.function = c.function(key, f.Name)
 		}
@@ -112,24 +97,6 @@ func (c *catalog) locate(m *image.Mapping, addr uint64) site {
 func isEntryPoint(module *image.Module, addr uint64) bool {
 	file, err := module.File()
 	return err == nil && addr == file.Entry && addr != 0
-}
-
-// functionAt returns the function to which a link address counts: for a cold
-// part, that is its parent.
-func functionAt(module *image.Module, addr uint64) (funcs.Func, bool) {
-	file, err := module.File()
-	if err != nil {
-		symbol, ok := module.Names.At(addr)
-		return funcs.Func{Start: symbol.Start, End: symbol.End, Name: symbol.Name}, ok
-	}
-	table := funcs.Of(file)
-	f, ok := table.At(addr)
-	if f.Parent != 0 {
-		if parent, ok := table.At(f.Parent); ok {
-			return parent, true
-		}
-	}
-	return f, ok
 }
 
 // entered returns the function that runs when s is entered.

@@ -108,7 +108,7 @@ func (f *Follower) changed(c *Change) {
 }
 
 func (f *Follower) tell(c *Change, e *entry) {
-	if f.OnChange == nil || !f.shows(e) {
+	if f.OnChange == nil || !f.shows(e) || e.continues {
 		return
 	}
 	f.change = *c
@@ -279,7 +279,7 @@ func (f *Follower) close(l *ledger, c *Change) {
 		}
 		f.lasting[e.opener.Thread].set(e.ordinal)
 	}
-	if f.OnSpan == nil {
+	if f.OnSpan == nil || e.continues {
 		return
 	}
 	s, functions := &f.span, f.account.catalog.functions

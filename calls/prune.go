@@ -59,7 +59,7 @@ func (m *Matcher) Prune(tree *Tree) (*Tree, []string) {
 				at.node = g.child(at.node, node.Function)
 				at.counts = len(m.filter.Modules) == 0
 			}
-		} else if at.standing = at.above(m.judge(node.Function)); at.shows(m.filter.Depth) {
+		} else if at.standing = at.above(m.judge(node.Function)); at.shows(m.filter.Depth) && !at.continues {
 			at.node = g.child(at.node, node.Function)
 			at.node.Calls += node.Calls
 		}

@@ -16,6 +16,7 @@ type candidate struct {
 	rank     uint16 // lower is better
 	local    bool
 	indirect bool // a GNU indirect function: the address is that of its resolver
+	weak     bool // or obsolete
 }
 
 // checkSymbolCount returns an error if there is no room to sort that many.
@@ -88,7 +89,9 @@ func (f *File) loadELFSymbols() *Symbols {
 			symbols = append(symbols, c.Symbol)
 		}
 	}
-	return sortedSymbols(symbols)
+	table := sortedSymbols(symbols)
+	table.kinds = kindsOf(list)
+	return table
 }
 
 // symtab returns the code symbols in the .symtab of e, which is f itself or its

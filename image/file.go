@@ -275,5 +275,9 @@ func (f *File) warn(part string, err error) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.warnings = append(f.warnings, fmt.Sprintf("%s: %s: %v", f.Path, part, err))
+	if line := fmt.Sprintf("%s: %s: %v", f.Path, part, err); !slices.Contains(f.warnings, line) {
+		f.warnings = append(f.warnings, line)
+	}
 }
+
+func (f inner) Warn(part string, err error) { f.warn(part, err) }

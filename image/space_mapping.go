@@ -129,11 +129,11 @@ func (m *Mapping) Describe(addr uint64) (symbol string, offset uint64) {
 		return "", addr
 	}
 	addr -= m.Bias()
+	if symbol, ok := m.Module.Names.At(addr); ok {
+		return mangled.Demangle(symbol.Name), addr - symbol.Start
+	}
 	file, err := m.Module.File()
 	if err != nil {
-		if symbol, ok := m.Module.Names.At(addr); ok {
-			return mangled.Demangle(symbol.Name), addr - symbol.Start
-		}
 		return "", addr
 	}
 	if symbol, ok := file.Symbols().At(addr); ok && symbol.Name != "" {

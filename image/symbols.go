@@ -6,6 +6,7 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/internal/mangled"
 )
 
@@ -19,6 +20,7 @@ type Symbol struct {
 type Symbols struct {
 	ranges []Symbol // sorted, not overlapping
 	named  []Symbol // with aliases and whole extents; by address, best name first
+	kinds  innards.SymbolKinds
 }
 
 // newSymbols builds a table from list, which may be in any order. Of symbols

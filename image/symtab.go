@@ -122,6 +122,7 @@ func (t *symbolTable) appendCode(list []candidate) ([]candidate, error) {
 			limit:    limit,
 			local:    bind == elf.STB_LOCAL,
 			indirect: kind == elf.STT_GNU_IFUNC,
+			weak:     bind == elf.STB_WEAK || obsolete,
 			rank:     rankAlias(name, s.size > 0, kind, bind, obsolete),
 		})
 	}

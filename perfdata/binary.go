@@ -36,6 +36,20 @@ type Symbols struct {
 	List   []image.Symbol // a function that has no name is listed with ""
 	// Cold ties some of List to their functions.
 	Cold []ColdPart
+	// Weak holds further names that only stand for another. Other aliases follow
+	// their function's first name in List.
+	Weak []image.Symbol
+	// Variants ties some of List to the indirect functions that they implement.
+	Variants []Variant
+	// Imports holds names that the binary takes from others.
+	Imports []string
+}
+
+// Variant says that the resolver of the GNU indirect function Name may choose the
+// code at Start. With 0 there, it only says where the resolver is.
+type Variant struct {
+	Name            string
+	Resolver, Start uint64
 }
 
 // ColdPart says that the code at Start belongs to the function at Parent.
@@ -59,12 +73,28 @@ func parseText(h Header, c *cursor) *Text {
 func parseSymbols(h Header, c *cursor) *Symbols {
 	s := &Symbols{Header: h, Binary: c.u32()}
 	s.PID, s.Born = c.i32(), c.u64()
-	s.List = make([]image.Symbol, c.count(uint64(c.u32()), perfwire.MinSymbolSize))
-	for i := range s.List {
-		s.List[i] = image.Symbol{Start: c.u64(), End: c.u64(), Name: c.text()}
-	}
+	s.List = parseSymbolList(c)
 	for range c.count(uint64(c.u32()), perfwire.ColdPartSize) {
 		s.Cold = append(s.Cold, ColdPart{c.u64(), c.u64()})
 	}
+	const counts = 12 // an older backtrail wrote only padding here
+	if len(c.data) < counts {
+		return s
+	}
+	s.Weak = append(s.Weak, parseSymbolList(c)...)
+	for range c.count(uint64(c.u32()), perfwire.MinSymbolSize) {
+		s.Variants = append(s.Variants, Variant{Resolver: c.u64(), Start: c.u64(), Name: c.text()})
+	}
+	for range c.count(uint64(c.u32()), 4) {
+		s.Imports = append(s.Imports, c.text())
+	}
 	return s
+}
+
+func parseSymbolList(c *cursor) []image.Symbol {
+	list := make([]image.Symbol, c.count(uint64(c.u32()), perfwire.MinSymbolSize))
+	for i := range list {
+		list[i] = image.Symbol{Start: c.u64(), End: c.u64(), Name: c.text()}
+	}
+	return list
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/choose"
 	"github.com/backtrail/backtrail/probe/internal/isa"
 )
 
@@ -101,6 +102,9 @@ func (s *session) observe(at *sighting, p *point) {
 	if p.loop != nil {
 		k.resuming[at.frame(p.loop, at.regs, 0)] = p.loop
 	}
+	if p.pass != nil {
+		k.resuming[at.frame(p.pass, at.regs, at.regs.Target.Pushed())] = p.pass
+	}
 	if p.exit != nil {
 		s.finish(at, at.frame(p.exit, at.regs, 0), abi.AtReturn)
 	}
@@ -165,12 +169,20 @@ func (s *session) newCall(at *sighting, f *function) *call {
 	stacks := s.Stacks && !f.resolves
 	if len(f.plan.Args) > 0 || stacks {
 		s.loadRegisters(at, f.floatArgs)
-		c.Args = f.plan.ReadArgs(c.Args, &s.registers, at.memory)
+		c.Args = unless(f.layout.LostArgs, f.plan.ReadArgs(c.Args, &s.registers, at.memory))
 	}
 	if stacks {
 		s.takeStack(at, &c.Call)
 	}
 	return c
+}
+
+// unless makes values unreadable if they were not where the signature has them.
+func unless(lost bool, values []abi.Value) []abi.Value {
+	for i := 0; lost && i < len(values); i++ {
+		values[i] = abi.Value{Type: values[i].Type, Err: choose.ErrChanged}
+	}
+	return values
 }
 
 // loadRegisters leaves absent what it can't read, and the values say so.
@@ -262,7 +274,7 @@ func (s *session) finish(at *sighting, fr frame, when abi.Moment) {
 		f, outer := c.function, c.outer
 		if len(f.plan.Results) > 0 {
 			s.loadRegisters(at, f.floatResults)
-			c.Results = f.plan.ReadResults(c.Results, &s.registers, at.memory, when)
+			c.Results = unless(f.layout.LostResults, f.plan.ReadResults(c.Results, &s.registers, at.memory, when))
 		}
 		if f.resolves {
 			s.fail(s.resolved(at.thread, f, at.regs.Address(at.regs.Target.Result)))

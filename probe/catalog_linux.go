@@ -2,13 +2,12 @@ package probe
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/choose"
-	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/internal/linux/mapped"
 	"github.com/backtrail/backtrail/probe/internal/isa"
 )
@@ -21,6 +20,7 @@ type function struct {
 	start  uint64
 	shape  isa.Shape
 	plan   *abi.Plan
+	layout choose.Layout
 	isGo   bool
 	// follow says that calls are reported at their end, and inside that start is
 	// not where the function begins, so that there is no return address to find.
@@ -43,6 +43,7 @@ type binary struct {
 // A catalog matches the probes against each binary once.
 type catalog struct {
 	probes   []*Probe // names before globs
+	patterns map[*Probe]*match.Pattern
 	matched  map[*Probe]bool
 	files    mapped.Files
 	binaries map[*image.File]*binary
@@ -51,11 +52,12 @@ type catalog struct {
 }
 
 func newCatalog(probes []Probe, warn func(string, ...any)) catalog {
-	c := catalog{matched: map[*Probe]bool{}, binaries: map[*image.File]*binary{}, warn: warn}
+	c := catalog{patterns: map[*Probe]*match.Pattern{}, matched: map[*Probe]bool{}, binaries: map[*image.File]*binary{}, warn: warn}
 	for _, globs := range []bool{false, true} {
 		for _, p := range probes {
 			if p.Timed = p.Timed || len(p.Results) > 0; p.IsGlob() == globs {
 				c.probes, c.follows = append(c.probes, &p), c.follows || p.Timed
+				c.patterns[&p] = match.Of(p.Signature)
 			}
 		}
 	}
@@ -78,37 +80,51 @@ func (c *catalog) binaryOf(file *image.File, path string, target *isa.Target) (*
 	b := &binary{Binary: choose.Binary{File: file, Path: path}, target: target}
 	b.hooks = findHooks(b, c.follows)
 	taken := map[uint64]*function{}
-	var resolvers []uint64
 	for _, p := range c.probes {
-		symbols, err := b.Match(p.Signature)
-		if err != nil {
+		if err := c.choose(b, p, taken); err != nil {
 			return nil, fmt.Errorf("%s: %w", p.Function, err)
-		}
-		if len(symbols) > 0 && resolvers == nil {
-			resolvers = innards.Of(file).Resolvers()
-		}
-		for _, symbol := range symbols {
-			if c.matched[p] = true; taken[symbol.Start] != nil {
-				if first := taken[symbol.Start]; !p.IsGlob() {
-					c.warn("%s is the same code as %s, and is reported as that", symbol.Name, first.name)
-				}
-				continue
-			}
-			_, resolves := slices.BinarySearch(resolvers, symbol.Start)
-			f, err := b.newFunction(p, symbol, resolves && p.Module == "")
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", p.Function, err)
-			}
-			b.functions, taken[symbol.Start] = append(b.functions, f), f
 		}
 	}
 	c.binaries[file] = b
 	return b, nil
 }
 
+// choose adds the functions that a probe names, unless another has taken them.
+func (c *catalog) choose(b *binary, p *Probe, taken map[uint64]*function) error {
+	found, err := b.Match(c.patterns[p])
+	if err != nil {
+		return err
+	}
+	earlier := choose.Earlier(found)
+	for _, code := range found {
+		if code.Kind == match.Variant { // the resolver will tell which one runs
+			continue
+		}
+		if c.matched[p] = true; taken[code.Start] != nil {
+			if first := taken[code.Start]; !p.IsGlob() {
+				c.warn("%s is the same code as %s, and is reported as that", code.Title, first.name)
+			}
+			continue
+		}
+		f, err := b.newFunction(p, code)
+		if err != nil {
+			return err
+		}
+		for _, from := range earlier[code.Start] {
+			b.target.AddPasses(&f.shape, b.Code(from.Start, from.End), from.Start, code.Start)
+		}
+		for _, doubt := range append(c.patterns[p].Doubts(b.File, code), f.layout.Doubt(p.Signature, code)...) {
+			c.warn("%s", doubt)
+		}
+		b.functions, taken[code.Start] = append(b.functions, f), f
+	}
+	return nil
+}
+
 // newFunction prepares a function. If the symbol has no size, its bounds are looked up.
-func (b *binary) newFunction(p *Probe, s image.Symbol, resolves bool) (f *function, err error) {
-	f = &function{name: s.Name, probe: p, binary: b, start: s.Start, isGo: b.IsGo(s.Start), follow: p.Timed || resolves, resolves: resolves}
+func (b *binary) newFunction(p *Probe, s match.Code) (f *function, err error) {
+	resolves := s.Kind == match.Resolver
+	f = &function{name: s.Title, probe: p, binary: b, start: s.Start, isGo: b.IsGo(s.Start), follow: p.Timed || resolves, resolves: resolves}
 	if s.Start%b.target.Align != 0 {
 		return nil, fmt.Errorf("no instruction can begin at %#x", s.Start)
 	}
@@ -125,7 +141,8 @@ func (b *binary) newFunction(p *Probe, s image.Symbol, resolves bool) (f *functi
 		}
 	}
 	f.shape = b.target.Survey(b.Code(s.Start, s.End), s.Start, f.isGo)
-	if f.plan, err = abi.NewPlan(b.target.Arch, b.Convention(p.Signature, s.Start), p.Args, p.Results); err != nil {
+	f.layout = b.LayoutOf(p.Signature, s)
+	if f.plan, err = f.layout.Plan(b.target.Arch, b.Convention(p.Signature, s.Start), p.Signature); err != nil {
 		return nil, err
 	}
 	if resolves {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/choose"
 	"github.com/backtrail/backtrail/internal/ptrace"
 )
@@ -134,6 +135,7 @@ func (f *function) roles(bias uint64, visit func(addr uint64, role func(*point) 
 	}
 	each(f.shape.LoopEnds, func(p *point) **function { return &p.loopEnd })
 	each(f.shape.Loops, func(p *point) **function { return &p.loop })
+	each(f.shape.Passes, func(p *point) **function { return &p.pass })
 	each([]uint64{f.start}, func(p *point) **function { return &p.entry })
 }
 
@@ -182,7 +184,7 @@ func (s *session) resolved(t *thread, resolver *function, addr uint64) error {
 			return nil
 		}
 	}
-	f, err := m.newFunction(resolver.probe, image.Symbol{Start: addr - m.bias, End: addr - m.bias, Name: resolver.name}, false)
+	f, err := m.newFunction(resolver.probe, match.Code{Symbol: image.Symbol{Start: addr - m.bias, End: addr - m.bias}, Kind: match.Variant, Title: resolver.name})
 	if err != nil {
 		return err
 	}

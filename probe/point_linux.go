@@ -21,7 +21,9 @@ type point struct {
 	// The functions of which it is the first instruction, a return, a branch to the
 	// first instruction, the instruction after such a branch, and a return address.
 	entry, exit, loop, loopEnd, site *function
-	hook                             hook
+	// pass is the function that it calls to go on with a call that has been seen.
+	pass *function
+	hook hook
 
 	waiting      int // calls that will return to it
 	idle         int // hits since one did
@@ -34,7 +36,7 @@ type point struct {
 }
 
 func (p *point) wanted() bool {
-	return !p.inKernel && (p.entry != nil || p.exit != nil || p.loop != nil || p.loopEnd != nil || p.site != nil || p.hook != noHook)
+	return !p.inKernel && (p.entry != nil || p.exit != nil || p.loop != nil || p.loopEnd != nil || p.pass != nil || p.site != nil || p.hook != noHook)
 }
 
 // code returns the bytes at addr as they are without our breakpoints.

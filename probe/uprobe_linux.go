@@ -96,7 +96,7 @@ func (s *session) obstacle(sp *space, f placement) error {
 	}
 	for _, addr := range f.points {
 		p := sp.points[addr]
-		if p.hook != noHook || p.site != nil || p.inKernel || slices.ContainsFunc([]*function{p.entry, p.exit, p.loop, p.loopEnd},
+		if p.hook != noHook || p.site != nil || p.inKernel || slices.ContainsFunc([]*function{p.entry, p.exit, p.loop, p.loopEnd, p.pass},
 			func(other *function) bool { return other != nil && other != f.function }) {
 			return errors.New("it shares an instruction with another probe")
 		}

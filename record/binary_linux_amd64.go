@@ -7,6 +7,7 @@ import (
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/carry"
 	"github.com/backtrail/backtrail/internal/jitdump"
 	"github.com/backtrail/backtrail/internal/loaded"
@@ -88,6 +89,7 @@ func (m *module) load(code bool) {
 		}
 	}
 	funcs.Of(m.file).At(m.file.Base()) // no function is here, so it looks everywhere
+	match.FactsOf(m.file)
 }
 
 // awaitLoad returns once the file may be overwritten.
@@ -116,7 +118,7 @@ func (m *module) takeSymbols() *perfdata.Symbols {
 	for _, offset := range m.unnamed {
 		if start, ok := m.file.AddrOf(offset); ok {
 			for _, f := range table.Overlapping(start, start+pageSize) {
-				m.names.Add(table, f)
+				m.names.Add(m.file, f)
 			}
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/choose"
 	"github.com/backtrail/backtrail/internal/remark"
 	"github.com/backtrail/backtrail/internal/translate"
 )
@@ -26,10 +27,11 @@ func (s *translator) placeHooks(t *softThread) error {
 			continue
 		}
 		for _, f := range s.wanted.in(mapping.module, s.session) {
-			if addr := mapping.Start + f.offset - mapping.Offset; mapping.Start <= addr && addr < mapping.End {
+			if addr := mapping.Start + f.Offset - mapping.Offset; mapping.Start <= addr && addr < mapping.End {
 				if err := s.placeHook(t, addr, f.probe); err != nil {
 					return err
 				}
+				m.cache.HookAt(addr).Passes = f.passesAt(addr)
 			}
 		}
 	}
@@ -86,8 +88,8 @@ func (s *translator) logHook(t *softThread) {
 }
 
 // newProbe lays out a signature's values.
-func newProbe(signature *abi.Signature, convention abi.Convention) (*translate.Probe, error) {
-	plan, err := abi.NewPlan(abi.AMD64, convention, signature.Args, signature.Results)
+func newProbe(signature *abi.Signature, convention abi.Convention, layout choose.Layout) (*translate.Probe, error) {
+	plan, err := layout.Plan(abi.AMD64, convention, signature)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("probe %s: %w", signature, err)

@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/flow"
+	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -23,6 +25,8 @@ type carriedBinary struct {
 	texts   []*perfdata.Text
 	symbols []image.Symbol
 	parents map[uint64]uint64 // of cold parts, by their start
+	weak    []image.Symbol
+	facts   match.Facts
 	module  *image.Module
 	ranges  map[fileRange][]byte
 }
@@ -49,6 +53,13 @@ func (c *catalog) addSymbols(r *perfdata.Symbols) {
 		for _, part := range r.Cold {
 			b.parents[part.Start] = part.Parent
 		}
+		for _, s := range r.Weak {
+			b.weak, b.facts.Weak = append(b.weak, s), append(b.facts.Weak, innards.Name{Addr: s.Start, Name: s.Name})
+		}
+		for _, v := range r.Variants {
+			b.facts.Variants = append(b.facts.Variants, match.IndirectVariant(v))
+		}
+		b.facts.Imports = append(b.facts.Imports, r.Imports...)
 	}
 }
 
@@ -75,27 +86,31 @@ func (c *catalog) open(b *carriedBinary) *image.File {
 	if b.File != nil {
 		return b.File
 	}
-	path, buildID, symbols := b.module.Path, b.module.BuildID, b.symbols
+	path, buildID, symbols, facts := b.module.Path, b.module.BuildID, slices.Concat(b.symbols, b.weak), b.facts
 	if (len(c.finder.Dirs) > 0 || c.finder.Root != "") && buildID != nil {
 		if file, err := c.finder.Find(path, buildID); err == nil {
-			symbols = withNamesOf(file, symbols)
+			symbols = withNamesOf(file, symbols, &facts)
 		}
 	}
 	if slices.ContainsFunc(symbols, func(s image.Symbol) bool { return s.Name == "" }) {
 		if file := image.FetchDebugFile(b.module.Name(), buildID); file != nil {
-			symbols = withNamesOf(file, symbols)
+			symbols = withNamesOf(file, symbols, &facts)
 		}
 	}
 	outline := image.Outline(path, buildID, b.Layout, symbols)
 	flow.Of(outline).SetParents(b.parents)
+	match.Declare(outline, facts)
 	return outline
 }
 
 // withNamesOf returns a file's symbols, and those of symbols that they don't cover.
-func withNamesOf(file *image.File, symbols []image.Symbol) []image.Symbol {
+// It adds the file's facts.
+func withNamesOf(file *image.File, symbols []image.Symbol, facts *match.Facts) []image.Symbol {
 	defer file.Close()
-	found := file.Symbols()
-	return append(found.All(), slices.DeleteFunc(symbols, func(s image.Symbol) bool {
+	found, more := file.Symbols(), match.FactsOf(file)
+	facts.Weak, facts.Variants = slices.Concat(facts.Weak, more.Weak), slices.Concat(facts.Variants, more.Variants)
+	facts.Imports = slices.Concat(facts.Imports, more.Imports)
+	return append(slices.Collect(found.Aliases()), slices.DeleteFunc(symbols, func(s image.Symbol) bool {
 		_, covered := found.At(s.Start)
 		return covered
 	})...)

@@ -1,11 +1,8 @@
 package unwind
 
 import (
-	"fmt"
-
-	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/mangled"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 )
 
 // Function identifies a function, with or without a symbol. It is comparable.
@@ -28,30 +25,19 @@ func FunctionAt(m *image.Mapping, addr uint64) Function {
 		return Function{Offset: addr, Start: addr}
 	}
 	bias := m.Bias()
-	found, base := image.Symbol{Start: addr - bias}, uint64(0)
-	file, err := m.Module.File()
-	if symbol, ok := m.Module.Names.At(addr - bias); ok {
-		found = symbol
-	} else if err == nil {
-		base = file.Base()
-		if symbol, ok := file.Symbols().At(addr - bias); ok {
-			found = symbol
-		} else if f, ok := funcs.Of(file).At(addr - bias); ok {
-			found.Start, found.Name = f.Start, f.Name
-		}
+	found := symbolize.Bounds(m.Module, addr-bias)
+	if found == (image.Symbol{}) {
+		found.Start = addr - bias
 	}
-	return Function{m.Module, found.Name, found.Start - base, found.Start + bias}
+	return Function{m.Module, found.Name, found.Start - symbolize.Base(m.Module), found.Start + bias}
 }
 
 // Name returns the demangled symbol or, without one, module+0xOFFSET.
-func (f Function) Name() string { return f.name(mangled.Demangle) }
+func (f Function) Name() string { return f.place().Name() }
 
 // ShortName is like Name without C++ and Rust parameters.
-func (f Function) ShortName() string { return f.name(mangled.ShortName) }
+func (f Function) ShortName() string { return f.place().ShortName() }
 
-func (f Function) name(demangle func(string) string) string {
-	if f.Symbol != "" {
-		return demangle(f.Symbol)
-	}
-	return fmt.Sprintf("%s+%#x", f.Module.Name(), f.Offset)
+func (f Function) place() symbolize.Place {
+	return symbolize.Start(f.Module, f.Symbol, f.Offset+symbolize.Base(f.Module))
 }

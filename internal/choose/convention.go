@@ -8,15 +8,11 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/innards"
+	"github.com/backtrail/backtrail/internal/binary/match"
 )
 
 // IsGo reports whether the function at a link address is Go's.
-func (b *Binary) IsGo(addr uint64) bool {
-	_, listed := innards.Of(b.File).GoFunc(addr)
-	s, _ := b.File.Symbols().At(addr)
-	return listed && strings.Contains(s.Name, ".") // Go's own linker lists C functions too
-}
+func (b *Binary) IsGo(addr uint64) bool { return match.IsGo(b.File, addr) }
 
 // Convention returns how the function at a link address is called, unless the signature says.
 func (b *Binary) Convention(s *abi.Signature, addr uint64) abi.Convention {

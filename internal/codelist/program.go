@@ -8,13 +8,14 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/match"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/filekind"
 	"github.com/backtrail/backtrail/internal/flow"
-	"github.com/backtrail/backtrail/internal/mangled"
-	"github.com/backtrail/backtrail/internal/text"
 )
 
 // Options say what to list, and how.
@@ -30,13 +31,14 @@ type Options struct {
 type lister struct {
 	Options
 	file   *image.File
+	module *image.Module
 	out    *bufio.Writer
 	chosen []funcs.Func
 	mark   uint64 // the address that was asked for, or 0
 }
 
 func newLister(out io.Writer, file *image.File, opts Options) (*lister, error) {
-	l := &lister{Options: opts, file: file, out: bufio.NewWriterSize(out, 64<<10)}
+	l := &lister{Options: opts, file: file, module: symbolize.ModuleOf(file), out: bufio.NewWriterSize(out, 64<<10)}
 	if opts.At == "" {
 		l.chosen = funcs.Of(file).All()
 		return l, nil
@@ -48,11 +50,15 @@ func newLister(out io.Writer, file *image.File, opts Options) (*lister, error) {
 }
 
 // choose picks the functions that At names, with their cold parts, or the one
-// part around an address. A name wins over bare hex, as "add" is more likely one.
+// part around an address.
 func (l *lister) choose() error {
 	table := funcs.Of(l.file)
-	for _, symbol := range l.file.Symbols().Lookup(l.At) {
-		if f, ok := table.At(symbol.Start); ok {
+	named, addr, isAddress, err := match.At(l.file, l.At, 0)
+	if err != nil {
+		return err
+	}
+	for _, code := range named {
+		if f, ok := table.At(code.Start); ok {
 			l.chosen = append(l.chosen, f)
 		}
 	}
@@ -66,31 +72,19 @@ func (l *lister) choose() error {
 		l.chosen = slices.Compact(l.chosen)
 		return nil
 	}
-	addr, isAddress := text.ParseAddress(l.At)
-	module, offset, inModule := text.CutOffset(l.At)
-	if inModule = inModule && module == l.file.Name; inModule {
-		addr, isAddress = l.file.Base()+offset, true
-	}
 	f, found := table.At(addr)
 	switch {
 	case isAddress && found:
 		l.chosen, l.mark = []funcs.Func{f}, addr
 		return nil
-	case inModule || isAddress && l.At[0] <= '9':
+	case isAddress && (l.At[0] <= '9' || strings.Contains(l.At, "+")):
 		return fmt.Errorf("has no function at %#x", addr)
-	case len(l.file.Symbols().All()) == 0:
-		return fmt.Errorf("has no symbols, so no function %q; give an address", l.At)
 	}
-	return fmt.Errorf("has no function %q", l.At)
+	return match.NoFunction(l.file, l.At)
 }
 
 // name is the one that reports use.
-func (l *lister) name(f funcs.Func) string {
-	if f.Name != "" {
-		return mangled.Demangle(f.Name)
-	}
-	return fmt.Sprintf("%s+%#x", l.file.Name, f.Start-l.file.Base())
-}
+func (l *lister) name(f funcs.Func) string { return symbolize.Start(l.module, f.Name, f.Start).Name() }
 
 // title is the name, and that of a cold part's function.
 func (l *lister) title(f funcs.Func) string {

@@ -1,9 +1,8 @@
 package diff
 
 import (
-	"fmt"
-
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/reach"
 	"github.com/backtrail/backtrail/internal/source"
 	"github.com/backtrail/backtrail/internal/text"
@@ -86,16 +85,8 @@ type Place struct {
 
 func placeIn(m *reach.Module, addr uint64) Place {
 	f := m.Function(addr)
-	p := Place{Addr: address(addr), Function: name(f.Name()), Module: name(m.Name())}
-	switch {
-	case f.Symbol == "":
-		p.label = fmt.Sprintf("%s+%#x", m.Name(), addr-m.Base())
-	case addr == f.Addr:
-		p.label = f.ShortName()
-	default:
-		p.label = fmt.Sprintf("%s%+#x", f.ShortName(), int64(addr-f.Addr)) // a cold part may come first
-	}
-	return p
+	// Of two recordings of one build, only one may have the names.
+	return Place{Addr: address(addr), Function: name(f.Name()), Module: name(m.Name()), label: symbolize.At(f.Module, addr).ShortName()}
 }
 
 // place describes an address of the run, with its source line if the binary is at hand.

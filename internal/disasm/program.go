@@ -11,6 +11,8 @@ import (
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/match"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/filekind"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/x86"
@@ -18,9 +20,10 @@ import (
 
 // Program is a binary placed at an address.
 type Program struct {
-	File *image.File
-	bias uint64 // listed address minus link address
-	mode x86.Mode
+	File   *image.File
+	module *image.Module
+	bias   uint64 // listed address minus link address
+	mode   x86.Mode
 }
 
 // Open opens FILE or FILE@0xADDR. A zero mode means the file's own, and 64-bit
@@ -40,7 +43,7 @@ func Open(spec string, mode x86.Mode) (*Program, error) {
 			return nil, fmt.Errorf("%s: %w", path, kind.Instead("code", "--bits lists it all the same"))
 		}
 	}
-	p := &Program{File: f, mode: x86.Mode64}
+	p := &Program{File: f, module: symbolize.ModuleOf(f), mode: x86.Mode64}
 	switch f.Machine {
 	case image.MachineX86_64, image.MachineUnknown:
 	case image.MachineI386:
@@ -125,16 +128,16 @@ func (p *Program) narrow(at string) (selection, error) {
 	case at == "":
 		return selection{parts: code}, nil
 	}
-	// A name wins over bare hex: "add" is more likely a function.
-	functions := p.File.Symbols().Lookup(at)
-	if len(functions) == 0 {
-		return p.around(code, at)
+	named, addr, isAddress, err := match.At(p.File, at, p.bias)
+	if err != nil {
+		return selection{}, err
+	} else if len(named) == 0 {
+		return p.around(code, at, addr, isAddress)
 	}
 	var sel selection
-	for _, f := range functions {
-		if f.End == f.Start { // a label inside a function
-			outer, _ := p.File.Symbols().At(f.Start)
-			f.End = max(outer.End, f.Start)
+	for _, f := range named {
+		if f.End == f.Start { // a label inside a function, or a variant of an indirect one
+			f.End = max(symbolize.Bounds(p.module, f.Start).End, f.Start)
 		}
 		sel.parts = append(sel.parts, cut(code, f.Start, f.End)...)
 	}
@@ -144,23 +147,9 @@ func (p *Program) narrow(at string) (selection, error) {
 	return sel, nil
 }
 
-// parseAddress takes a listed address, or FUNC+0xOFFSET or MODULE+0xOFFSET as reports print them.
-func (p *Program) parseAddress(at string) (listed uint64, ok bool) {
-	name, offset, ok := text.CutOffset(at)
-	if !ok {
-		return text.ParseAddress(at)
-	}
-	if named := p.File.Symbols().Lookup(name); len(named) > 0 {
-		return named[0].Start + offset + p.bias, true
-	}
-	return p.File.Base() + offset + p.bias, name == p.File.Name
-}
-
 // around picks the function around an address. Where none is known or can be found, the
 // listing runs from the address to the next symbol.
-func (p *Program) around(code []image.Section, at string) (selection, error) {
-	listed, isHex := p.parseAddress(at)
-	addr := listed - p.bias
+func (p *Program) around(code []image.Section, at string, addr uint64, isHex bool) (selection, error) {
 	holder := slices.IndexFunc(code, func(s image.Section) bool { return addr-s.Addr < s.Size })
 	symbols := p.File.Symbols().All()
 	switch {
@@ -168,11 +157,9 @@ func (p *Program) around(code []image.Section, at string) (selection, error) {
 	case isHex && at[0] <= '9':
 		last := code[len(code)-1]
 		return selection{}, fmt.Errorf("has no code at %#x; its code lies between %#x and %#x",
-			listed, code[0].Addr+p.bias, last.Addr+last.Size+p.bias)
-	case len(symbols) == 0:
-		return selection{}, fmt.Errorf("has no symbols, so no function %q; give an address", at)
+			addr+p.bias, code[0].Addr+p.bias, last.Addr+last.Size+p.bias)
 	default:
-		return selection{}, fmt.Errorf("has no function %q", at)
+		return selection{}, match.NoFunction(p.File, at)
 	}
 	start, end, named := addr, ^uint64(0), false
 	if rest := from(symbols, addr); len(rest) > 0 {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/mangled"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -50,9 +50,7 @@ func (t *textFormat) function(dst []byte, addr uint64, name string) []byte {
 	if name == "" {
 		return dst
 	}
-	symbol, _ := t.File.Symbols().At(addr - t.bias)
-	dst = append(dst, text.Printable(mangled.Demangle(name))...)
-	return append(appendOffset(dst, addr-t.bias-symbol.Start), ":\n"...)
+	return append(append(dst, text.Printable(symbolize.At(t.module, addr-t.bias).Name())...), ":\n"...)
 }
 
 func (t *textFormat) line(dst []byte, l *line) []byte {
@@ -76,17 +74,17 @@ func (t *textFormat) line(dst []byte, l *line) []byte {
 }
 
 func (t *textFormat) appendSymbol(dst []byte, addr uint64) []byte {
-	symbol, ok := t.File.Symbols().At(addr)
-	if !ok {
+	place := symbolize.At(t.module, addr)
+	if place.Symbol == "" {
 		return dst
 	}
-	name, ok := t.shortNames[symbol.Name]
+	name, ok := t.shortNames[place.Symbol]
 	if !ok {
-		name = text.Printable(mangled.ShortName(symbol.Name))
-		t.shortNames[symbol.Name] = name
+		name = text.Printable(place.ShortSymbol())
+		t.shortNames[place.Symbol] = name
 	}
 	dst = append(append(dst, " <"...), name...)
-	return append(appendOffset(dst, addr-symbol.Start), '>')
+	return append(appendOffset(dst, place.Offset), '>')
 }
 
 func appendOffset(dst []byte, offset uint64) []byte {

@@ -10,7 +10,7 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/core"
-	"github.com/backtrail/backtrail/funcs"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -98,38 +98,25 @@ func (c crashWriter) describe(p calls.Place) string {
 	if p.Mapping == nil {
 		return fmt.Sprintf("%#x", p.Addr)
 	}
-	if p.Function == nil || p.Function.Symbol == "" || p.Function.Module != p.Mapping.Module {
-		offset := p.Addr - p.Mapping.Bias()
-		if file, err := p.Mapping.Module.File(); err == nil {
-			offset -= file.Base()
-		}
-		return fmt.Sprintf("%s+%#x", text.Printable(p.Mapping.Module.Name()), offset)
+	place := symbolize.Mapped(p.Mapping, p.Addr)
+	// A return address may lie just past its function.
+	if !countsTo(p, p.Addr) && countsTo(p, p.Addr-1) {
+		place = symbolize.Mapped(p.Mapping, p.Addr-1)
+		place.Offset++
 	}
-	name, start := c.name(p.Function), p.Function.Addr
-	if part, ok := coldPart(p); ok {
-		name, start = name+".cold", part.Start
+	if place.Symbol == "" {
+		return text.Printable(place.Name())
 	}
-	if offset := int64(p.Addr - p.Mapping.Bias() - start); offset != 0 {
-		name += fmt.Sprintf("%+#x", offset)
-	}
-	return name
+	return c.name(place)
 }
 
-// coldPart returns the split-off part of its function that a place is in or, as
-// a return address may be, just past.
-func coldPart(p calls.Place) (funcs.Func, bool) {
-	if file, err := p.Mapping.Module.File(); err == nil {
-		for _, addr := range []uint64{p.Addr, p.Addr - 1} {
-			part, ok := funcs.Of(file).At(addr - p.Mapping.Bias())
-			if ok && (part.Start == p.Function.Addr || part.Parent == p.Function.Addr) {
-				return part, part.Start != p.Function.Addr
-			}
-		}
-	}
-	return funcs.Func{}, false
+// countsTo reports whether an address in a place's mapping belongs to its function.
+func countsTo(p calls.Place, addr uint64) bool {
+	f, ok := symbolize.Function(p.Mapping.Module, addr-p.Mapping.Bias())
+	return ok && p.Function != nil && p.Function.Module == p.Mapping.Module && f.Start == p.Function.Addr
 }
 
-func (c crashWriter) name(f *calls.Function) string {
+func (c crashWriter) name(f text.Named) string {
 	room := 0
 	if c.width > 0 {
 		room = max(c.width/2, text.MinNameWidth)

@@ -8,6 +8,7 @@ import (
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/source"
 	"github.com/backtrail/backtrail/trace"
 	"github.com/backtrail/backtrail/x86"
@@ -31,16 +32,6 @@ type line struct {
 type lineKey struct {
 	addr  uint64
 	bytes string
-}
-
-// partAt returns the function, or the cold part of one, that holds a link address.
-func partAt(module *image.Module, addr uint64) (funcs.Func, bool) {
-	file, err := module.File()
-	if err != nil {
-		symbol, ok := module.Names.At(addr)
-		return funcs.Func{Start: symbol.Start, End: symbol.End}, ok
-	}
-	return funcs.Of(file).At(addr)
 }
 
 // functionStart returns the address by which the call tree knows the function around another.
@@ -89,8 +80,8 @@ func (s *subject) lines(t *trace.Trace) []*line {
 		if lines[key] == nil {
 			l := &line{addr: key.addr, size: uint64(inst.Len), text: inst.Text(key.addr, x86.Intel), conditional: inst.Branch == x86.BranchConditional}
 			if target, ok := inst.Target(addr); ok && target-m.Start < m.End-m.Start && functionStart(m.Module, target-m.Bias()) != s.Addr {
-				if name, offset := m.Describe(target); offset == 0 {
-					l.target = name
+				if place := symbolize.Mapped(m, target); place.Offset == 0 {
+					l.target = place.Function()
 				}
 			}
 			lines[key] = l
@@ -108,7 +99,7 @@ func (s *subject) lines(t *trace.Trace) []*line {
 			if l.count, ran[l.addr] = l.count+p.count, true; i == p.end-1 {
 				l.taken += p.taken
 			}
-			if part, ok := partAt(m.Module, l.addr); ok && m.Module == s.Module && cmp.Or(part.Parent, part.Start) == s.Addr {
+			if part, ok := symbolize.Part(m.Module, l.addr); ok && m.Module == s.Module && cmp.Or(part.Parent, part.Start) == s.Addr {
 				parts[part] = p
 			}
 		}

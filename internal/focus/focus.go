@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/trace"
 )
@@ -32,10 +33,13 @@ type Report struct {
 // subject is all that is known of one function.
 type subject struct {
 	*calls.Function
+	family string
+	stage  int
 	// total counts a recursive call's cost once, with the outermost call.
 	self, total      cost
 	callers, callees map[*calls.Function]*cost
 
+	continued          uint64 // entries that only went on with a call of the same function
 	cut                uint64 // calls of which the start or the end was not seen
 	time, instructions distribution
 	code               code
@@ -70,10 +74,20 @@ func (r *Report) lookUp(f *calls.Function) *subject {
 	if !known {
 		if r.matcher.Function(f) && r.matcher.Module(f.Module) {
 			s = &subject{Function: f, callers: map[*calls.Function]*cost{}, callees: map[*calls.Function]*cost{}}
+			s.family, s.stage = match.Stage(f.Symbol)
 		}
 		r.known[f] = s
 	}
 	return s
+}
+
+// continues reports whether a subject that caller enters only goes on with that one's call, as a part of it does.
+func (r *Report) continues(caller *calls.Function, s *subject) bool {
+	if s.stage == 0 || caller == nil {
+		return false
+	}
+	from := r.subject(caller)
+	return from != nil && from.family == s.family && from.stage < s.stage
 }
 
 // defaultSlowest is how many of the slowest calls are kept unless a limit is given.
@@ -92,7 +106,7 @@ func OfTrace(t *trace.Trace, filter calls.Filter, limit int) (*Report, *trace.Su
 	limit, follower.Timed = cmp.Or(limit, defaultSlowest), t.HasTime()
 	follower.OnSpan = func(span *calls.Span) {
 		switch s := r.subject(span.Function); {
-		case s == nil:
+		case s == nil || r.continues(span.Caller, s):
 		case span.Joined || span.Unfinished:
 			s.cut++
 		default:
@@ -145,13 +159,18 @@ func (r *Report) addTree(tree *calls.Tree) error {
 		if open = append(open, s); s == nil {
 			return true
 		}
-		s.self.add(node.Calls, node.Self, node.SelfTime)
 		for _, child := range node.Children {
 			entry(s.callees, child.Function).add(child.Calls, child.Total, child.TotalTime)
 		}
 		var caller *calls.Function
 		if depth > 0 {
 			caller = chain[depth-1].Function
+		}
+		if r.continues(caller, s) {
+			s.self.add(0, node.Self, node.SelfTime)
+			s.continued += node.Calls
+		} else {
+			s.self.add(node.Calls, node.Self, node.SelfTime)
 		}
 		if outer := innermost[s]; len(outer) == 0 {
 			s.total.add(0, node.Total, node.TotalTime)

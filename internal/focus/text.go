@@ -126,6 +126,9 @@ func (r *Report) writeText(w *bufio.Writer, s *subject, limit int) {
 	if traced {
 		unit = "instructions"
 		fmt.Fprintf(w, ", calls: %s", text.Count(s.self.calls))
+		if s.continued > 0 {
+			fmt.Fprintf(w, ", and %s passed on to it", text.Count(s.continued))
+		}
 	}
 	fmt.Fprint(w, "\n\n")
 	costs := newTable(4, " ", unit, "of all", heading("time", r.tree.Timed))

@@ -2,29 +2,41 @@ package hardware
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/backtrail/backtrail/internal/binary/match"
 )
 
 // A filter is code to trace: FUNC, 0xSTART-0xEND or nothing for all code, each with
 // an optional @FILE.
 type filter struct {
 	function   string
-	start, end uint64 // link addresses; end is exclusive, and 0 if there is no range
+	pattern    *match.Pattern // of the function, or nil
+	start, end uint64         // link addresses; end is exclusive, and 0 if there is no range
 	file       string
 }
+
+var fileMark = regexp.MustCompile(`@[^@]*/`)
 
 func parseFilter(text string) (f filter, err error) {
 	f.function = text
 	// A symbol can have an @ of its own, but no slash after it.
-	if at := strings.Index(text, "@"); at >= 0 && strings.Contains(text[at:], "/") {
-		f.function, f.file = text[:at], text[at+1:]
+	if at := fileMark.FindStringIndex(text); at != nil {
+		f.function, f.file = text[:at[0]], text[at[0]+1:]
 	}
 	if text == "" {
 		return f, fmt.Errorf("filter %q: give FUNC, 0xSTART-0xEND or @./FILE", text)
 	}
-	if !strings.HasPrefix(f.function, "0x") {
+	if f.function == "" {
 		return f, nil
+	}
+	if !strings.HasPrefix(f.function, "0x") {
+		if f.pattern, err = match.Parse(f.function); err != nil {
+			err = fmt.Errorf("filter %q: %w", text, err)
+		}
+		return f, err
 	}
 	from, to, _ := strings.Cut(f.function, "-")
 	start, errStart := strconv.ParseUint(from, 0, 64)

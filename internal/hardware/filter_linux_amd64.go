@@ -9,6 +9,7 @@ import (
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/choose"
 )
 
@@ -52,7 +53,7 @@ func (s *session) resolveFilter(f filter, files []string) ([]string, error) {
 	}
 	var firstErr error
 	for i, path := range files {
-		ranges, err := f.rangesIn(path)
+		ranges, err := s.rangesIn(f, path)
 		if len(ranges) > 0 || f.function == "" {
 			return ranges, err
 		} else if i == 0 {
@@ -62,8 +63,8 @@ func (s *session) resolveFilter(f filter, files []string) ([]string, error) {
 	if f.file == "" && s.plan.kernel {
 		parts, _ := s.host.kernelParts()
 		for _, part := range parts {
-			if i := slices.IndexFunc(part.symbols, func(s image.Symbol) bool { return s.Name == f.function }); i >= 0 {
-				return []string{kernelRange(part.symbols[i].Start, part.symbols[i].End)}, nil
+			if ranges := s.kernelRanges(f, image.Outline("[kernel]", nil, image.Layout{}, part.symbols)); ranges != nil {
+				return ranges, nil
 			}
 		}
 	}
@@ -73,8 +74,16 @@ func (s *session) resolveFilter(f filter, files []string) ([]string, error) {
 	return nil, firstErr
 }
 
+func (s *session) kernelRanges(f filter, part *image.File) (ranges []string) {
+	spans, _ := s.spansIn(f, part) // it has no segments, and so takes no offset
+	for _, span := range spans {
+		ranges = append(ranges, kernelRange(span.Start, span.End))
+	}
+	return ranges
+}
+
 // rangesIn gives file offsets, which the kernel follows into any process that maps them.
-func (f filter) rangesIn(path string) (ranges []string, err error) {
+func (s *session) rangesIn(f filter, path string) (ranges []string, err error) {
 	if path, err = filepath.Abs(path); err == nil {
 		path, err = filepath.EvalSymlinks(path)
 	}
@@ -90,7 +99,11 @@ func (f filter) rangesIn(path string) (ranges []string, err error) {
 		return nil, fmt.Errorf("%s is no ELF file: name the one with the code, as in FUNC@/PATH", path)
 	}
 	code := &choose.Binary{File: file, Path: path}
-	for _, span := range f.spansIn(file) {
+	spans, err := s.spansIn(f, file)
+	if err != nil {
+		return nil, err
+	}
+	for _, span := range spans {
 		start, inside := code.Offset(span.Start)
 		last, lastInside := code.Offset(span.End - 1)
 		switch {
@@ -104,23 +117,34 @@ func (f filter) rangesIn(path string) (ranges []string, err error) {
 	return ranges, nil
 }
 
-func (f filter) spansIn(file *image.File) (spans []image.Symbol) {
+func (s *session) spansIn(f filter, file *image.File) (spans []image.Symbol, err error) {
 	switch {
 	case f.end != 0:
-		return []image.Symbol{{Start: f.start, End: f.end}}
+		return []image.Symbol{{Start: f.start, End: f.end}}, nil
 	case f.function == "":
 		for _, segment := range file.Segments {
 			if segment.Exec && segment.Size > 0 {
 				spans = append(spans, image.Symbol{Start: segment.Addr, End: segment.Addr + segment.Size})
 			}
 		}
-		return spans
+		return spans, nil
 	}
-	for _, symbol := range file.Symbols().Lookup(f.function) {
-		if around, ok := funcs.Of(file).At(symbol.Start); ok && symbol.End == symbol.Start {
-			symbol.End = around.End
+	found, err := f.pattern.FindIn(file)
+	for _, code := range found {
+		// A processor has few ranges.
+		if code.Kind == match.Cold || code.Kind == match.Resolver {
+			continue
 		}
-		spans = append(spans, symbol)
+		for _, doubt := range f.pattern.Doubts(file, code) {
+			s.out.warn("%s", doubt)
+		}
+		span := code.Symbol
+		if around, ok := funcs.Of(file).At(span.Start); ok && code.Kind == match.Address {
+			span.Start, span.End = around.Start, around.End
+		} else if span.End == span.Start {
+			span.End = around.End
+		}
+		spans = append(spans, span)
 	}
-	return spans
+	return spans, err
 }

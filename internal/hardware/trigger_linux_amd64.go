@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/choose"
 	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/internal/perfevent"
@@ -56,7 +56,7 @@ type watched struct {
 type trigger struct {
 	Trigger
 	session   *session
-	function  *abi.Signature
+	function  *match.Pattern
 	buffers   []*buffer // in the order of the session's CPUs
 	offsets   map[fileKey][]uint64
 	processes map[int32]*watched
@@ -67,7 +67,7 @@ type trigger struct {
 }
 
 func newTrigger(s *session) (*trigger, error) {
-	function, err := abi.ParseSignature(s.options.Trigger.Function + "()")
+	function, err := match.Parse(s.options.Trigger.Function)
 	if err != nil {
 		return nil, fmt.Errorf("trigger: %w", err)
 	}
@@ -153,16 +153,15 @@ func (t *trigger) offsetsIn(m *perfdata.Mmap) (offsets []uint64) {
 		return nil
 	}
 	code := &choose.Binary{File: file.File, Path: m.Filename}
-	symbols, err := code.Match(t.function)
+	entries, doubts, err := code.Entries(t.function)
 	if err != nil {
 		t.session.out.warn("%s: %v", t.Function, err)
 	}
-	for _, symbol := range symbols {
-		for _, addr := range code.Entries(symbol) {
-			if offset, isCode := code.Offset(addr); isCode {
-				offsets = append(offsets, offset)
-			}
-		}
+	for _, doubt := range doubts {
+		t.session.out.warn("%s", doubt)
+	}
+	for _, e := range entries {
+		offsets = append(offsets, e.Offset)
 	}
 	t.offsets[keyOf(m)] = offsets
 	return offsets

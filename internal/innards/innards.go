@@ -20,9 +20,10 @@ type Reader interface {
 
 	// Links reads the file's relocations. It leaves out what is damaged.
 	Links() Links
-	// Resolvers returns the link addresses, sorted, of the symbols that are GNU
-	// indirect functions. The code there only chooses the function that is to run.
-	Resolvers() []uint64
+	// SymbolKinds returns what the symbol tables say of some names. It loads the symbols.
+	SymbolKinds() SymbolKinds
+	// Imports returns the names that the file takes from others.
+	Imports() []string
 	// FunctionTable returns the functions in the .pdata of an x86-64 PE file, sorted
 	// and not overlapping. It is nil for other files. The caller must not change it.
 	FunctionTable() []TableEntry
@@ -34,6 +35,9 @@ type Reader interface {
 	// DebugSupplement returns the path of the file into which dwz has moved the debug
 	// information that this one shares with others. It is "", with no error, if there is none.
 	DebugSupplement() (path string, err error)
+
+	// Warn adds a problem with a part of the file to its warnings, once.
+	Warn(part string, err error)
 }
 
 // Holder is embedded in image.File. It must export nothing, since that would be public there.

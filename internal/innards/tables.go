@@ -17,6 +17,20 @@ type Links struct {
 	Pointers []Pointer
 }
 
+// SymbolKinds lists, by address, the symbols that are not plain names of functions.
+type SymbolKinds struct {
+	// Indirect holds the GNU indirect functions. The code there only chooses the function that is to run.
+	Indirect []Name
+	// Weak holds the C names that are weak or obsolete, as those are that stand for another.
+	Weak []Name
+}
+
+// Name is a symbol at a link address.
+type Name struct {
+	Addr uint64
+	Name string
+}
+
 // Pointer is a word of data that holds a link address.
 type Pointer struct{ Addr, Target uint64 }
 

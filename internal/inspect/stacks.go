@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/cfi"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/internal/mangled"
 	"github.com/backtrail/backtrail/internal/source"
@@ -150,37 +150,18 @@ func linked(module *image.Module, sites []*site) (file *image.File, addrs []uint
 }
 
 func findFunctions(module *image.Module, sites []*site) {
-	const few = 1000
-	symbols := make([]image.Symbol, len(sites))
-	file, addrs := linked(module, sites)
-	if file != nil && len(sites) <= few {
-		symbols = file.SymbolsAt(addrs...)
+	bounds := make([]image.Symbol, len(sites))
+	if _, addrs := linked(module, sites); module != nil {
+		bounds = symbolize.AllBounds(module, addrs)
 	}
 	for i, at := range sites {
-		s := symbols[i]
-		if s.Name == "" && file != nil {
-			s = declaredAt(file, addrs[i])
-		}
-		if s != (image.Symbol{}) {
-			at.function = unwind.Function{Module: module, Symbol: s.Name, Offset: s.Start - file.Base(), Start: s.Start + at.mapping.Bias()}
+		if s := bounds[i]; s != (image.Symbol{}) {
+			at.function = unwind.Function{Module: module, Symbol: s.Name, Offset: s.Start - symbolize.Base(module), Start: s.Start + at.mapping.Bias()}
 		} else {
 			at.function = unwind.FunctionAt(at.mapping, at.addr)
 		}
 		at.name = at.function.Name()
 	}
-}
-
-// declaredAt returns the function that a symbol or an unwind table puts at addr, if
-// any. funcs would read all of the table, to tie cold parts to their functions.
-func declaredAt(file *image.File, addr uint64) image.Symbol {
-	if s, ok := file.Symbols().At(addr); ok {
-		return s
-	}
-	entry, ok := cfi.Open(file).Find(addr)
-	if _, named := file.Symbols().At(entry.Start); !ok || named || entry.Signal() {
-		return image.Symbol{}
-	}
-	return image.Symbol{Start: entry.Start, End: entry.End}
 }
 
 func findPlaces(module *image.Module, sites []*site) error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/pt"
 	"github.com/backtrail/backtrail/trace"
@@ -189,18 +190,12 @@ func appendPlace(dst []byte, m *image.Mapping, addr uint64) []byte {
 	if m == nil {
 		return append(dst, moduleOf(m).Name()...)
 	}
-	name, offset := m.Describe(addr)
-	if name == "" {
-		name = m.Module.Name()
-	} else if offset == 0 {
-		return append(dst, text.Printable(name)...)
-	}
-	return text.AppendHex(append(append(dst, text.Printable(name)...), "+0x"...), offset)
+	return append(dst, text.Printable(symbolize.Mapped(m, addr).Name())...)
 }
 
 // appendJSONPlace appends the members that name an address, each after a comma.
 func appendJSONPlace(dst []byte, prefix string, m *image.Mapping, addr uint64) []byte {
-	if symbol, _ := m.Describe(addr); symbol != "" {
+	if symbol := symbolize.Mapped(m, addr).Function(); symbol != "" {
 		dst = text.AppendJSONString(fmt.Appendf(dst, `,"%sfunction":`, prefix), symbol)
 	}
 	return text.AppendJSONString(fmt.Appendf(dst, `,"%smodule":`, prefix), moduleOf(m).Name())

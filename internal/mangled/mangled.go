@@ -1,4 +1,4 @@
-// Package mangled reads the symbol names of C++ and Rust.
+// Package mangled reads the symbol names of C++ and Rust, and those of the clones that compilers make.
 package mangled
 
 import (
@@ -31,6 +31,14 @@ func ShortName(name string) string {
 		return emptyGenerics.Replace(short)
 	}
 	return short
+}
+
+// TemplateName is like ShortName with the template arguments.
+func TemplateName(name string) string {
+	if strings.HasPrefix(name, "_R") {
+		return Demangle(name)
+	}
+	return demangleWith(name, demangle.NoParams, demangle.NoEnclosingParams, demangle.NoABITags)
 }
 
 var emptyGenerics = strings.NewReplacer("::<>", "", "<>", "")

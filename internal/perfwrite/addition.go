@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/perfwire"
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -47,23 +48,27 @@ func (w *Writer) writeText(text *perfdata.Text) {
 }
 
 func (w *Writer) writeSymbols(s *perfdata.Symbols) {
-	for rest, cold := s.List, s.Cold; len(rest) > 0 || len(cold) > 0; {
-		var entries fields
-		count := 0
-		for ; count < len(rest) && len(entries) < maxCodePart-maxSymbolName; count++ {
-			symbol := rest[count]
-			name := symbol.Name[:min(len(symbol.Name), maxSymbolName)]
-			entries = append(entries.u64(symbol.Start, symbol.End).u32(uint32(len(name))), name...)
-		}
-		pairs := min(len(cold), max(maxCodePart-len(entries), 0)/perfwire.ColdPartSize)
-		entries = entries.u32(uint32(pairs))
-		for _, part := range cold[:pairs] {
-			entries = entries.u64(part.Start, part.Parent)
-		}
-		w.body = append(w.body[:0].addition(perfwire.AdditionSymbols).u32(s.Binary).i32(s.PID).u64(s.Born).u32(uint32(count)), entries...)
+	name := func(f fields, name string) fields { return f.blob([]byte(name[:min(len(name), maxSymbolName)])) }
+	symbol := func(f fields, s image.Symbol) fields { return name(f.u64(s.Start, s.End), s.Name) }
+	for rest := *s; len(rest.List)+len(rest.Cold)+len(rest.Weak)+len(rest.Variants)+len(rest.Imports) > 0; {
+		w.body = w.body[:0].addition(perfwire.AdditionSymbols).u32(s.Binary).i32(s.PID).u64(s.Born)
+		w.body, rest.List = appendSome(w.body, rest.List, symbol)
+		w.body, rest.Cold = appendSome(w.body, rest.Cold, func(f fields, c perfdata.ColdPart) fields { return f.u64(c.Start, c.Parent) })
+		w.body, rest.Weak = appendSome(w.body, rest.Weak, symbol)
+		w.body, rest.Variants = appendSome(w.body, rest.Variants, func(f fields, v perfdata.Variant) fields { return name(f.u64(v.Resolver, v.Start), v.Name) })
+		w.body, rest.Imports = appendSome(w.body, rest.Imports, name)
 		w.record(perfwire.TypeEventType, 0, w.body)
-		rest, cold = rest[count:], cold[pairs:]
 	}
+}
+
+// appendSome appends a count and as many items as surely fit into a record, and returns the others.
+func appendSome[T any](body fields, items []T, appendItem func(fields, T) fields) (fields, []T) {
+	var entries fields
+	count := 0
+	for ; count < len(items) && len(body)+len(entries) < maxCodePart-maxSymbolName; count++ {
+		entries = appendItem(entries, items[count])
+	}
+	return append(body.u32(uint32(count)), entries...), items[count:]
 }
 
 func (w *Writer) writeProbe(p *perfdata.Probe) {

@@ -157,8 +157,7 @@ func (b *binaries) name(m *image.Mapping, addr uint64) bool {
 			b.recorder.write(&perfdata.Text{Binary: f.id, FileOffset: offset, Bytes: page})
 		}
 	}
-	table := funcs.Of(file)
-	if function, ok := table.At(addr - m.Bias()); ok && f.names.Add(table, function) {
+	if function, ok := funcs.Of(file).At(addr - m.Bias()); ok && f.names.Add(file, function) {
 		b.pending = append(b.pending, f)
 	}
 	return true

@@ -11,6 +11,7 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/perfdata"
@@ -116,7 +117,7 @@ func (r *reader) addKernelSite(addr uint64) {
 	site, ok := r.kernelSites[addr]
 	if !ok {
 		site = calltree.Site{Addr: addr, Mapping: r.profile.Kernel.Find(addr)}
-		if name, _ := site.Mapping.Describe(addr); name == "" {
+		if symbolize.Mapped(site.Mapping, addr).Symbol == "" {
 			site = kernelSite
 		}
 		r.kernelSites[addr] = site

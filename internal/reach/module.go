@@ -10,6 +10,7 @@ import (
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/pt"
 )
@@ -117,12 +118,7 @@ func (m *Module) At(addr uint64) Instruction {
 }
 
 // Base returns the link address at which the module starts, or 0 if it has no file.
-func (m *Module) Base() uint64 {
-	if file, err := m.File(); err == nil {
-		return file.Base()
-	}
-	return 0
-}
+func (m *Module) Base() uint64 { return symbolize.Base(m.Module) }
 
 // Function returns the function to which an address counts, as the same pointer
 // each time. Where no bounds are known, that begins at the nearest address before

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/inspect"
 	"github.com/backtrail/backtrail/unwind"
 )
@@ -108,14 +109,11 @@ func startsWithLandingPad(memory abi.Memory, addr uint64) bool {
 }
 
 func (p place) String() string {
-	switch {
-	case p.function.Module == nil:
+	f := p.function
+	if f.Module == nil {
 		return ""
-	case p.function.Symbol == "":
-		p.function.Offset += p.offset
-		return p.function.Name()
-	case p.offset == 0:
-		return p.function.Name()
 	}
-	return fmt.Sprintf("%s+%#x", p.function.Name(), p.offset)
+	at := symbolize.Start(f.Module, f.Symbol, f.Offset+symbolize.Base(f.Module))
+	at.Offset += p.offset
+	return at.Name()
 }

@@ -163,7 +163,7 @@ func (c *Cache) build(guest Guest, g guess) (steps int, err error) {
 	b := &block{target: t}
 	e := emitter{area: &s.hot, cache: c, segment: s, block: b, start: t.pc, chance: g.chance, bare: bare}
 	var hook *Hook
-	if t.kind != pastHookEntry && !bare {
+	if t.kind != pastHookEntry && t.kind != passEntry && !bare {
 		hook = c.hooks[t.pc]
 	}
 	e.enter(t.kind, &p, hook)

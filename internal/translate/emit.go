@@ -1,6 +1,10 @@
 package translate
 
-import "github.com/backtrail/backtrail/x86"
+import (
+	"slices"
+
+	"github.com/backtrail/backtrail/x86"
+)
 
 // emitter writes one block.
 type emitter struct {
@@ -10,6 +14,7 @@ type emitter struct {
 	segment *segment
 	block   *block
 	start   uint64
+	from    uint64     // the address of the instruction being written
 	state   point      // holds before the next instruction
 	chance  float32    // that the next instruction will run
 	owed    pointFlags // hold once the instruction being copied has run
@@ -23,6 +28,7 @@ func (e *emitter) write(p *plan) {
 	verified, logged := 0, false
 	for i := range p.steps {
 		s := &p.steps[i]
+		e.from = s.addr
 		if p.volatile && !e.bare && i == verified {
 			verified += e.verify(p.steps[i:])
 		}
@@ -153,7 +159,9 @@ func (e *emitter) branch(pc uint64, opcode ...byte) {
 	// Between checks, control only moves forward within one window, which bounds
 	// what can be logged.
 	kind := checkedEntry
-	if pc > e.start && pc/checkWindow == e.start/checkWindow {
+	if h := e.cache.hooks[pc]; h != nil && slices.Contains(h.Passes, e.from) {
+		kind = passEntry
+	} else if pc > e.start && pc/checkWindow == e.start/checkWindow {
 		kind = plainEntry
 	}
 	e.link(pc, kind, opcode...)

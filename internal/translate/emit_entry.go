@@ -14,6 +14,7 @@ const (
 	checkedEntry            // it begins by checking whether a PSB is due
 	indirectEntry           // likewise, after checking the target in rax and logging its TIP
 	pastHookEntry           // like a plain one, without the hook at its address
+	passEntry               // like a checked one, without the hook
 	bareEntry               // one instruction and a stop; only the recorder leads here
 )
 

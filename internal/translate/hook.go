@@ -22,6 +22,8 @@ type Hook struct {
 	// These apply to a function's first instruction.
 	Calls   []*Probe
 	Trigger bool
+	// Passes holds the branches to it that only go on with a call that another hook has seen.
+	Passes []uint64
 
 	// These apply to a return address, and are added as calls show where those are.
 	Returns []*Probe
@@ -145,7 +147,7 @@ func (t *Thread) Triggered() (ticks uint64, ok bool) {
 func (t *Thread) InHook() bool { return t.stoppedAt&inHook != 0 }
 
 // PastHook reports whether it was stopped after the hook's values were logged.
-func (t *Thread) PastHook() bool { return t.wish.kind == pastHookEntry }
+func (t *Thread) PastHook() bool { return t.wish.kind == pastHookEntry || t.wish.kind == passEntry }
 
 // SkipHook makes the thread go on after the hook that it is in.
 func (t *Thread) SkipHook(pc uint64) { t.wish = exit{pc: pc, kind: pastHookEntry} }

@@ -30,9 +30,9 @@ func TestSurvey(t *testing.T) {
 		"switch":          {abi.AMD64, "ffe0 c3", false, Shape{}},
 		"Go's switch":     {abi.AMD64, "ffe0 c3", true, Shape{Closed: true, Returns: at(0x1002)}},
 		"table in code":   {abi.AMD64, "8b0501000000 c3 c3c3", false, Shape{}},
-		"loop":            {abi.I386, "49 75fd c3", false, Shape{true, at(0x1003), at(0x1001), at(0x1003)}},
-		"arm64 loop":      {abi.ARM64, "000400d1 e0ffffb5 c0035fd6", false, Shape{true, at(0x1008), at(0x1004), at(0x1008)}},
-		"s390 loop":       {abi.S390X, "0707 a727ffff 07fe", false, Shape{true, at(0x1006), at(0x1002), at(0x1006)}},
+		"loop":            {abi.I386, "49 75fd c3", false, Shape{true, at(0x1003), at(0x1001), at(0x1003), nil}},
+		"arm64 loop":      {abi.ARM64, "000400d1 e0ffffb5 c0035fd6", false, Shape{true, at(0x1008), at(0x1004), at(0x1008), nil}},
+		"s390 loop":       {abi.S390X, "0707 a727ffff 07fe", false, Shape{true, at(0x1006), at(0x1002), at(0x1006), nil}},
 		"s390 ber":        {abi.S390X, "078e 07fe", false, Shape{}},
 		"literal pool":    {abi.S390, "a7d50003 07fe 07fe", false, Shape{}},
 	} {

@@ -12,6 +12,9 @@ type Shape struct {
 	// Loops holds the branches to the first instruction, and LoopEnds the
 	// instructions that follow the conditional ones.
 	Loops, LoopEnds []uint64
+	// Passes holds the calls of it that only go on with a call of other code. The
+	// jumps that do so are among Loops.
+	Passes []uint64
 }
 
 // Survey finds the shape of the function whose code lies at start. In compiled Go
@@ -60,6 +63,35 @@ func (t *Target) Survey(code []byte, start uint64, isGo bool) Shape {
 		shape.Returns = nil
 	}
 	return shape
+}
+
+// AddPasses adds to the shape of the function at entry the branches to it in other code, which lies at start.
+func (t *Target) AddPasses(shape *Shape, code []byte, start, entry uint64) {
+	for addr := start; addr-start < uint64(len(code)); {
+		i, err := t.decode(code[addr-start:], addr)
+		if err != nil {
+			return
+		}
+		next := addr + uint64(i.len)
+		switch {
+		case i.target != entry:
+		case i.flow == call:
+			shape.Passes = append(shape.Passes, addr)
+		case i.flow == branch:
+			shape.Loops, shape.LoopEnds = append(shape.Loops, addr), append(shape.LoopEnds, next)
+		case i.flow == jump:
+			shape.Loops = append(shape.Loops, addr)
+		}
+		addr = next
+	}
+}
+
+// Pushed returns how many bytes a call puts on the stack.
+func (t *Target) Pushed() uint64 {
+	if t.Link != None {
+		return 0
+	}
+	return uint64(t.word)
 }
 
 // IsBoundary says whether an instruction begins at an offset in a function's code.

@@ -1,0 +1,67 @@
+package match
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/mangled"
+)
+
+// Doubts returns a line for each way in which some code that the pattern has found is more than was asked for.
+func (p *Pattern) Doubts(file *image.File, c Code) (lines []string) {
+	if c.Kind != Body && c.Kind != Variant {
+		return nil
+	}
+	if others := p.foldedWith(file, c); len(others) > 0 && !p.IsGlob() {
+		const most = 5
+		list := strings.Join(others[:min(len(others), most)], ", ")
+		if len(others) > most {
+			list += fmt.Sprintf(" and %d more", len(others)-most)
+		}
+		lines = append(lines, fmt.Sprintf("%s shares its code with %s, so their calls cannot be told apart", c.Title, list))
+	}
+	if p.versioned {
+		lines = append(lines, fmt.Sprintf("%s stands for every version of %s", p.Function, p.name))
+	}
+	return lines
+}
+
+// foldedWith returns the other functions that have the same code, as linkers and
+// compilers make those that are identical. It leaves out other names for the same function.
+func (p *Pattern) foldedWith(file *image.File, c Code) (others []string) {
+	facts := FactsOf(file)
+	var rivals []image.Symbol
+	if c.Kind == Variant {
+		all := facts.VariantsIn(c.Start, c.Start+1)
+		own := all[slices.IndexFunc(all, func(v IndirectVariant) bool { return v.Name == c.Name })]
+		for _, v := range all {
+			if v.Resolver != own.Resolver {
+				rivals = append(rivals, image.Symbol{Start: v.Resolver, End: v.Resolver + 1, Name: v.Name})
+			}
+		}
+	} else if first, _ := file.Symbols().At(c.Start); first.Start == c.Start && !facts.isAlias(c.Symbol) {
+		rivals = append([]image.Symbol{first}, AliasesIn(file, c.Start, c.Start+1)...)
+	}
+	for _, s := range rivals {
+		name := SourceName(s.Name)
+		if name == SourceName(c.Name) { // an overload, or another instance
+			name = mangled.Demangle(s.Name)
+		}
+		if !facts.isAlias(s) && p.rank(s.Name) < p.rank(c.Name) && !slices.Contains(others, name) &&
+			strings.TrimSuffix(name, "64") != strings.TrimSuffix(c.Name, "64") {
+			others = append(others, name)
+		}
+	}
+	return others
+}
+
+// isAlias reports whether a symbol is of a kind that libraries give to a function besides its own name.
+func (f *Facts) isAlias(s image.Symbol) bool {
+	isLabel := s.End == s.Start
+	return isLabel || s.Name == "" || f.IsWeak(s) || strings.HasPrefix(s.Name, "_") && !mangled.Is(s.Name)
+}
+
+// UnknownVariant explains why a pattern that has found only a resolver finds no call.
+const UnknownVariant = "it is an indirect function, and its resolver's code does not show which implementation it chooses"
