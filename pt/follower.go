@@ -67,6 +67,7 @@ type follower struct {
 	skippedTNT bool            // the TIPs to come may be deferred past outcomes that a gap has dropped
 	gapAt      place           // where the current gap began
 	route      []nodeID
+	round      []RunID  // of a branchless loop
 	remark     []uint64 // the payloads so far of an unfinished one
 
 	shuns      techniques
@@ -94,7 +95,7 @@ func newFollower(config *Config, c chunk, g *graph, send func(*Batch)) *follower
 // reset prepares for another chunk, and keeps only the room in the slices.
 func (f *follower) reset(config *Config, c chunk, g *graph, send func(*Batch)) {
 	*f = follower{
-		bound: f.bound[:0], held: f.held[:0], route: f.route[:0], remark: f.remark[:0],
+		bound: f.bound[:0], held: f.held[:0], route: f.route[:0], round: f.round[:0], remark: f.remark[:0],
 		config: config, errata: config.CPU.errata(), chunk: c, graph: g, send: send,
 		batch: newBatch(), accounted: c.start, offset: c.start,
 		timer:  timer{Clock: config.Clock, reference: c.stream.Reference},
@@ -193,6 +194,9 @@ func (f *follower) follow(data []byte, i int, base int64, next boundary) int {
 	for f.status != unsynced {
 		if f.status == following && f.quiet() && f.shuns&sprinting == 0 {
 			i = f.sprint(data, i, base)
+			if f.config.Remarks && f.status == following && f.isFresh() && i < len(data) && data[i]&opMask == opFUP {
+				i = f.takeLoop(data, i)
+			}
 		}
 		if i = skipPadding(data, i); i == len(data) {
 			break

@@ -15,6 +15,7 @@ const (
 	opTIP     = 0x0d
 	opEnable  = 0x11
 	opDisable = 0x01
+	opFUP     = 0x1d
 	opMTC     = 0x59
 
 	longestTIP = 9
