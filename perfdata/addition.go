@@ -62,6 +62,8 @@ func (r *Reader) parseAddition(f *frame) (Record, error) {
 		record = &Probe{f.header(), c.u32(), c.text()}
 	case kind == perfwire.AdditionCrash:
 		record = parseCrash(f.header(), c)
+	case kind == perfwire.AdditionOutcome:
+		record = parseOutcome(f.header(), c)
 	case kind == perfwire.AdditionSymbols:
 		record = parseSymbols(f.header(), c)
 	case kind == perfwire.AdditionEnding:

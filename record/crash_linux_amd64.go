@@ -25,13 +25,15 @@ func (s *session) noteSignal(pid int, stream *stream, pc uint64, info *ptrace.Si
 	}
 }
 
-// noteExit records a crash if a thread is exiting because of the signal that it has just got.
+// noteExit takes the status of a thread that is exiting, and records a crash if that is
+// because of the signal that it has just got.
 func (s *session) noteExit(space *space, stream *stream, regs *ptrace.Regs) {
 	death, thread := stream.signal, ptrace.Thread(stream.tid)
-	if death == nil || space == nil {
+	status, err := thread.Related()
+	if err != nil {
 		return
 	}
-	if status, err := thread.Related(); err != nil || unix.WaitStatus(status).Signal() != death.Signal {
+	if stream.outcome.Status = uint32(status); death == nil || space == nil || unix.WaitStatus(status).Signal() != death.Signal {
 		return
 	}
 	if space.pid == s.tracer.PID() {

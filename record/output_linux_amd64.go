@@ -30,6 +30,7 @@ type output struct {
 	streams     map[*stream]struct{}
 	streamCount uint32
 	traceBytes  uint64
+	outcomes    outcomes
 
 	buildIDs   []perfdata.BuildID
 	hasBuildID map[string]bool // by path
@@ -43,9 +44,10 @@ type output struct {
 // A stream is the trace of one thread.
 type stream struct {
 	branchenc.Encoder
-	index uint32
-	tid   int32
-	ring  *ring
+	index   uint32
+	tid     int32
+	ring    *ring
+	outcome *outcome // of its process
 	// signal is the one that the thread is getting, until it runs again.
 	signal *Death
 }
@@ -59,6 +61,7 @@ func createOutput(options Options, engine Engine) (*output, error) {
 		clock: clock, sink: options.Sink, ringSize: options.Last,
 		streams: map[*stream]struct{}{}, hasBuildID: map[string]bool{},
 		modules: map[*mapped.File]*module{}, perfMaps: map[*mapped.Names]struct{}{}, attaching: options.PID != 0,
+		outcomes: outcomes{attached: options.PID != 0, open: map[int]*outcome{}},
 	}
 	if o.sink != nil {
 		info := &perfdata.AuxtraceInfo{Kind: perfdata.KindIntelPT, IntelPT: &perfdata.IntelPT{Clock: o.conversion}}
@@ -92,12 +95,15 @@ func (o *output) write(pid, tid int, record perfdata.Record) uint64 {
 		o.buildIDs = append(o.buildIDs, perfdata.BuildID{Filename: m.Filename, ID: m.BuildID})
 	}
 	o.check(o.sink.Write(record))
+	if _, exits := record.(*perfdata.Exit); exits {
+		o.noteThreadExit(pid)
+	}
 	return ticks
 }
 
 func (o *output) openStream(pid, tid int) *stream {
 	o.write(pid, tid, &perfdata.ItraceStart{})
-	s := &stream{index: o.streamCount, tid: int32(tid)}
+	s := &stream{index: o.streamCount, tid: int32(tid), outcome: o.outcomes.addThread(pid)}
 	if o.ringSize != 0 {
 		var err error
 		s.ring, err = newRing(o.ringSize)
@@ -142,6 +148,7 @@ func (o *output) closeStream(s *stream) {
 	}
 	o.check(o.sink.EndTrace(s.index))
 	delete(o.streams, s)
+	o.outcomes.endTrace(s.outcome)
 }
 
 func (o *output) flush() {
@@ -161,6 +168,7 @@ func (o *output) finish() error {
 	for names := range o.perfMaps {
 		names.Close()
 	}
+	o.writeUnfinished()
 	o.flush()
 	if o.writer == nil {
 		return o.err

@@ -135,6 +135,8 @@ func (t *Trace) noteRecord(record perfdata.Record) {
 		t.addProbe(r)
 	case *perfdata.Crash:
 		t.Crashes = append(t.Crashes, r)
+	case *perfdata.Outcome:
+		t.Outcomes = append(t.Outcomes, r)
 	}
 	if t.Engine != "" {
 		t.Duration = max(t.Duration, time.Duration(record.Common().Time))

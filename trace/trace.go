@@ -110,6 +110,8 @@ type Trace struct {
 	Duration time.Duration
 	// Crashes holds the threads that a signal killed, as backtrail's software engines saw them.
 	Crashes []*perfdata.Crash
+	// Outcomes says how each process ended, if backtrail recorded that. With PT hardware, it has only the first.
+	Outcomes []*perfdata.Outcome
 
 	// Profile is nil unless the recording holds samples instead of a trace.
 	Profile *Profile

@@ -42,7 +42,8 @@ differences in code whose path depends on addresses or time, such as strlen, are
 set aside and summed up in a note.
 
 A difference is no failure. With --fail-over, the status is 1 if B ran too many
-more instructions than A, or crashed, or ran none.`,
+more instructions than A; a round of a rep instruction weighs as one. It is also 1
+if B ended differently, or its recording lacks part of the run.`,
 		Example: `  backtrail diff good.data bad.data
   backtrail diff main.data branch.data --fail-over 2%`,
 		Args:        files(2, 2),

@@ -32,6 +32,7 @@ type run struct {
 	counts  *reach.Counts
 	paths   map[*trace.Thread]*path
 	threads map[string]*trace.Thread
+	rounds  *roundCounter
 }
 
 type comparison struct {
@@ -74,10 +75,16 @@ func Compare(a, b *trace.Trace, options Options) (*Result, error) {
 	}
 	for side, r := range c.runs {
 		r.counts = reach.New(c.Filter, true)
-		if result.Summaries[side], err = r.counts.Add(r.Trace, c.pathHasher(side)); err != nil {
+		r.rounds = newRoundCounter(r.counts)
+		hash := c.pathHasher(side)
+		if result.Summaries[side], err = r.counts.Add(r.Trace, func(s *trace.Stretch, pieces iter.Seq[reach.Piece]) {
+			hash(s, pieces)
+			r.rounds.add(s, pieces)
+		}); err != nil {
 			return nil, err
 		}
-		result.crashes[side] = len(r.Crashes)
+		result.endings[side] = endingOf(r.Trace, result.Summaries[side])
+		result.LacksRounds[side] = r.rounds.isIncomplete()
 		for _, m := range r.counts.Modules() {
 			g := c.groupOf(m.Module)
 			g.ran[side] = append(g.ran[side], m)
@@ -90,6 +97,7 @@ func Compare(a, b *trace.Trace, options Options) (*Result, error) {
 		}
 		return nil, errors.New("no instruction of either run could be decoded; 'backtrail decode' says why")
 	}
+	result.absent = c.absentFromB()
 	return result, c.comparePaths(result, stale)
 }
 
@@ -99,7 +107,7 @@ func (c *comparison) compareCounts(r *Result, groups []*group) (stale bool) {
 		stale = g.settle() || stale
 	}
 	for _, g := range groups {
-		c.addUp(g)
+		c.addUp(g, r.hasRounds())
 		c.listBranches(r, g)
 	}
 	c.listFunctions(r)

@@ -49,13 +49,16 @@ func (c *comparison) functionOf(own *calls.Function) *function {
 }
 
 // addUp shares a group's instructions out among its functions.
-func (c *comparison) addUp(g *group) {
+func (c *comparison) addUp(g *group, withRounds bool) {
 	static, first := c.isStatic(g), len(c.functions)
 	examine := static || g.kind == cLibrary
 	for side, modules := range g.ran {
 		for _, m := range modules {
 			for _, in := range m.Instructions() {
-				c.functionOf(m.Function(in.Addr)).work[side].add(&in, examine)
+				w := &c.functionOf(m.Function(in.Addr)).work[side]
+				if w.add(&in, examine); withRounds {
+					w.rounds += c.runs[side].rounds.at[site{m, in.Addr}]
+				}
 			}
 			if examine {
 				c.noteCallers(m, side)
@@ -70,11 +73,16 @@ func (c *comparison) addUp(g *group) {
 // listFunctions fills in the totals, and the functions whose counts differ.
 func (c *comparison) listFunctions(r *Result) {
 	for _, f := range c.functions {
-		row := Function{name(f.name), name(f.group.name), f.work[0].instructions, f.work[1].instructions, name(f.shortName), f.group.kind != ordinary}
+		row := Function{
+			Function: name(f.name), Module: name(f.group.name), A: f.work[0].instructions, B: f.work[1].instructions,
+			RoundsA: f.work[0].rounds, RoundsB: f.work[1].rounds, shortName: name(f.shortName), runtime: f.group.kind != ordinary,
+		}
+		r.Rounds[0] += row.RoundsA
+		r.Rounds[1] += row.RoundsB
 		r.Instructions[0] += row.A
 		r.Instructions[1] += row.B
 		switch {
-		case row.A == row.B:
+		case row.A == row.B && row.RoundsA == row.RoundsB:
 		case f.isNoise():
 			r.SetAside = append(r.SetAside, row)
 		default:
@@ -88,6 +96,31 @@ func (c *comparison) listFunctions(r *Result) {
 	slices.SortStableFunc(r.Changes, largest)
 	slices.SortStableFunc(r.SetAside, largest)
 	slices.SortStableFunc(r.OnlyOne, func(a, b Function) int { return cmp.Or(falseFirst(a.runtime, b.runtime), largest(a, b)) })
+}
+
+// absentFromB returns a function or module that the filter names and only the first run reached, or "".
+func (c *comparison) absentFromB() string {
+	onlyInA := func(filter calls.Filter) bool {
+		matcher, _ := filter.Matcher() // it has been checked
+		var reached [2]bool
+		for own, f := range c.byOwn {
+			if matcher.Function(own) && matcher.Module(own.Module) {
+				reached = [2]bool{reached[0] || f.work[0].instructions > 0, reached[1] || f.work[1].instructions > 0}
+			}
+		}
+		return reached[0] && !reached[1]
+	}
+	for _, function := range c.Filter.Functions {
+		if onlyInA(calls.Filter{Functions: []string{function}}) {
+			return function
+		}
+	}
+	for _, module := range c.Filter.Modules {
+		if onlyInA(calls.Filter{Modules: []string{module}}) {
+			return module
+		}
+	}
+	return ""
 }
 
 func falseFirst(a, b bool) int {

@@ -29,6 +29,9 @@ type (
 		B                uint64 `json:"b"`
 		Change           int64  `json:"change"`
 		BranchesSetAside int    `json:"branches_set_aside"`
+		RoundsA          uint64 `json:"rounds_a,omitempty"`
+		RoundsB          uint64 `json:"rounds_b,omitempty"`
+		RoundsChange     int64  `json:"rounds_change,omitempty"`
 	}
 	partingLine struct {
 		Kind string `json:"kind"`
@@ -65,7 +68,10 @@ type (
 )
 
 func (r *Result) jsonLines(limit int) []any {
-	lines := []any{summaryLine{"summary", r.Same(), r.Instructions[0], r.Instructions[1], r.Growth(), r.BranchesSetAside}}
+	lines := []any{summaryLine{
+		"summary", r.Same(), r.Instructions[0], r.Instructions[1], r.Growth(), r.BranchesSetAside,
+		r.Rounds[0], r.Rounds[1], total(r.Changes, Function.roundsChange),
+	}}
 	if p := r.Parting; p != nil {
 		line := partingLine{Kind: "parting", Parting: p, A: p.Next[0], B: p.Next[1]}
 		if len(p.Stack) > 0 {

@@ -23,7 +23,7 @@ const (
 
 // work is what one run did in a function.
 type work struct {
-	instructions, returns uint64
+	instructions, rounds, returns uint64
 	traits
 }
 
@@ -79,6 +79,15 @@ func (c *comparison) noteCallers(m *reach.Module, side int) {
 			c.functionOf(m.Function(jump.To)).work[side].traits |= reachedByStub
 		}
 	}
+	// Variants of a routine share code: the one that is chosen may jump into another.
+	var inst x86.Inst
+	for _, in := range m.Instructions() {
+		if (in.Exit == pt.ExitJump || in.Exit == pt.ExitConditional) && x86.Decode(in.Bytes, x86.Mode64, &inst) == nil {
+			if target, _ := inst.Target(in.Addr); m.At(target).Count > 0 {
+				c.functionOf(m.Function(target)).work[side].traits |= c.functionOf(m.Function(in.Addr)).work[side].traits & reachedByStub
+			}
+		}
+	}
 }
 
 // isUnsteady takes for a string routine what calls nothing, and compares vectors or
@@ -97,10 +106,10 @@ func (f *function) isUnsteady(static bool) bool {
 	return routine && static && t&reachedByStub != 0
 }
 
-// isNoise reports whether the function's instructions differ by no more than chance explains.
+// isNoise reports whether the function's instructions and rounds differ by no more than chance explains.
 func (f *function) isNoise() bool {
 	a, b := f.work[0], f.work[1]
-	change := max(a.instructions, b.instructions) - min(a.instructions, b.instructions)
+	change := max(distance(a.instructions, b.instructions), distance(a.rounds, b.rounds))
 	return f.unsteady && a.returns == b.returns && (f.group.kind == vdso || change <= noiseInAll+noiseForEachCall*a.returns)
 }
 

@@ -14,6 +14,9 @@ type Result struct {
 	Summaries    [2]*trace.Summary
 	Instructions [2]uint64
 	Threads      [2]int
+	// Rounds counts those of rep instructions. It is 0 for both runs if either LacksRounds.
+	Rounds      [2]uint64
+	LacksRounds [2]bool
 
 	Parting     *Parting
 	LoneThreads []Thread
@@ -29,7 +32,8 @@ type Result struct {
 	// OwnPathSame that it was looked for there because there is none elsewhere.
 	RuntimeSkipped, OwnPathSame bool
 
-	crashes [2]int
+	endings [2]ending
+	absent  string // a name in the filter that only the first run reached
 }
 
 // Same reports whether no difference was found.
@@ -40,9 +44,13 @@ func (r *Result) Same() bool {
 // Growth returns how many more instructions the second run executed, noise aside.
 func (r *Result) Growth() int64 { return totalChange(r.Changes) }
 
-func totalChange(functions []Function) (sum int64) {
+func (r *Result) hasRounds() bool { return r.LacksRounds == [2]bool{} }
+
+func totalChange(functions []Function) int64 { return total(functions, Function.change) }
+
+func total(functions []Function, of func(Function) int64) (sum int64) {
 	for _, f := range functions {
-		sum += f.change()
+		sum += of(f)
 	}
 	return sum
 }
@@ -57,19 +65,27 @@ type address uint64
 
 func (a address) MarshalJSON() ([]byte, error) { return text.AppendJSONAddr(nil, uint64(a)), nil }
 
-// Function is the instructions that a function ran itself.
+// Function is the instructions that a function ran itself, and their rounds.
 type Function struct {
 	Function name   `json:"function"`
 	Module   name   `json:"module"`
 	A        uint64 `json:"a"`
 	B        uint64 `json:"b"`
+	RoundsA  uint64 `json:"rounds_a,omitempty"`
+	RoundsB  uint64 `json:"rounds_b,omitempty"`
 
 	shortName name
 	runtime   bool
 }
 
-func (f Function) change() int64    { return int64(f.B - f.A) }
-func (f Function) distance() uint64 { return max(f.A, f.B) - min(f.A, f.B) }
+func (f Function) change() int64       { return int64(f.B - f.A) }
+func (f Function) roundsChange() int64 { return int64(f.RoundsB - f.RoundsA) }
+func (f Function) distance() uint64    { return distance(f.A, f.B) }
+
+// workChange weighs a round as one instruction.
+func (f Function) workChange() int64 { return f.change() + f.roundsChange() }
+
+func distance(a, b uint64) uint64 { return max(a, b) - min(a, b) }
 
 // Place is an instruction. Addr is its address in the module's file, or 0 if that is unknown.
 type Place struct {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"unicode/utf8"
@@ -38,12 +39,23 @@ func (r *Result) WriteText(w io.Writer, paths [2]string, limit int) error {
 	list(out, "functions that only one run reached", fmt.Sprintf("run\t%*s\tfunction\tmodule", digits, "self"), r.OnlyOne, func(f Function) string {
 		return fmt.Sprintf("%s\t%*s\t%s\t%s", strings.ToUpper(only(f.A > 0, f.B > 0)), digits, text.Count(f.distance()), f.short(), f.Module)
 	})
-	heading := fmt.Sprintf("%*s\t%[1]*[3]s\t%[1]*[4]s\tfunction\tmodule", max(digits, len("change")), "change", "A", "B")
-	list(out, "largest changes in instructions", heading, r.Changes, func(f Function) string {
-		return fmt.Sprintf("%*s\t%[1]*[3]s\t%[1]*[4]s\t%s\t%s", max(digits, len("change")), signed(f.change()), text.Count(f.A), text.Count(f.B), f.short(), f.Module)
-	})
+	r.writeChanges(out, "largest changes in instructions", r.Instructions, func(f Function) (a, b uint64) { return f.A, f.B })
+	r.writeChanges(out, "largest changes in rounds of rep, which weigh one instruction each", r.Rounds,
+		func(f Function) (a, b uint64) { return f.RoundsA, f.RoundsB })
 	r.writeNotes(out)
 	return out.Flush()
+}
+
+// writeChanges lists the functions in which one count differs.
+func (r *Result) writeChanges(out *printer, title string, totals [2]uint64, counts func(Function) (a, b uint64)) {
+	rows := slices.DeleteFunc(slices.Clone(r.Changes), func(f Function) bool { return distance(counts(f)) == 0 })
+	slices.SortStableFunc(rows, func(a, b Function) int { return cmp.Compare(distance(counts(b)), distance(counts(a))) })
+	const row = "%*s\t%[1]*[3]s\t%[1]*[4]s\t%s\t%s"
+	width := max(len(text.Count(max(totals[0], totals[1])))+1, len("change"))
+	list(out, title, fmt.Sprintf(row, width, "change", "A", "B", "function", "module"), rows, func(f Function) string {
+		a, b := counts(f)
+		return fmt.Sprintf(row, width, signed(int64(b-a)), text.Count(a), text.Count(b), f.short(), f.Module)
+	})
 }
 
 type printer struct {
@@ -85,6 +97,8 @@ func (r *Result) writeVerdict(out *printer) {
 		fmt.Fprintln(out, "\ncontrol flow does not part, as far as it can be compared")
 	case p == nil && len(r.LoneThreads) > 0:
 		fmt.Fprintln(out, "\ncontrol flow does not part in the threads that both runs have")
+	case p == nil && len(r.Branches) == 0 && !slices.ContainsFunc(r.Changes, func(f Function) bool { return f.A != f.B }):
+		fmt.Fprintln(out, "\ncontrol flow does not part")
 	case p == nil:
 		fmt.Fprintln(out, "\ncontrol flow parts only in stubs, string routines, the loader or the vDSO; --exact shows where")
 	case r.OwnPathSame:
@@ -191,6 +205,12 @@ func (r *Result) writeNotes(out *printer) {
 	}
 	if r.OwnPathSame && r.Threads[0] > 1 {
 		notes = append(notes, "which thread waits for another, or is first to call a library, can be chance; --module leaves the C runtime out")
+	}
+	if lacking := only(r.LacksRounds[0], r.LacksRounds[1]); lacking != "" {
+		notes = append(notes, fmt.Sprintf("%s was recorded without the rounds of rep instructions, so those are not compared", strings.ToUpper(lacking)))
+	}
+	if a, b := r.endings[0].first, r.endings[1].first; a != nil && b != nil && *a != *b {
+		notes = append(notes, fmt.Sprintf("A %s, and B %s", a, b))
 	}
 	for side, summary := range r.Summaries {
 		if gaps, _ := summary.Count(); gaps > 0 {

@@ -161,6 +161,12 @@ func (o *output) noteDeath(pid int, signal unix.Signal) {
 	o.add(crash)
 }
 
+// noteOutcome records how the first process ended. Only a parent learns that of the others.
+func (o *output) noteOutcome(pid int, outcome perfdata.Outcome) {
+	outcome.Header, outcome.First = perfdata.Header{PID: int32(pid), CPU: -1, Time: o.newest}, true
+	o.add(&outcome)
+}
+
 func (o *output) flush() { o.check(o.writer.Flush()) }
 
 func (o *output) finish() error {

@@ -12,6 +12,7 @@ import (
 	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
+	"github.com/backtrail/backtrail/perfdata"
 )
 
 func (s *session) attach() (Result, error) {
@@ -29,6 +30,7 @@ func (s *session) attach() (Result, error) {
 	}
 	const never = -1
 	s.record(never, ptrace.Thread(pid).ProcessHasEnded)
+	s.out.noteOutcome(pid, perfdata.Outcome{Fate: perfdata.Released, Attached: true})
 	return s.finish(Result{PID: pid})
 }
 
@@ -113,13 +115,18 @@ func (s *session) launch() (Result, error) {
 		_ = ending.Close()
 	}()
 	s.record(int(ended.Fd()), func() bool { return false })
+	outcome := perfdata.Outcome{Fate: perfdata.Released}
 	select {
 	case <-waited:
+		if waitErr == nil {
+			outcome = perfdata.Outcome{Fate: perfdata.Ended, Status: uint32(status)}
+		}
 		if waitErr == nil && status.Signaled() {
 			s.out.noteDeath(pid, status.Signal())
 		}
 	default: // the file is finished at once, however long the program runs on
 	}
+	s.out.noteOutcome(pid, outcome)
 	result, err := s.finish(Result{PID: pid})
 	<-waited
 	result.Status = uint32(status)

@@ -18,6 +18,7 @@ const (
 	AdditionSymbols  = 6
 	AdditionProbe    = 7
 	AdditionCrash    = 8
+	AdditionOutcome  = 9
 
 	AdditionEnding = 16
 )

@@ -76,6 +76,12 @@ func (w *Writer) writeProbe(p *perfdata.Probe) {
 	w.record(perfwire.TypeEventType, 0, w.body)
 }
 
+func (w *Writer) writeOutcome(o *perfdata.Outcome) {
+	w.body = w.body[:0].addition(perfwire.AdditionOutcome).i32(o.PID).u32(uint32(o.Fate)).u64(o.Time).
+		u32(o.Status, uint32(bit(o.First, 1)), uint32(bit(o.Attached, 1)))
+	w.record(perfwire.TypeEventType, 0, w.body)
+}
+
 func (w *Writer) writeCrash(c *perfdata.Crash) {
 	w.body = w.body[:0].addition(perfwire.AdditionCrash).i32(c.PID, c.TID, c.Signal, c.Code).u64(c.Time, c.Addr).
 		u32(uint32(bit(c.HasAddr, 1))).text(c.Damage).blob(c.Instruction)

@@ -97,6 +97,8 @@ func (w *Writer) Write(record perfdata.Record) error {
 		w.writeProbe(r)
 	case *perfdata.Crash:
 		w.writeCrash(r)
+	case *perfdata.Outcome:
+		w.writeOutcome(r)
 	case *perfdata.Sample:
 		return w.writeSample(r)
 	case *perfdata.Ending:
