@@ -279,7 +279,7 @@ func (s *session) finish(at *sighting, fr frame, when abi.Moment) {
 		if f.resolves {
 			s.fail(s.resolved(at.thread, f, at.regs.Address(at.regs.Target.Result)))
 		}
-		c.Duration = at.time - c.Start
+		c.Duration = max(at.time-c.Start, 0) // a function that only returns ends at the stop where it began
 		s.report(c, Returned)
 		c = outer
 	}

@@ -37,8 +37,7 @@ type session struct {
 	catalog  catalog
 	kernel   kernelEngine
 	warned   map[string]bool
-	began    time.Time
-	beganAt  uint64 // the same moment, on the kernel's clock
+	beganAt  uint64 // on the clock of uprobes
 	underway bool   // the program has run code of its own
 
 	failure   error
@@ -62,7 +61,7 @@ type session struct {
 func run(ctx context.Context, options Options) (Result, error) {
 	s := &session{
 		Options: options, threads: map[ptrace.Thread]*thread{}, early: map[ptrace.Thread]ptrace.Stop{},
-		frames: map[frameKey]Frame{}, warned: map[string]bool{}, began: time.Now(), beganAt: perfevent.Now(), floats: make([]byte, 1024),
+		frames: map[frameKey]Frame{}, warned: map[string]bool{}, beganAt: perfevent.Now(), floats: make([]byte, 1024),
 	}
 	s.catalog = newCatalog(options.Probes, s.warn)
 	if err := s.kernel.choose(options.Engine); err != nil {
@@ -76,7 +75,7 @@ func run(ctx context.Context, options Options) (Result, error) {
 
 func (s *session) launched() bool { return len(s.Command) > 0 }
 
-func (s *session) now() time.Duration { return time.Since(s.began) }
+func (s *session) now() time.Duration { return time.Duration(perfevent.Now() - s.beganAt) }
 
 func (s *session) warn(format string, args ...any) {
 	const most = 20

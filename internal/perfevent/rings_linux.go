@@ -27,20 +27,6 @@ type Rings struct {
 	woken   atomic.Bool
 }
 
-// Now reads the clock that stamps the records in [Rings], CLOCK_MONOTONIC.
-func Now() uint64 {
-	var now unix.Timespec
-	// It cannot fail or block. A call that the runtime knows of would wake its monitor.
-	_, _, _ = unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&now)), 0)
-	return uint64(now.Nano())
-}
-
-// UseClock makes an event stamp its records by the clock of [Now].
-func UseClock(attr *unix.PerfEventAttr) {
-	attr.Bits |= unix.PerfBitUseClockID
-	attr.Clockid = unix.CLOCK_MONOTONIC
-}
-
 // NewRings maps rings of the largest size from most down to least, both powers
 // of two, that the user may lock in memory.
 func NewRings(most, least int) (*Rings, error) {
