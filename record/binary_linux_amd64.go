@@ -114,13 +114,8 @@ func (o *output) writeSymbols() {
 }
 
 func (m *module) takeSymbols() *perfdata.Symbols {
-	table := funcs.Of(m.file)
 	for _, offset := range m.unnamed {
-		if start, ok := m.file.AddrOf(offset); ok {
-			for _, f := range table.Overlapping(start, start+pageSize) {
-				m.names.Add(m.file, f)
-			}
-		}
+		m.names.AddIn(m.file, offset, pageSize)
 	}
 	m.unnamed = m.unnamed[:0]
 	return m.names.Take(m.id)

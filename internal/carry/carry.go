@@ -63,6 +63,15 @@ func (c *Functions) addOtherNames(file *image.File, f funcs.Func) {
 	}
 }
 
+// AddIn queues the functions that have code in a part of a file.
+func (c *Functions) AddIn(file *image.File, offset, size uint64) {
+	if start, ok := file.AddrOf(offset); ok {
+		for _, f := range funcs.Of(file).Overlapping(start, start+size) {
+			c.Add(file, f)
+		}
+	}
+}
+
 // Take empties the queue into a record for a binary. It returns nil if there is nothing to write.
 func (c *Functions) Take(binary uint32) *perfdata.Symbols {
 	record := c.pending

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
+	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/linux/mapped"
 	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/internal/perfevent"
@@ -17,11 +19,15 @@ import (
 // maxCarried bounds the code that is copied from one mapping.
 const maxCarried = 256 << 20
 
-// binaries makes sure that a decoder can find the code that was mapped.
+// binaries makes sure that the recording has the code that was mapped.
 type binaries struct {
 	files    mapped.Files
-	known    map[fileKey]*mappedFile
+	carried  []*carriedFile
+	byFile   map[*mapped.File]*carriedFile
+	carrier  carrier
+	lastID   uint32
 	buildIDs []perfdata.BuildID
+	listed   map[fileKey]bool // in buildIDs
 }
 
 // A fileKey has what the kernel says of a file: a build ID or else an inode.
@@ -30,15 +36,16 @@ type fileKey struct {
 	inode         uint64
 }
 
-type mappedFile struct {
-	buildID []byte
-	isThere bool // its path leads to it
+func (b *binaries) newID() uint32 {
+	b.lastID++
+	return b.lastID
 }
 
 func keyOf(m *perfdata.Mmap) fileKey { return fileKey{m.Filename, string(m.BuildID), m.Inode} }
 
-// identify adds the build ID to a mapping. It returns the code if no file will have it.
-func (b *binaries) identify(m *perfdata.Mmap) []byte {
+// identify ties a mapping to the binary that the recording carries for it. If there
+// is none, it returns the code from memory, if that can be had.
+func (o *output) identify(m *perfdata.Mmap) []byte {
 	if m.Filename == loaded.VDSO {
 		if m.FileOffset = 0; m.Addr > math.MaxUint32 { // all 64-bit processes have the same
 			return ownVDSO()
@@ -48,22 +55,39 @@ func (b *binaries) identify(m *perfdata.Mmap) []byte {
 	if !loaded.MayBeFile(m.Filename) {
 		return nil
 	}
-	key := keyOf(m)
-	if b.known[key] == nil {
-		found := &mappedFile{buildID: m.BuildID}
-		if file, err := b.files.OfEvent(perfevent.MappedBy(m)); err == nil {
-			found.buildID, found.isThere = file.BuildID, file.Path == m.Filename && file.Rebuilt == nil
-		}
-		if b.known[key] = found; found.buildID != nil {
-			b.buildIDs = append(b.buildIDs, perfdata.BuildID{Filename: m.Filename, ID: found.buildID})
-		}
+	b := &o.binaries
+	defer b.list(m)
+	event := perfevent.MappedBy(m)
+	if m.Time != 0 && o.clock.Valid {
+		event.Time = time.Now().Add(time.Duration(m.Time - o.clock.Time(o.host.counter())))
 	}
-	found := b.known[key]
-	// Shared memory may be a JIT compiler's, and still empty.
-	if m.BuildID = found.buildID; found.isThere || m.Flags&perfdata.MapShared != 0 {
-		return nil
+	file, err := b.files.OfEvent(event)
+	if err != nil || file.Format != image.FormatELF {
+		if m.Flags&perfdata.MapShared != 0 {
+			return nil // it may be a JIT compiler's, and still empty
+		}
+		code := readCode(m)
+		if code == nil && err != nil {
+			o.warn("the recording lacks the code of %s: %v", m.Filename, err)
+		}
+		return code
 	}
-	return readCode(m)
+	f := b.byFile[file]
+	if f == nil {
+		f = &carriedFile{File: file, id: b.newID()}
+		b.byFile[file], b.carried = f, append(b.carried, f)
+		o.write(&perfdata.Binary{ID: f.id, Layout: file.Layout()})
+	}
+	b.carrier.add(f, m.FileOffset, m.Len)
+	m.Binary, m.BuildID = f.id, file.BuildID
+	return nil
+}
+
+// list adds a mapping's build ID to those by which perf finds files.
+func (b *binaries) list(m *perfdata.Mmap) {
+	if key := (fileKey{path: m.Filename, buildID: string(m.BuildID)}); m.BuildID != nil && !b.listed[key] {
+		b.listed[key], b.buildIDs = true, append(b.buildIDs, perfdata.BuildID{Filename: m.Filename, ID: m.BuildID})
+	}
 }
 
 func isStillMapped(m *perfdata.Mmap) bool {

@@ -91,7 +91,7 @@ func (o *output) describeKernel() {
 	} else {
 		defer kcore.Close()
 	}
-	for i, part := range parts {
+	for _, part := range parts {
 		m := &perfdata.Mmap{
 			Header: perfdata.Header{Misc: perfwire.MiscKernel, PID: -1, CPU: -1}, Addr: part.start, Len: part.end - part.start,
 			Prot: perfdata.ProtRead | perfdata.ProtExec, Flags: perfdata.MapPrivate, Filename: part.name,
@@ -100,7 +100,7 @@ func (o *output) describeKernel() {
 			m.FileOffset = part.start // which is how perf learns where _text is
 		}
 		if kcore != nil {
-			m.Binary = uint32(i + 1)
+			m.Binary = o.binaries.newID()
 			segment := image.Segment{Addr: m.Addr, Offset: m.FileOffset, Size: m.Len, Exec: true}
 			o.write(&perfdata.Binary{ID: m.Binary, Layout: image.Layout{Machine: image.MachineX86_64, Base: m.Addr, Segments: []image.Segment{segment}}})
 			o.write(&perfdata.Text{Binary: m.Binary, FileOffset: m.FileOffset, Bytes: part.read(kcore)})

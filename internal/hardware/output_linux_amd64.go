@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/linux/mapped"
 	"github.com/backtrail/backtrail/internal/perfwrite"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
@@ -39,7 +40,7 @@ type output struct {
 }
 
 func (s *session) createOutput() (o *output, err error) {
-	o = &output{host: s.host, threaded: map[int32]bool{}, binaries: binaries{known: map[fileKey]*mappedFile{}}}
+	o = &output{host: s.host, threaded: map[int32]bool{}, binaries: binaries{byFile: map[*mapped.File]*carriedFile{}, listed: map[fileKey]bool{}}}
 	if i := slices.IndexFunc(s.buffers, func(b *buffer) bool { return b.ring != nil }); i >= 0 {
 		o.clock = s.buffers[i].ring.clock()
 	}
@@ -95,7 +96,7 @@ func (o *output) add(record perfdata.Record) {
 			o.threaded[r.PID] = true
 		}
 	case *perfdata.Mmap:
-		if code := o.binaries.identify(r); code != nil {
+		if code := o.identify(r); code != nil {
 			o.pending = append(o.pending, &perfdata.Code{Header: r.Header, Addr: r.Addr, Name: r.Filename, Bytes: code})
 		}
 	}
@@ -172,6 +173,7 @@ func (o *output) flush() { o.check(o.writer.Flush()) }
 func (o *output) finish() error {
 	o.settled = o.newest
 	o.endRound()
+	o.carryRest()
 	features := perfdata.Features{BuildIDs: o.binaries.buildIDs, Cmdline: os.Args, Arch: "x86_64", CPUID: o.host.model()}
 	var system unix.Utsname
 	if unix.Uname(&system) == nil {

@@ -254,6 +254,42 @@ func TestCodeCanBeFound(t *testing.T) {
 	}
 }
 
+func TestRecordingStandsAlone(t *testing.T) {
+	for name, flags := range map[string][]string{"build ID": nil, "none": {"-Wl,--build-id=none"}} {
+		t.Run(name, func(t *testing.T) {
+			program := testenv.Compile(t, "gcc", "scenes", append(flags, "-no-pie", "-O1", "-pthread", "testdata/scenes.c", "-ldl")...)
+			k, options := simulate(t, nil), optionsFor(t, "env", program, "family", "1000")
+			ran := k.traceAtExit(markerScript(t, program))
+			result, err := k.run(options)
+			if must(t, err); len(result.Warnings) > 0 {
+				t.Errorf("warnings: %q", result.Warnings)
+			}
+			must(t, os.Remove(program))
+			recording := openRecording(t, options.Output, trace.Options{SymFS: t.TempDir()})
+			tree, summary, err := calls.Build(recording)
+			must(t, err)
+			if costs := tree.Costs(); len(summary.Gaps) > 0 || len(costs) != 1 || costs[0].Function.Symbol != "marker" || int(costs[0].Self) != 3*len(ran) {
+				t.Errorf("%d threads ran %+v, with the gaps %v", len(ran), costs, summary.Gaps)
+			}
+
+			// Every mapping has the bytes of its file, whether or not the made-up trace runs them.
+			var space *image.Space
+			_, err = recording.Read(pt.Flow, func(s *trace.Stretch) error { space = s.Space; return nil })
+			must(t, err)
+			mmaps := recordsOf[*perfdata.Mmap](t, options.Output)
+			slices.Reverse(mmaps)
+			libc := mmaps[slices.IndexFunc(mmaps, func(m *perfdata.Mmap) bool { return strings.Contains(m.Filename, "/libc.so") })]
+			stored, err := os.ReadFile(libc.Filename)
+			must(t, err)
+			code, _ := space.Find(libc.Addr).Code()
+			file, err := space.Find(libc.Addr).Module.File()
+			if must(t, err); !bytes.Equal(code, stored[libc.FileOffset:][:libc.Len]) || len(file.Symbols().Lookup("qsort")) == 0 {
+				t.Errorf("of the C library, %d of %d bytes are carried, and %d names", len(code), libc.Len, len(file.Symbols().All()))
+			}
+		})
+	}
+}
+
 func TestDeletedProgramIsCarried(t *testing.T) {
 	program := compileScenes(t)
 	script := markerScript(t, program)

@@ -159,6 +159,7 @@ func (s *session) pass() {
 	}
 	s.out.endRound()
 	s.refreshFilters()
+	s.out.carrySome()
 	// A trigger may yet want the trace of a thread that has ended.
 	if s.plan.perThread && s.trigger == nil {
 		s.buffers = slices.DeleteFunc(s.buffers, s.retire)
