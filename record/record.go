@@ -156,7 +156,8 @@ type Death struct {
 
 // Run records a program, with its threads and child processes, until its first
 // process ends. How the program ends is no error. If recording fails midway, the
-// program runs on untraced, and Run returns its Result along with the error.
+// program runs on untraced, and Run returns its Result along with the error. So it does
+// if the trigger or a probe has named no function in the whole run.
 func Run(options Options) (Result, error) {
 	defer debuginfod.Pause()()
 	if (len(options.Command) == 0) == (options.PID == 0) {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/choose"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/unwind"
@@ -82,7 +83,7 @@ func runOnThread(options Options) (_ Result, err error) {
 			return Result{}, cmp.Or(failure, err)
 		}
 	}
-	return s.result(status), failure
+	return s.result(status), cmp.Or(failure, choose.NotLoaded(s.wanted.missing()...))
 }
 
 func (s *session) start() error {
@@ -222,10 +223,7 @@ func (s *session) result(status unix.WaitStatus) Result {
 	for _, warning := range s.out.moduleWarnings() {
 		s.warn("%s", warning)
 	}
-	for _, name := range s.wanted.missing() {
-		s.warn("no function called %s was loaded", name)
-	}
-	if trigger := s.options.Trigger; trigger != nil && s.snapshots < trigger.Snapshots {
+	if trigger := s.options.Trigger; trigger != nil && s.wanted.found[s.wanted.trigger] && s.snapshots < trigger.Snapshots {
 		s.warn("the trigger fired %d of %d times; the recording ends with the last that ran", s.snapshots, trigger.Snapshots)
 	}
 	result := Result{

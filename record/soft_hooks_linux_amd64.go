@@ -31,7 +31,8 @@ func (s *translator) placeHooks(t *softThread) error {
 				if err := s.placeHook(t, addr, f.probe); err != nil {
 					return err
 				}
-				m.cache.HookAt(addr).Passes = f.passesAt(addr)
+				hook := m.cache.HookAt(addr)
+				hook.Passes, hook.Goroutine = f.passesAt(addr), f.goroutine
 			}
 		}
 	}

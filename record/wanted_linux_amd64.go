@@ -34,7 +34,8 @@ type probeKey struct {
 
 type wantedFunction struct {
 	choose.Entry
-	probe *translate.Probe // nil for the trigger
+	probe     *translate.Probe // nil for the trigger
+	goroutine bool
 }
 
 // passesAt returns the function's passes when it is loaded at addr.
@@ -96,7 +97,7 @@ func (w *wanted) in(m *module, s *session) []wantedFunction {
 func (w *wanted) match(binary *choose.Binary, p *match.Pattern, out *output) (list []wantedFunction, doubts []string, err error) {
 	entries, doubts, err := binary.Entries(p)
 	for _, e := range entries {
-		f := wantedFunction{Entry: e}
+		f := wantedFunction{Entry: e, goroutine: binary.Convention(&abi.Signature{}, e.Start) == abi.Go}
 		if p != w.trigger {
 			layout := binary.LayoutOf(p.Signature, e.Code)
 			if f.probe, err = w.probe(*p.Signature, binary.Convention(p.Signature, e.Start), layout, out); err != nil {

@@ -1,7 +1,9 @@
 package choose
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/x86"
@@ -12,8 +14,8 @@ type Entry struct {
 	match.Code
 	// Offset is that of Start in the file.
 	Offset uint64
-	// Passes holds the link addresses of the branches by which a call that has
-	// arrived at another entry goes on to this one.
+	// Passes holds the link addresses of the branches by which a call that has arrived, at another
+	// entry or at this one, goes on here. A Go function starts again once its stack has grown.
 	Passes []uint64
 }
 
@@ -28,7 +30,7 @@ func (b *Binary) Entries(p *match.Pattern) (entries []Entry, doubts []string, er
 		if !isCode || c.Kind == match.Resolver {
 			continue
 		}
-		e := Entry{Code: c, Offset: offset}
+		e := Entry{Code: c, Offset: offset, Passes: b.branchesTo(c.Start, c)}
 		for _, from := range earlier[c.Start] {
 			if passes := b.branchesTo(c.Start, from); b.IsGo(c.Start) {
 				wrappers[from.Start] = wrappers[from.Start] || passes != nil
@@ -45,12 +47,21 @@ func (b *Binary) Entries(p *match.Pattern) (entries []Entry, doubts []string, er
 	return slices.DeleteFunc(entries, func(e Entry) bool { return wrappers[e.Start] }), doubts, err
 }
 
+// NotLoaded returns the failure of a run in which no binary had the functions that some names ask for.
+func NotLoaded(names ...string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	return fmt.Errorf("no function called %s was loaded", strings.Join(names, " or "))
+}
+
 // branchesTo returns the addresses of the direct jumps and calls from some code to target.
+// It leaves out the code's calls of itself.
 func (b *Binary) branchesTo(target uint64, from match.Code) (addrs []uint64) {
 	var inst x86.Inst
 	code := b.Code(from.Start, from.End)
 	for at := 0; x86.Decode(code[at:], x86.Mode64, &inst) == nil; at += int(inst.Len) {
-		if to, ok := inst.Target(from.Start + uint64(at)); ok && to == target {
+		if to, ok := inst.Target(from.Start + uint64(at)); ok && to == target && (inst.Op != x86.OpCall || target != from.Start) {
 			addrs = append(addrs, from.Start+uint64(at))
 		}
 	}

@@ -135,6 +135,37 @@ func TestTriggers(t *testing.T) {
 	got, stderr := requestsAt("--trigger", "request", "--slower-than", "290ms", "--skip", "8", "--snapshots", "3")
 	expectSame(t, "slow calls", got, []string{"[47]", "[87]"})
 	expectMatch(t, stderr, "fired 2 of 3 times")
-	_, stderr = requestsAt("--trigger", "absent")
-	expectMatch(t, stderr, "no function called absent")
+}
+
+func TestNamingNothingIsAFailure(t *testing.T) {
+	c := commandOf(compile(t, writeFile(t, "done.c", `int puts(const char *); int main(void) { puts("done"); }`)))
+	for _, args := range [][]string{
+		{"record", "--trigger", "absent"}, {"run", "--trigger", "absent"}, {"record", "--probe", "main()", "--probe", "absent(int)"},
+	} {
+		o := c.under(append(args, "-o", recordingPath(t))...).run(t)
+		if o.status != 125 || o.stdout != "done\n" || o.stderr != "backtrail: no function called absent was loaded\n" {
+			t.Errorf("%q: %v", args, o)
+		}
+	}
+	// One that is loaded but never called is no mistake.
+	_, o := c.recordWith(t, "--trigger", "abort")
+	expectMatch(t, o.stderr, "fired 0 of 1 times")
+}
+
+func TestSlowCallsOfGoroutines(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "growing")
+	testenv.Output(t, "go", "build", "-o", program, "./testdata/growing")
+	// Each call grows its stack: before its first instruction, after that, or among thousands of others.
+	for _, function := range []string{"main.large", "main.deep", "main.crowded"} {
+		path, _ := commandOf(program, function).recordWith(t, "--trigger", function, "--slower-than", "300ms")
+		if fired := triggers(listCalls(t, path)); len(fired) != 1 || fired[0].Took < 300*time.Millisecond {
+			t.Errorf("%s: triggers: %+v", function, fired)
+		}
+	}
+	_, o := commandOf(program, "main.large").recordWith(t, "--trigger", "main.large", "--skip", "1")
+	expectMatch(t, o.stderr, "fired 0 of 1 times")
+	for _, function := range []string{"main.large", "main.deep"} {
+		got := commandOf(program, function).probed(t, function+"(int) int")
+		expectSame(t, "values", got, []string{function + "[400]", function + "=401"})
+	}
 }

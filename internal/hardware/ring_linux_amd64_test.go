@@ -229,6 +229,7 @@ func TestSnapshotsEndAtTheTrigger(t *testing.T) {
 		{"too late", 620000, 700000, 680000, 700000, true},
 	}
 	r := newRig(t, simulate(t, nil), size, Options{Last: last, Trigger: &Trigger{Function: "none", Snapshots: 99}})
+	r.trigger.found = true // the test fires it
 	for _, step := range steps {
 		r.ring.write(packets[r.ring.written:step.stop])
 		r.trigger.fire(&hit{time: uint64(step.hit), cpu: int32(r.buffer.cpu)}, 0)

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/choose"
 	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
@@ -62,6 +63,9 @@ func (s *session) finish(result Result) (Result, error) {
 	}
 	s.warnOfLimits()
 	err := s.out.finish()
+	if err == nil && s.trigger != nil && !s.trigger.found {
+		err = choose.NotLoaded(s.trigger.Function)
+	}
 	result.Warnings = s.out.warnings
 	return result, err
 }

@@ -237,10 +237,7 @@ func parseHit(raw []byte) (hit, bool) {
 
 // explain says why snapshots are missing.
 func (t *trigger) explain() {
-	if !t.found {
-		t.session.out.warn("no function called %s was loaded", t.Function)
-	}
-	if !t.isSpent() {
+	if t.found && !t.isSpent() {
 		t.session.out.warn("the trigger fired %d of %d times; the recording ends with the last that ran", t.fired, t.Snapshots)
 	}
 }

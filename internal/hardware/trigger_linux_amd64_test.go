@@ -59,7 +59,8 @@ func TestTriggerSaysWhyNot(t *testing.T) {
 	program := compileScenes(t)
 	for function, want := range map[string]string{"nowhere": "no function called nowhere", "pthread_*": "can watch no more", "scenes+0x1": "outside the code"} {
 		k, options := triggered(t, Trigger{Function: function, Skip: 1 << 30}, program, "calls")
-		if result, err := k.run(options); err != nil || !hasWarning(result, want) {
+		result, err := k.run(options)
+		if said := fmt.Sprint(err, result.Warnings); (err == nil) != (function == "pthread_*") || !strings.Contains(said, want) {
 			t.Errorf("%s: %+v, %v", function, result, err)
 		}
 	}
@@ -73,7 +74,7 @@ func TestTriggerWhenLoadingFails(t *testing.T) {
 	must(t, err)
 	defer null.Close()
 	options.Stdio[2] = null
-	if result, err := k.run(options); err != nil || result.Status != 127<<8 || !hasWarning(result, "no function called") {
+	if result, err := k.run(options); result.Status != 127<<8 || !strings.Contains(fmt.Sprint(err), "no function called") {
 		t.Errorf("%+v, %v", result, err)
 	}
 }

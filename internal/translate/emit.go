@@ -159,12 +159,18 @@ func (e *emitter) branch(pc uint64, opcode ...byte) {
 	// Between checks, control only moves forward within one window, which bounds
 	// what can be logged.
 	kind := checkedEntry
-	if h := e.cache.hooks[pc]; h != nil && slices.Contains(h.Passes, e.from) {
+	if e.passes(pc) {
 		kind = passEntry
 	} else if pc > e.start && pc/checkWindow == e.start/checkWindow {
 		kind = plainEntry
 	}
 	e.link(pc, kind, opcode...)
+}
+
+// passes reports whether the branch being written must skip a hook at its target.
+func (e *emitter) passes(pc uint64) bool {
+	h := e.cache.hooks[pc]
+	return h != nil && slices.Contains(h.Passes, e.from)
 }
 
 func (e *emitter) link(pc uint64, kind entryKind, opcode ...byte) {

@@ -40,10 +40,10 @@ func (e *emitter) hook(h *Hook) {
 	e.state.flags |= pastHook
 	e.sync()
 	if h.timed {
-		k.checkDuration()
+		k.checkDuration(h)
 	}
 	if h.Trigger {
-		k.countCall()
+		k.countCall(h)
 	}
 	k.close()
 }
@@ -87,7 +87,7 @@ const (
 	ifNotBelow = 3
 	ifEqual    = 4
 	ifNotEqual = 5
-	ifAbove    = 7
+	ifGreater  = 15
 )
 
 // checkReturnAddress stops for the recorder unless the return address is hooked.
@@ -108,7 +108,7 @@ func (k hookEmitter) checkReturnAddress(id uint64) {
 }
 
 // countCall fires the trigger, or starts timing the call.
-func (k hookEmitter) countCall() {
+func (k hookEmitter) countCall(h *Hook) {
 	k.loadConstant(rdx, k.cache.boardAddr)
 	k.emit(0xb8, 1, 0, 0, 0)             // mov eax, 1
 	k.emit(0xf0, rexW, 0x0f, 0xc1, 0x02) // lock xadd [rdx], rax
@@ -117,38 +117,72 @@ func (k hookEmitter) countCall() {
 		k.exitIf(ifNotBelow, triggered, pastHookEntry)
 		return
 	}
-	skipped := k.branchIf(ifBelow)
-	k.findStart(0)
+	skipped := k.branchFarIf(ifBelow)
+	k.findStarts(0, h.Goroutine)
+	var taken []label
+	for range startWays - 1 {
+		k.emit(0x31, 0xc0)                   // xor eax, eax
+		k.emit(0xf0, 0x4c, 0x0f, 0xb1, 0x01) // lock cmpxchg [rcx], r8
+		taken = append(taken, k.branchIf(ifEqual))
+		k.emit(0x4c, 0x39, 0xc0) // cmp rax, r8
+		taken = append(taken, k.branchIf(ifEqual))
+		k.nextStart()
+	}
+	// Calls that never returned may hold the other places, so the last is taken in any case.
 	k.emit(0x4c, opStore, 0x01) // mov [rcx], r8
+	k.landAll(taken)
 	k.readTSC()
 	k.emit(rexW, opStore, 0x41, 8) // mov [rcx+8], rax
-	k.land(skipped)
+	k.landFar(skipped)
 }
 
 // checkDuration fires the trigger if a timed call has just returned, and was slow.
-func (k hookEmitter) checkDuration() {
-	k.findStart(-8)
+func (k hookEmitter) checkDuration(h *Hook) {
+	k.findStarts(-8, h.Goroutine)
+	var found []label
+	for range startWays - 1 {
+		k.emit(0x4c, 0x3b, 0x01) // cmp r8, [rcx]
+		found = append(found, k.branchIf(ifEqual))
+		k.nextStart()
+	}
 	k.emit(0x4c, 0x3b, 0x01) // cmp r8, [rcx]
 	untimed := k.branchIf(ifNotEqual)
-	k.emit(rexW, 0xc7, 0x01, 0, 0, 0, 0) // mov qword [rcx], 0
+	k.landAll(found)
 	k.readTSC()
-	k.emit(rexW, 0x2b, 0x41, 8) // sub rax, [rcx+8]
+	k.emit(rexW, 0x2b, 0x41, 8)          // sub rax, [rcx+8]
+	k.emit(rexW, 0xc7, 0x01, 0, 0, 0, 0) // mov qword [rcx], 0
 	k.store(slotElapsed, rax)
 	k.loadConstant(rdx, k.cache.board.slow.Load())
 	k.emit(rexW, 0x39, 0xd0) // cmp rax, rdx
-	k.exitIf(ifAbove, triggered, pastHookEntry)
+	// A thread that has moved to another processor may find its counter a little behind.
+	k.exitIf(ifGreater, triggered, pastHookEntry)
 	k.land(untimed)
 }
 
-// findStart sets r8 to the stack pointer plus an offset, and rcx to its entry in the board's starts.
-func (k hookEmitter) findStart(offset int8) {
+// findStarts sets r8 to what tells a call from all others under way, and rcx to its first
+// place in the board's starts. That is the stack pointer at the call's entry, which lies at
+// offset from the present one. Go moves stacks, so there it is the goroutine and the depth.
+func (k hookEmitter) findStarts(offset int8, goroutine bool) {
 	k.emit(0x4c, opLea, 0x44, 0x24, byte(offset)) // lea r8, [rsp+offset]
+	if goroutine {
+		k.emit(0x4d, 0x2b, 0x46, 8)  // sub r8, [r14+8]: the end of its stack
+		k.emit(0x49, 0xc1, 0xe0, 37) // shl r8, 37
+		k.emit(0x4d, 0x01, 0xf0)     // add r8, r14
+	}
 	k.loadConstant(rcx, 0x9e3779b97f4a7c15)
-	k.emit(0x49, 0x0f, 0xaf, 0xc8)         // imul rcx, r8
-	k.emit(rexW, 0xc1, 0xe9, 64-startBits) // shr rcx, …
-	k.emit(0xc1, 0xe1, 4)                  // shl ecx, 4
+	k.emit(0x49, 0x0f, 0xaf, 0xc8)          // imul rcx, r8
+	k.emit(rexW, 0xc1, 0xe9, 64-startBits)  // shr rcx, …
+	k.emit(0x6b, 0xc9, startWays*startSize) // imul ecx, ecx, …
 	k.loadConstant(rax, k.cache.boardAddr+uint64(unsafe.Offsetof(board{}.starts)))
 	k.addRAX()
+}
+
+func (k hookEmitter) nextStart() { k.emit(rexW, 0x83, 0xc1, startSize) } // add rcx, …
+
+func (k hookEmitter) landAll(labels []label) {
+	for _, l := range labels {
+		k.land(l)
+	}
 }
 
 // readTSC reads the time into rax, and overwrites rdx.

@@ -26,7 +26,11 @@ func (e *emitter) loopBranch(s *step, idle bool) {
 	e.advance(byte(len(packets)))
 	e.state = clean(s.next)
 	e.sync()
-	e.link(s.next, checkedEntry, opJmp)
+	kind := checkedEntry
+	if e.passes(s.next) {
+		kind = passEntry
+	}
+	e.link(s.next, kind, opJmp)
 }
 
 // loopPackets returns what leads a decoder over one direct branch: see docs/format.md.

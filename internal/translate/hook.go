@@ -22,12 +22,15 @@ type Hook struct {
 	// These apply to a function's first instruction.
 	Calls   []*Probe
 	Trigger bool
-	// Passes holds the branches to it that only go on with a call that another hook has seen.
+	// Passes holds the branches to it that only go on with a call that a hook has seen.
 	Passes []uint64
 
 	// These apply to a return address, and are added as calls show where those are.
 	Returns []*Probe
 	timed   bool
+
+	// Goroutine applies to both: r14 holds the running goroutine, as in Go's register convention.
+	Goroutine bool
 
 	id uint64
 }
@@ -43,14 +46,16 @@ type board struct {
 	calls, skip atomic.Uint64 // a call triggers if more than skip have been made
 	slow        atomic.Uint64 // or, unless this is 0, its return does after this many ticks
 	_           [5]uint64
-	// starts holds the time of each call in progress, by a hash of its stack pointer.
-	starts [1 << startBits]struct{ sp, tsc uint64 }
+	// starts holds the time of each call in progress, in one of a few places that its hash picks.
+	starts [1 << startBits][startWays]struct{ call, tsc uint64 }
 	// sites holds the return addresses that are hooked, each in one of two places.
 	sites [1<<16 + 1]atomic.Uint64
 }
 
 const (
-	startBits = 12
+	startBits = 14
+	startWays = 4
+	startSize = 16
 	idShift   = 48
 
 	// BoardSize is how much shared, writable memory hooks need.
@@ -128,7 +133,7 @@ func (c *Cache) hookReturn(function *Hook, addr uint64) {
 	timed := site.timed || function.Trigger && c.timing()
 	if len(returns) > len(site.Returns) || timed != site.timed {
 		site = c.EditHook(addr)
-		site.Returns, site.timed = returns, timed
+		site.Returns, site.timed, site.Goroutine = returns, timed, site.Goroutine || function.Goroutine
 	}
 	places := c.board.sites[uint16(addr+2*function.id):][:2]
 	places[1].Store(places[0].Load())
