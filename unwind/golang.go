@@ -1,6 +1,8 @@
 package unwind
 
 import (
+	"encoding/binary"
+
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/cfi"
 	"github.com/backtrail/backtrail/internal/innards"
@@ -14,6 +16,7 @@ const (
 	goFirst           // a stack starts with it
 	goRestarts        // it abandons the goroutine, and starts the system stack afresh
 	goInjected        // a signal handler makes it look as if the interrupted code had called it
+	goCallsC          // it calls C code on the system stack
 )
 
 // The numbers that the table has for these change with each release; the names don't.
@@ -22,6 +25,7 @@ var goRoles = map[string]goRole{
 	"runtime.mcall": goRestarts, "runtime.morestack": goRestarts,
 	"runtime.sigpanic": goInjected, "runtime.sigpanic0": goInjected,
 	"runtime.asyncPreempt": goInjected, "runtime.debugCallV2": goInjected,
+	"runtime.asmcgocall": goCallsC,
 }
 
 func (u *Unwinder) isGoExit(s *site) bool {
@@ -33,14 +37,8 @@ func (u *Unwinder) isGoExit(s *site) bool {
 func (u *Unwinder) addGoTable(s *site) bool {
 	at := s.at - s.bias
 	f, _ := innards.Of(s.file).GoFunc(at)
-	depth := int32(-1)
-	for _, d := range f.Depths {
-		if at < d.End {
-			depth = d.Bytes
-			break
-		}
-	}
-	if depth < 0 {
+	depth, ok := f.DepthAt(at)
+	if !ok {
 		return false
 	}
 	s.start = f.Start + s.bias
@@ -54,6 +52,9 @@ func (u *Unwinder) addGoTable(s *site) bool {
 	if !f.MovesSP || depth == 0 && s.interrupted && role != goRestarts {
 		s.add(fixed)
 		return true
+	}
+	if role == goCallsC && !s.interrupted && u.target.arch == abi.AMD64 {
+		s.add(way{rule: u.goroutineRule(depth), method: ByGoTable, switches: true, guess: true})
 	}
 	// The stack pointer may be on another stack now. The frame pointer isn't.
 	if fixed.guess = true; depth == 0 || s.interrupted || !u.hasGoFramePointer() {
@@ -111,5 +112,18 @@ func (u *Unwinder) goFrameRule(depth int32) *rule {
 	// On arm64 the record lies just below the frame.
 	full := cfi.Rule{CFA: isReg(t.fp, depth+8), Return: atCFA(-depth)}
 	full.Regs[t.fp] = atReg(t.fp, 0)
+	return u.intern(&full)
+}
+
+// goroutineRule leads from the system stack back to the goroutine's. If a callback
+// has made that grow, it has moved, and the frame pointer leads to where it was. So
+// asmcgocall keeps the goroutine, and its own distance from the top of that stack.
+func (u *Unwinder) goroutineRule(depth int32) *rule {
+	const opDeref, opMinus, opPlusUconst, opBregSP = 0x06, 0x1c, 0x23, 0x77
+	expr := []byte{opBregSP, 8, opDeref, opPlusUconst, 8, opDeref, opBregSP, 0, opDeref, opMinus, opPlusUconst}
+	full := cfi.Rule{CFA: cfi.Location{Kind: cfi.IsExpr}, Return: atCFA(-8), Exprs: [][]byte{binary.AppendUvarint(expr, uint64(depth)+8)}}
+	if depth > 0 {
+		full.Regs[u.target.fp] = atCFA(-16)
+	}
 	return u.intern(&full)
 }

@@ -51,6 +51,16 @@ type GoFunc struct {
 	Depths []GoDepth
 }
 
+// DepthAt returns by how many bytes the stack has grown at a link address, if the table says.
+func (f GoFunc) DepthAt(addr uint64) (bytes int32, ok bool) {
+	for _, d := range f.Depths {
+		if addr < d.End {
+			return d.Bytes, d.Bytes >= 0
+		}
+	}
+	return 0, false
+}
+
 // GoDepth says by how many bytes the stack has grown since the function was
 // entered, for the instructions up to End.
 type GoDepth struct {

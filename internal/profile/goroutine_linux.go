@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/innards"
 	"github.com/backtrail/backtrail/unwind"
 )
 
@@ -18,6 +17,8 @@ import (
 type goReturn struct {
 	// linked means that the address is in a Go function whose frame pointer leads to its caller.
 	linked, outermost bool
+	// callsC means that it follows the call that leads into C code, and calledByC that it is where C code has come back into Go.
+	callsC, calledByC bool
 	callee            uint64 // of the call before it, if that is direct
 }
 
@@ -25,33 +26,58 @@ type goReturns map[site]goReturn
 
 // complete adds a goroutine's frames to those that were found in the copy, if the
 // sample's chain agrees with those, and leads through Go code to its start.
+// If it leads only to a callback from C, it returns the frames up to there, and false.
 func (known goReturns) complete(frames []unwind.Frame, chain []uint64) ([]unwind.Frame, bool) {
 	last := frames[len(frames)-1]
-	callers := slices.IndexFunc(frames, func(f unwind.Frame) bool { return f.AfterCall })
-	if callers != 1 || len(chain) < len(frames) || !known.at(last.Mapping, last.PC).linked {
+	if !known.at(last.Mapping, last.PC).linked {
 		return nil, false
+	}
+	// C code may keep no frame pointers, so the chain only passes through it if it leaves the register alone.
+	pastC := func(chain []uint64) []uint64 {
+		if i := slices.IndexFunc(chain, func(pc uint64) bool { return known.at(last.Mapping, pc).callsC }); i >= 0 {
+			return chain[i:]
+		}
+		return nil
+	}
+	if goFuncName(last.Mapping, last.Site()) == goCallsC {
+		chain = pastC(chain)
+	} else {
+		chain = beyond(frames, chain)
+	}
+	if len(chain) == 0 || known.at(last.Mapping, chain[0]).callee != last.Function().Start {
+		return nil, false
+	}
+	for len(chain) > 0 {
+		step := known.at(last.Mapping, chain[0])
+		if !step.linked {
+			break
+		}
+		if frames = append(frames, unwind.Frame{PC: chain[0], Mapping: last.Mapping, AfterCall: true}); step.outermost {
+			return frames, true
+		}
+		if chain = chain[1:]; step.calledByC {
+			if chain = pastC(chain); chain == nil {
+				return frames, false
+			}
+			frames = append(frames, framesOfC)
+		}
+	}
+	return nil, false
+}
+
+// beyond returns what follows frames in a chain, or nil if the two disagree.
+func beyond(frames []unwind.Frame, chain []uint64) []uint64 {
+	if slices.IndexFunc(frames, func(f unwind.Frame) bool { return f.AfterCall }) != 1 || len(chain) < len(frames) {
+		return nil
 	}
 	inner, chain := frames[1:], chain[1:]
 	if inner[0].PC != chain[0] {
 		inner = inner[1:] // a function with no frame of its own hides its caller
 	}
-	if len(inner) == 0 || len(chain) == len(inner) || !slices.EqualFunc(inner, chain[:len(inner)], func(f unwind.Frame, pc uint64) bool { return f.PC == pc }) {
-		return nil, false
+	if len(inner) == 0 || !slices.EqualFunc(inner, chain[:len(inner)], func(f unwind.Frame, pc uint64) bool { return f.PC == pc }) {
+		return nil
 	}
-	chain = chain[len(inner):]
-	if known.at(last.Mapping, chain[0]).callee != last.Function().Start {
-		return nil, false
-	}
-	for _, pc := range chain {
-		step := known.at(last.Mapping, pc)
-		if !step.linked {
-			break
-		}
-		if frames = append(frames, unwind.Frame{PC: pc, Mapping: last.Mapping, AfterCall: true}); step.outermost {
-			return frames, true
-		}
-	}
-	return nil, false
+	return chain[len(inner):]
 }
 
 func (known goReturns) at(m *image.Mapping, pc uint64) goReturn {
@@ -61,13 +87,13 @@ func (known goReturns) at(m *image.Mapping, pc uint64) goReturn {
 		return step
 	}
 	if file, err := m.Module.File(); err == nil {
-		f, isGo := innards.Of(file).GoFunc(pc - 1 - m.Bias())
-		name := strings.TrimSuffix(f.Name, ".abi0")
+		name := goFuncName(m, pc-1)
 		// What a signal has interrupted may have had no frame at the time.
-		step.linked = isGo && name != "runtime.asyncPreempt" && !strings.HasPrefix(name, "runtime.sigpanic") && name != "runtime.debugCallV2"
-		step.outermost = name == "runtime.goexit"
+		step.linked = name != "" && name != "runtime.asyncPreempt" && !strings.HasPrefix(name, "runtime.sigpanic") && name != "runtime.debugCallV2"
+		step.outermost, step.calledByC = name == "runtime.goexit", name == goCalledByC
 		if code, _ := file.BytesAt(pc-callSize-m.Bias(), callSize); len(code) == callSize && code[0] == directCall {
 			step.callee = pc + uint64(int32(binary.LittleEndian.Uint32(code[1:])))
+			step.callsC = goFuncName(m, step.callee) == goCallsC
 		}
 	}
 	if len(known) == maxKnown {
@@ -75,4 +101,9 @@ func (known goReturns) at(m *image.Mapping, pc uint64) goReturn {
 	}
 	known[site{m, pc}] = step
 	return step
+}
+
+func goFuncName(m *image.Mapping, addr uint64) string {
+	name, _ := goFunc(m, addr)
+	return name
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -158,5 +159,29 @@ func TestGoroutinesOnTheSystemStack(t *testing.T) {
 	all.expect(t, `^[^[].*gcBgMarkWorker\.func.*gcDrain`, `^runtime\.goexit[^;]*;([^;]*gowrap[^;]*;)?runtime\.gcBgMarkWorker;runtime\.systemstack[^;]*;runtime\.gcBgMarkWorker\.func.*gcDrain`)
 	if cut := all.count(`^\[incomplete\]`); cut > all.count("")/10 {
 		t.Errorf("%d of %d stacks are incomplete: %v", cut, all.count(""), all)
+	}
+}
+
+func TestStacksCrossCgo(t *testing.T) {
+	needEvents(t)
+	testenv.LinuxAMD64(t)
+	testenv.Tool(t, "gcc")
+	t.Setenv("CGO_ENABLED", "1")
+	program := filepath.Join(t.TempDir(), "cgowork")
+	testenv.Output(t, "go", "build", "-o", program, "./testdata/cgowork")
+
+	const intoC, back = `main\._Cfunc_\w+[^;]*;runtime\.cgocall;`, `(runtime\.cgocallback[^;]*;)+_cgoexp_\w+;(main\.callback;)?`
+	const outer, crossing = `^runtime\.goexit[^;]*;runtime\.main;main\.main;main\.outer;(main\.outer\.func\d;)?` + intoC, `\[C code\];` + back
+	all := stacksOf(t, profileOf(t, program))
+	all.expect(t, `main\.once$`, outer+crossing+`main\.once$`)
+	all.expect(t, `main\.twice$`, outer+crossing+`main\.again;`+intoC+crossing+`main\.twice$`)
+	all.expect(t, `;alone$`, outer+`runtime\.asmcgocall[^;]*;([^;]*;)*alone$`)
+	all.expect(t, `;nested$`, `(`+outer+`\[C code\]|^\[incomplete\]);`+back+`main\.leave;`+intoC+`runtime\.asmcgocall[^;]*;([^;]*;)*nested$`)
+	all.expect(t, `main\.onThread$`, `^\[incomplete\];`+back+`main\.onThread$`)
+
+	// By then the goroutine's stack has moved, and the old one holds other frames.
+	_, calls := backtrail(t, "probe", "--stack", "main.afterGrowth", "--", program, "grow")
+	if !regexp.MustCompile(`(?s) middle in .* runtime\.cgocall in .* main\.outer in .* main\.main in .* runtime\.goexit`).MatchString(calls) {
+		t.Errorf("the probe shows\n%s", calls)
 	}
 }

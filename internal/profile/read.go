@@ -32,12 +32,18 @@ const (
 // kernelName is the frame that stands for kernel code that has no names.
 const kernelName = "[kernel]"
 
-var kernelSite = func() calltree.Site {
-	module := image.NewModule(kernelName, nil, func() (*image.File, error) { return nil, trace.ErrKernel })
+var (
+	kernelSite = standInSite(kernelName, trace.ErrKernel)
+	siteOfC    = standInSite("[C code]", trace.ErrGenerated) // see framesOfC
+)
+
+// standInSite returns a frame that stands for others. noFile is why it has no file.
+func standInSite(name string, noFile error) calltree.Site {
+	module := image.NewModule(name, nil, func() (*image.File, error) { return nil, noFile })
 	module.Names = &image.Names{}
-	module.Names.Add([]image.Symbol{{End: 1, Name: kernelName}})
+	module.Names.Add([]image.Symbol{{End: 1, Name: name}})
 	return calltree.Site{Mapping: &image.Mapping{End: 1, Module: module}}
-}()
+}
 
 // A reader turns samples into stacks.
 type reader struct {
@@ -136,6 +142,8 @@ func (r *reader) addChain(sample *perfdata.Sample, space *image.Space) (found bo
 			inUser, interrupted = addr == perfdata.ContextUser, true
 		case inUser && !interrupted && addr == 0: // frame pointers end so
 			return found
+		case inUser && !interrupted && addr == framesOfC.PC && len(r.endings) > 0:
+			r.stack.Sites = append(r.stack.Sites, siteOfC)
 		case inUser:
 			if !interrupted {
 				addr-- // a call may be the last instruction of its function
@@ -167,9 +175,13 @@ func (r *reader) chainEnding(sample *perfdata.Sample) (reason string, cut bool) 
 func (r *reader) addUnwound(copied []byte, space *image.Space) {
 	r.memory = abi.Span{Addr: r.state.SP(), Bytes: copied}
 	r.unwinder.Walk(&r.walked, space, &r.state, &r.memory)
-	for i := range r.walked.Frames {
-		frame := &r.walked.Frames[i]
-		r.stack.Sites = append(r.stack.Sites, calltree.Site{Addr: frame.Site(), Mapping: frame.Mapping})
+	crossCallbacks(&r.unwinder, &r.walked, space, r.state.Arch, &r.memory)
+	for _, frame := range r.walked.Frames {
+		site := calltree.Site{Addr: frame.Site(), Mapping: frame.Mapping}
+		if frame == framesOfC {
+			site = siteOfC
+		}
+		r.stack.Sites = append(r.stack.Sites, site)
 	}
 	if !r.walked.Complete() {
 		r.stack.Reason, r.stack.Cut = r.walked.End.String(), true

@@ -133,6 +133,7 @@ func (r *recorder) recordSample(s *sample) {
 	if !r.stack.Complete() && slices.ContainsFunc(r.stack.Frames, func(f unwind.Frame) bool { return isGenerated(f.Mapping) }) {
 		r.unwinder.Walk(&r.stack, p.space, &s.state, &sampleMemory{sample: s, program: p})
 	}
+	crossCallbacks(&r.unwinder, &r.stack, p.space, s.state.Arch, &r.copied)
 	frames, reason := r.finishStack(s, p)
 	chain := r.appendChain(r.out.Callchain[:0], frames, p)
 	if len(chain) == 0 {
@@ -160,6 +161,8 @@ func (r *recorder) finishStack(s *sample, p *program) (frames []unwind.Frame, re
 	case unwind.MemoryEnds:
 		if frames, ok := r.goReturns.complete(r.stack.Frames, s.chain); ok {
 			return frames, ""
+		} else if frames != nil {
+			return frames, r.stack.End.String()
 		}
 		if frames, ok := r.anchors.complete(s, p, r.stack.Frames); ok {
 			return frames, ""
