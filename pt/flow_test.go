@@ -153,6 +153,8 @@ var flowCases = []struct {
 		want: "[enable 10] 10 [bad-return 10]"},
 	{name: "a TIP after the last outcome is used", code: "c3 7401 90 0f05", packets: "start:10 tnt:T tip:11 tnt:N tip_pgd",
 		want: "[enable 10] 10 [bad-return 10] [enable 11] 11 13 14 [disable 0]"},
+	{name: "a deferred TIP still shows missing code", code: "c3 90", packets: "start:10 tnt:TT tip:9000 tip:11 tip_pgd",
+		want: "[enable 10] 10 [bad-return 10] [no-code 9000]"},
 	{name: "a FUP sends out deferred TIPs", code: "ffd0 0f05", packets: "start:10 tip:9000 tnt:T tip:12 fup:9100 tip:12 tip_pgd",
 		want: "[enable 10] 10 [no-code 9000] [enable 12] 12 [disable 0]"},
 	{name: "a PTW sends out deferred TIPs", code: "ffd0 0f05", packets: "start:10 tip:9000 tnt:T ptw:1 tip:12 tip_pgd",

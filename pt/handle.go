@@ -89,22 +89,24 @@ func (f *follower) handleTIP(ip uint64) {
 		f.refresh()
 		f.status, f.at = following, f.resolve(ip)
 	default:
-		if !f.skippedTNT {
-			f.resume(ip)
-		}
+		f.resume(ip)
 	}
 }
 
-// resume ends a gap at ip, unless the code there is missing for the same reason.
+// resume ends a gap at ip, unless the code there is missing for the same reason, or
+// ip may come from a deferred TIP. Even that shows which other code is missing.
 func (f *follower) resume(ip uint64) {
 	f.refresh()
 	at := f.resolve(ip)
-	if n := f.graph.expand(at); n.problem == NoCode && f.gapAt.mode != 0 && n.mapping == f.gapAt.mapping {
+	switch n := f.graph.expand(at); {
+	case n.problem == NoCode && f.gapAt.mode != 0 && n.mapping == f.gapAt.mapping:
 		f.status = lost
-		return
+	case !f.skippedTNT:
+		f.emit(Enable, ip)
+		f.status, f.at = following, at
+	case n.problem == NoCode:
+		f.gap(NoCode, ip)
 	}
-	f.emit(Enable, ip)
-	f.status, f.at = following, at
 }
 
 func (f *follower) emitDiversion(target uint64) {

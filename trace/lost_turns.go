@@ -168,7 +168,7 @@ func (l *lossTracker) enter(thread *Thread, time uint64, place switchPlace) {
 func (l *lossTracker) follow(c *cursor, s *Stretch) error {
 	losses := l.of(s.Thread)
 	for runs, event := range s.All() {
-		if len(runs) > 0 {
+		if len(runs) > 0 || event != nil && event.Kind == pt.Interrupt {
 			losses.flowing = true
 			delete(l.open, c)
 		}
@@ -176,9 +176,11 @@ func (l *lossTracker) follow(c *cursor, s *Stretch) error {
 			continue
 		}
 		losses.flowing = false
-		if _, open := l.open[c]; event.Cause == pt.DataLost {
+		switch {
+		case event.Cause == pt.DataLost:
 			delete(l.open, c) // the turns between streams are known already
-		} else if !open && hidesSwitches(event) {
+		// Where only the code is at fault, a pause of tracing shows each switch, unless the kernel is traced.
+		case !event.Cause.IsAboutCode() || l.tracesKernel:
 			l.open[c] = openGap{*event, c.extents[s.Stream].Stream}
 		}
 	}
@@ -188,16 +190,14 @@ func (l *lossTracker) follow(c *cursor, s *Stretch) error {
 	return l.closeGap(c, c.time)
 }
 
-// hidesSwitches reports whether threads can come and go unseen during a gap. Where user
-// code is at fault, the packets still show when tracing stops and starts.
-func hidesSwitches(gap *pt.Event) bool {
-	return !gap.Cause.IsAboutCode() || int64(gap.Target) < 0
-}
-
-// closeGap ends a cursor's open gap, if it has one, at a time or at the next PSB.
+// closeGap notes the turns in a cursor's open gap, if it has one, up to a time or the next PSB.
 func (l *lossTracker) closeGap(c *cursor, latest uint64) error {
 	gap, open := l.open[c]
-	delete(l.open, c)
+	if delete(l.open, c); gap.event.Cause.IsAboutCode() {
+		rest := gap // the decoder can see a switch and still be lost
+		rest.event.TSC = l.tscAt(latest)
+		l.open[c] = rest
+	}
 	from, timed := l.Time(gap.event.TSC)
 	schedule := c.buffers[0].schedule
 	if !open || !timed && gap.event.Cause != pt.NoSync {

@@ -114,6 +114,23 @@ func TestLostTurnsAreGaps(t *testing.T) {
 	}
 }
 
+// While the decoder waits for an address that it can trust, the traced kernel switches threads.
+func TestTurnsInAGapOfTheKernel(t *testing.T) {
+	f := &perfFile{wide: true, kernel: true}
+	f.enter(where{10, 10, 100, 0})
+	for i, tid := range []int32{20, 30, 10, 20, 30} {
+		f.handOver(where{0, 0, 200 + 100*uint64(i), 0}, tid, tid)
+	}
+	f.trace(0, pttest.Script(strings.NewReplacer("K", "ffffffff8100000").Replace(
+		"psb tsc:100 fup:K0 psbend tnt:T tsc:1a0 tnt:T tsc:270 tnt:T tsc:330 tnt:N tip:9000 tnt:T "+
+			"tsc:400 tip:K0 tsc:4c0 tip:K0 psb tsc:4d0 fup:K2 psbend tip_pgd")))
+	kernel := Image{Path: writeFile(t, "kernel", pttest.Hex("74fe ffe0")), Addr: 0xffffffff81000000}
+	got, _ := flowOf(t, open(t, f.bytes(), Options{Images: []Image{kernel}}))
+	if got = strings.ReplaceAll(got, "ffffffff8100000", ""); got != "10:0 20:0 30:0 10:0 10:2 no-code lost lost 30:2" {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestLostTurnsInPartsAndSelections(t *testing.T) {
 	f := &perfFile{snapshots: true}
 	takingTurns(t, f)

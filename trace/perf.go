@@ -202,6 +202,7 @@ func (t *Trace) configure(info *perfdata.IntelPT, attrs []*perfdata.Attr, cpuid 
 		NominalRatio: uint8(info.MaxNonTurboRatio),
 	}
 	for _, attr := range attrs {
+		t.tracesKernel = t.tracesKernel || attr.Type == info.PMUType && !attr.ExcludeKernel
 		if attr.Type == info.PMUType && info.MTCFreqBits != 0 {
 			t.config.Clock.MTCShift = uint8(attr.Config & info.MTCFreqBits >> bits.TrailingZeros64(info.MTCFreqBits))
 		}

@@ -13,6 +13,7 @@ import (
 type perfFile struct {
 	wide      bool // trace all threads on the CPUs
 	snapshots bool
+	kernel    bool
 	records   []byte
 	offsets   [4]uint64
 }
@@ -91,8 +92,11 @@ func (f *perfFile) bytes() []byte {
 		headerSize, attrSize = 104, 128
 		tscBit, noRetCompBit = 1 << 10, 1 << 11
 		sampleType           = 1<<0 | 1<<1 | 1<<2 | 1<<7 | 1<<16 // IP, TID, TIME, CPU, IDENTIFIER
-		flags                = 1<<5 | 1<<18 | 1<<26              // exclude_kernel, sample_id_all, context_switch
 	)
+	flags := uint64(1<<18 | 1<<26) // sample_id_all, context_switch
+	if !f.kernel {
+		flags |= 1 << 5 // exclude_kernel
+	}
 	switches := uint64(2)
 	if f.wide {
 		switches = 3

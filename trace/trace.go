@@ -126,7 +126,8 @@ type Trace struct {
 	probes  map[uint64]probe
 	closers []io.Closer
 
-	unbuffered []lostTurn // on CPUs whose whole buffer is lost
+	tracesKernel bool
+	unbuffered   []lostTurn // on CPUs whose whole buffer is lost
 	// returnGaps holds a pt.Event for each switchPlace at which a thread is back from lost
 	// turns. It takes all CPUs to find those, and [Trace.ReadPart] reads only one.
 	returnGaps sync.Map

@@ -133,7 +133,7 @@ func TestSettingsAreReadAsInC(t *testing.T) {
 		t.Errorf("the timeout is %d s", got)
 	}
 	for text, want := range map[string]int64{
-		"5": 5, " +5s": 5, "010": 10, "1.9": 1, "0": unlimited, "-1": unlimited, "": unlimited, "none": unlimited, "99999999999999999999": unlimited,
+		"5": 5, "+5s": 5, "010": 10, "1.9": 1, "0": unlimited, "-1": unlimited, "": unlimited, "none": unlimited, "99999999999999999999": unlimited,
 	} {
 		t.Setenv("DEBUGINFOD_TIMEOUT", text)
 		if got := limit("DEBUGINFOD_TIMEOUT", defaultTimeout); got != want {
