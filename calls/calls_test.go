@@ -169,7 +169,7 @@ func TestStacksOfARealProgram(t *testing.T) {
 	})
 	slices.Sort(got)
 	want := []string{
-		"in_thread;mark 1", "main;mark 1", "main;recurse;recurse;recurse;mark 3", "main;tail_callee;mark 3",
+		"in_thread;mark 1", "main;mark 1", "main;recurse;recurse;recurse;mark 3", "main;tail_caller;tail_callee;mark 3",
 		"main;with_exception;mark 1", "main;with_longjmp;mark 3", "main;with_signal;mark 3", "main;with_signal;…;handler 3",
 	}
 	if !slices.Equal(got, want) {

@@ -17,6 +17,8 @@ type Change struct {
 	Stack int
 	// Inferred marks a Switch to a stack that the trace does not tell for certain.
 	Inferred bool
+	// Tail marks the Call or Join of a function to which its caller has jumped. The two return together.
+	Tail bool
 	// Outer marks a Join of a function that turns out to have called all that the stack has done.
 	Outer bool
 	// Borrowed is 0 unless a function has moved to another machine stack and makes calls
@@ -29,11 +31,12 @@ type Change struct {
 	TSC uint64
 
 	// Probe, unless nil, is the probe that logged Values: the arguments of a Call,
-	// or the results of a Return. After a tail call, the last function returns them.
+	// or the results of a Return.
 	Probe  *abi.Signature
 	Values []abi.Value
 
-	path pathID
+	path  pathID
+	again bool // marks the Return and the Call by which a tail call goes back to a function of its chain
 }
 
 // ChangeKind says what a [Change] is.
@@ -43,7 +46,7 @@ type ChangeKind uint8
 const (
 	Call   ChangeKind = iota // the function was called, or tail-called
 	Join                     // it is running, but no call of it was seen
-	Return                   // it returned, made a tail call or was unwound
+	Return                   // it returned or was unwound, or a tail call went back to it or beyond
 	Switch                   // the thread goes on with another stack, which has it on top
 )
 
@@ -55,26 +58,19 @@ func (s *stack) reportEntry(called bool) {
 	if called {
 		kind = Call
 	}
-	if s.probed.Probe != nil && !s.probed.Results {
-		// After a tail call, the frame may be waiting for another probe's result.
+	if s.probed.Probe != nil {
 		if probed = s.probed; len(probed.Probe.Results) > 0 {
 			s.top().probe = uint8(probed.Number)
 		}
 	}
+	s.change.Tail = s.top().tail
 	s.report(kind, s.top().path, s.depth, probed)
+	s.change.Tail = false
 }
 
 // reportReturn reports that the top frame is about to go.
 func (s *stack) reportReturn() {
-	var probed trace.Values
-	if s.probed.Results && int(s.top().probe) == s.probed.Number {
-		probed = s.probed
-	}
-	s.report(Return, s.top().path, s.depth, probed)
-}
-
-func (s *stack) reportPlainly(kind ChangeKind, path pathID, depth int) {
-	s.report(kind, path, depth, trace.Values{})
+	s.report(Return, s.top().path, s.depth, s.resultOf(s.top()))
 }
 
 func (s *stack) reportSwitch() { s.report(Switch, s.top().path, s.depth-1, trace.Values{}) }

@@ -9,7 +9,7 @@ import (
 
 // Ending is where a thread's trace ends, and how it got there.
 type Ending struct {
-	// Stack is innermost first. A caller's address is the one that it goes on at, or 0.
+	// Stack is innermost first. A caller's address is the one after its call or tail call, or 0.
 	Stack []Place
 	// Calls and Branches are the last ones, oldest first.
 	Calls    []PastCall
@@ -153,8 +153,12 @@ func (s *stack) places() (list []Place) {
 			}
 			if f.kind.shows() || f.kind == switcherFrame {
 				list = append(list, Place{addr, s.space.Find(addr), s.functionOf(f.path)})
+			} else if f.kind == stubFrame {
+				list = append(list, s.place(addr))
 			}
-			if f.kind != innerFrame {
+			if f.tail && s.locate(f.resume-1).region != frames[i-1].region {
+				addr = 0 // it was left by no jump of its own
+			} else if f.kind != innerFrame {
 				addr = f.resume
 			}
 		}

@@ -77,40 +77,30 @@ func (s *stack) pass(p *piece) {
 // It reports false for anything else.
 func (s *stack) arrivePlainly(p *piece) bool {
 	n := len(s.frames)
-	top := &s.frames[n-1]
-	if top.kind != functionFrame || n < 2 {
-		return false
-	}
-	below, callee, caller := &s.frames[n-2], top, top.path
-	s.charge()
+	top, starts := &s.frames[n-1], p.start && p.named
 	switch {
-	case s.last == returns && top.resume == p.addr && below.region == p.region && below.kind == functionFrame:
-		s.settleSP(top)
-		if s.depth--; s.OnChange != nil {
-			s.reportPlainly(Return, caller, s.depth)
-		}
-		s.frames = s.frames[:n-1]
-		return true
-	case !p.start || !p.named:
+	case n < 2:
 		return false
-	case s.last == calls:
-		s.frames = append(s.frames, frame{})
-		callee = &s.frames[n]
-		callee.resume, callee.entry = s.resume, s.sp
-		s.depth++
-	case s.last <= jumps && s.sp <= top.entry:
-		if s.OnChange != nil {
-			s.reportPlainly(Return, caller, s.depth-1)
+	case top.kind == stubFrame:
+		if s.last != jumps || !starts || p.stub || s.sp != top.entry || top.tail && s.sp > s.frames[n-2].entry {
+			return false
 		}
-		caller = below.path
+		s.forward(n-1, &p.site)
+	case top.kind != functionFrame:
+		return false
+	case s.last == returns:
+		i := chainStart(s.frames)
+		if below := &s.frames[i-1]; s.frames[i].resume != p.addr || below.region != p.region || below.kind != functionFrame {
+			return false
+		}
+		s.settleSP(&s.frames[i])
+		s.cut(i)
+	case starts && s.last == calls:
+		s.enter(&p.site, frame{resume: s.resume, entry: s.sp}, true)
+	case starts && s.last <= jumps && s.sp <= top.entry:
+		s.tailCall(&p.site, s.last == jumps)
 	default:
 		return false
-	}
-	callee.path, callee.region = s.paths.child(caller, p.function), p.region
-	s.paths.all[callee.path].calls++
-	s.history.called(callee.path, s.depth-1, s.instructions)
-	if s.OnChange != nil {
-		s.reportPlainly(Call, callee.path, s.depth-1)
 	}
 	return true
 }

@@ -2,9 +2,11 @@ package calls
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/binary/symbolize"
+	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // Function is a function of the traced program.
@@ -49,6 +51,7 @@ type site struct {
 	function functionID
 	named    bool // a known function covers the site
 	start    bool // that function or the program starts here
+	stub     bool
 }
 
 type functionKey struct {
@@ -61,6 +64,7 @@ type catalog struct {
 	functions []*Function
 	byAddr    map[functionKey]functionID
 	regions   map[functionKey]region
+	imports   map[region]functionID // the PLT entries that have a name
 }
 
 // unnamedAddr stands for all of a module's code that is in no known function.
@@ -71,25 +75,32 @@ func newCatalog() catalog {
 		functions: []*Function{noFunction: nil, gapFunction: {Symbol: GapName}},
 		byAddr:    map[functionKey]functionID{},
 		regions:   map[functionKey]region{},
+		imports:   map[region]functionID{},
 	}
 }
 
 // locate describes an address in a mapping, which may be nil.
 func (c *catalog) locate(m *image.Mapping, addr uint64) site {
 	s := site{addr: addr, mapping: m}
-	key := functionKey{addr: unnamedAddr}
+	key, symbol := functionKey{addr: unnamedAddr}, ""
 	if m != nil {
 		key.module = m.Module
 		linked := addr - m.Bias()
 		s.start = isEntryPoint(m.Module, linked)
 		if f, ok := symbolize.Function(m.Module, linked); ok {
 			key.addr, s.named, s.start = f.Start, true, linked == f.Start
-			s.function = c.function(key, f.Name)
+			s.function, symbol = c.function(key, f.Name), f.Name
+			s.stub = isStub(symbol, m, f.Start+m.Bias())
+		} else if s.stub = isStub("", m, addr); s.stub {
+			key.addr = linked
 		}
 	}
 	if s.region = c.regions[key]; s.region == 0 {
 		s.region = region(len(c.regions) + 1)
 		c.regions[key] = s.region
+		if strings.HasSuffix(symbol, mangled.PLTSuffix) {
+			c.imports[s.region] = s.function
+		}
 	}
 	return s
 }

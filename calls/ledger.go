@@ -9,7 +9,8 @@ import (
 	"github.com/backtrail/backtrail/trace"
 )
 
-// Span is one call, or as much of it as the trace and its selection hold.
+// Span is one call, or as much of it as the trace and its selection hold. It includes
+// its tail calls, also those that lead back to its function.
 type Span struct {
 	// Caller is the function below it on the stack, whatever the filter, or nil.
 	Function, Caller *Function
@@ -52,7 +53,8 @@ type entry struct {
 	function functionID
 	inModule bool
 	called   bool
-	brief    bool // an earlier pass has found it too short
+	again    uint64 // how often tail calls have gone back to it
+	brief    bool   // an earlier pass has found it too short
 
 	thread  *thread
 	start   Moment
@@ -88,11 +90,17 @@ func (f *Follower) changed(c *Change) {
 	if l == nil || l.id != c.Stack {
 		l = f.switchTo(th, c)
 	}
-	switch c.Kind {
-	case Call:
+	// A call lasts on when a tail call goes back to it.
+	lastsOn := c.again && c.Depth == len(l.entries)-1 && l.entries[c.Depth].path == c.path
+	switch {
+	case c.Kind == Call && lastsOn:
+		if th.inside {
+			l.entries[c.Depth].again++
+		}
+	case c.Kind == Call:
 		f.reach(l, f.account.paths.all[c.path].parent, c.Depth-1)
 		f.open(l, c.path, c)
-	case Join:
+	case c.Kind == Join:
 		f.join(l, c)
 	default:
 		f.reach(l, c.path, c.Depth)
@@ -102,7 +110,7 @@ func (f *Follower) changed(c *Change) {
 		l.last, l.lastThread = th.last, th
 		f.tell(c, &l.entries[l.top])
 	}
-	if c.Kind == Return && l.top >= 0 {
+	if c.Kind == Return && l.top >= 0 && !lastsOn {
 		f.close(l, c)
 	}
 }
@@ -313,6 +321,9 @@ func (f *Follower) book(l *ledger, e *entry, lasts bool) {
 	w := f.account.weightOf(path)
 	if w.self, w.time = w.self+e.self, w.time+e.time; e.called && lasts {
 		w.calls++
+	}
+	if lasts {
+		w.calls += e.again
 	}
 }
 

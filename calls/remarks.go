@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/backtrail/backtrail/internal/remark"
@@ -30,14 +31,38 @@ func (s *stack) heed(event *pt.Event, stretch *trace.Stretch) {
 		s.addCallers(words, event.IP)
 	case kind == remark.Trigger:
 		s.reach(event.IP)
-	case (kind == remark.Arguments || kind == remark.Result) && s.OnChange != nil:
-		// A return address logs the results of every probed function that has been called from there.
+	case kind == remark.Arguments && s.OnChange != nil:
 		s.probed = stretch.Values(event)
-		if awaited := int(s.top().probe); !s.probed.Results || awaited == 0 || awaited == s.probed.Number {
-			s.reach(event.IP)
-		}
+		s.reach(event.IP)
 		s.probed = trace.Values{}
+	case kind == remark.Result && s.OnChange != nil && s.last != flows:
+		s.addResult(stretch.Values(event), event.IP)
 	}
+}
+
+// addResult finishes a return to ip once each function that it ends has its result. A return
+// address logs those of every probed function that has been called from there, also by a tail call.
+func (s *stack) addResult(result trace.Values, ip uint64) {
+	if s.resultsAt != s.instructions {
+		s.results, s.resultsAt = s.results[:0], s.instructions
+	}
+	s.results = append(s.results, result)
+	for i := cmp.Or(findReturn(s.frames, ip), chainStart(s.frames)); i < len(s.frames); i++ {
+		if f := &s.frames[i]; f.probe != 0 && s.resultOf(f).Probe == nil {
+			return
+		}
+	}
+	s.reach(ip)
+	s.results = s.results[:0]
+}
+
+func (s *stack) resultOf(f *frame) trace.Values {
+	for _, result := range s.results {
+		if result.Number == int(f.probe) && s.resultsAt == s.instructions {
+			return result
+		}
+	}
+	return trace.Values{}
 }
 
 // unwound is a stack from the unwinder: an address and a stack pointer for each
@@ -48,8 +73,8 @@ func (u unwound) len() int        { return len(u) / 2 }
 func (u unwound) pc(i int) uint64 { return u[2*i] }
 func (u unwound) sp(i int) uint64 { return u[2*i+1] }
 
-// link returns how frame i goes back to its caller, if that is known.
-func (s *stack) link(u unwound, i int) frame {
+// linkOf returns how frame i goes back to its caller, if that is known.
+func (s *stack) linkOf(u unwound, i int) frame {
 	if i+1 >= u.len() {
 		return frame{}
 	}
@@ -66,7 +91,7 @@ func (s *stack) callSite(u unwound, i int) *site {
 func (s *stack) addCallers(u unwound, ip uint64) {
 	if s.partial = true; len(s.frames) == 1 {
 		for i := u.len() - 1; i >= 0; i-- {
-			s.enter(s.callSite(u, i), s.link(u, i), false)
+			s.enter(s.callSite(u, i), s.linkOf(u, i), false)
 		}
 		s.last = flows
 		return
@@ -77,8 +102,11 @@ func (s *stack) addCallers(u unwound, ip uint64) {
 	}
 	known := s.findOutermost(u)
 	for i := known + 1; i < u.len(); i++ {
-		link := s.link(u, i-1)
-		s.frames[1].resume, s.frames[1].entry = link.resume, link.entry
+		link := s.linkOf(u, i-1)
+		s.frames[1].resume = link.resume
+		for k := range s.outermostChain() {
+			s.frames[1+k].entry = link.entry
+		}
 		s.addOutermost(s.callSite(u, i))
 		s.depth++
 	}
@@ -89,13 +117,28 @@ func (s *stack) addCallers(u unwound, ip uint64) {
 	}
 }
 
+// outermostChain returns the number of frames in the first one's chain of tail calls.
+func (s *stack) outermostChain() int {
+	n := 1
+	for 1+n < len(s.frames) && s.frames[1+n].tail {
+		n++
+	}
+	return n
+}
+
 // findOutermost returns the index in u of the outermost frame that the trace has shown, or u.len().
 func (s *stack) findOutermost(u unwound) int {
 	sp := s.sp
-	if len(s.frames) > 2 {
-		sp = s.frames[2].entry + s.word
+	if callees := s.frames[1+s.outermostChain():]; len(callees) > 0 {
+		sp = callees[0].entry + s.word
+		i := 0
+		for _, f := range callees {
+			if !f.tail && (f.kind.shows() || f.kind == stubFrame) {
+				i++
+			}
+		}
 		// Entries can be off, after a function whose start was not seen has used its frame pointer.
-		if i := s.depth - 1; i < u.len() && u.pc(i) == s.frames[2].resume {
+		if i < u.len() && u.pc(i) == callees[0].resume {
 			return i
 		}
 	}

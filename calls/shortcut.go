@@ -17,9 +17,8 @@ const (
 	maxProbes = 8
 )
 
-// A shortcut is the memoised effect of a long run that makes only plain calls and returns.
-// The frame that stays on top of the stack, once the run has popped all that it
-// will, is its base. Stack pointers are relative to that at the start.
+// A shortcut is the memoised effect of a long run that makes only plain calls, tail calls and returns.
+// The lowest frame that it looks at is its base. Stack pointers are relative to that at the start.
 type shortcut struct {
 	// It applies to a stack in this state.
 	manner       manner
@@ -27,9 +26,9 @@ type shortcut struct {
 	found, left  uint8  // how many frames it looks at, and leaves in their place
 	called       uint16 // how many of the charges, which come first, have calls
 	anyEntry     bool   // the base's entry makes no difference
-	below        pathID // of the frame under the base
+	deepens      int8   // what it adds to the depth
 	instructions uint32
-	resume       uint64 // of a call that is under way, or 0
+	resume       uint64 // of a call or tail call that is under way, or 0
 
 	endResume uint64
 	delta     uint64
@@ -145,7 +144,7 @@ func (s *stack) take(c *shortcut) bool {
 	}
 	frames := s.frames[base:]
 	f, want := &frames[0], &c.frames[0]
-	differs := f.differences(want) | uint64(s.frames[base-1].path^c.below)
+	differs := f.differences(want)
 	if !c.anyEntry {
 		differs |= (f.entry - sp) ^ want.entry
 	}
@@ -159,7 +158,7 @@ func (s *stack) take(c *shortcut) bool {
 
 	s.frames = s.frames[:base+left]
 	frames, leaves := s.frames[base:], c.frames[found:][:left]
-	f.path, f.region = leaves[0].path, leaves[0].region
+	f.path, f.region, f.kind, f.probe, f.loops = leaves[0].path, leaves[0].region, leaves[0].kind, leaves[0].probe, leaves[0].loops
 	for i := 1; i < len(leaves); i++ {
 		frames[i] = leaves[i]
 		frames[i].entry = leaves[i].entry + sp
@@ -173,7 +172,7 @@ func (s *stack) take(c *shortcut) bool {
 	if c.called > 0 {
 		s.history.took(c, s.depth, s.instructions)
 	}
-	s.depth += left - found
+	s.depth += int(c.deepens)
 	s.instructions += uint64(c.instructions)
 	s.charged, s.sp, s.last, s.resume = s.instructions, sp+c.delta, c.exit, c.endResume
 	return true
@@ -195,7 +194,15 @@ func (s *script) fetch(runs []pt.RunID) {
 
 // differences is 0 if two frames are of the same function, reached in the same way.
 func (f *frame) differences(other *frame) uint64 {
-	return uint64(uint32(f.path^other.path) | uint32(f.region^other.region) | uint32(f.kind^other.kind))
+	return uint64(uint32(f.path^other.path) | uint32(f.region^other.region) | (f.traits() ^ other.traits()))
+}
+
+func (f *frame) traits() uint32 {
+	var tail uint32
+	if f.tail {
+		tail = 1
+	}
+	return uint32(f.kind) | uint32(f.probe)<<8 | tail<<16 | uint32(f.loops)<<24
 }
 
 // catchUpCalls adds to the tree the calls that shortcuts have put off.
@@ -230,25 +237,28 @@ func (t *Tracker) catchUp() {
 
 // learn executes some runs, and returns their shortcut, or nil if they do more than one can.
 func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
-	c, finds := &shortcut{manner: s.manner(), anyEntry: true}, append(make([]frame, 0, maxShortcutFrames), *s.top())
-	if s.last == calls {
+	c := &shortcut{manner: s.manner(), anyEntry: true}
+	if s.last == calls || s.last <= jumps && script.first[parts[0]].region != s.watched() {
 		c.resume = s.resume
 	}
+	var before [maxShortcutFrames]frame
+	height := len(s.frames)
+	known := copy(before[:], s.frames[max(height-len(before), 0):])
 	sp, depth, instructions, base, plain := s.sp, s.depth, s.instructions, len(s.frames)-1, true
 	for _, run := range parts {
 		for p := &script.first[run]; p != nil; p = p.next {
 			callCount := s.history.callCount
 			if s.last > jumps || p.region != s.watched() {
-				if s.last <= jumps && len(s.frames)-1 == base {
-					c.anyEntry = false // a tail call is told by it
+				if start := chainStart(s.frames); s.last <= jumps && start <= base {
+					base, c.anyEntry = start, false // a tail call is told by it
 				}
 				if !s.arrivePlainly(p) {
 					s.arrive(&p.site)
 					plain = false
 				}
 			}
-			if len(s.frames) == base {
-				base, finds, c.anyEntry = base-1, append(finds, *s.top()), true
+			if len(s.frames) <= base {
+				base, c.anyEntry = len(s.frames)-1, true
 			}
 			own := c.chargeOf(s.top().path)
 			if own.self += p.count; s.history.callCount != callCount {
@@ -264,10 +274,10 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 			}
 		}
 	}
-	if !plain || base < 1 || len(finds)+len(s.frames)-base > maxShortcutFrames {
+	if !plain || base < 1 || height-base+len(s.frames)-base > maxShortcutFrames {
 		return nil
 	}
-	slices.Reverse(finds)
+	finds := before[known-(height-base) : known]
 	for i, f := range finds {
 		// An unknown entry is handled otherwise, and is no distance from anything.
 		if f.entry == 0 && (i > 0 || !c.anyEntry) {
@@ -279,7 +289,7 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 	for i := range c.found + c.left {
 		c.frames[i].entry -= sp
 	}
-	c.below = s.frames[base-1].path
+	c.deepens = int8(s.depth - depth)
 	for i, charge := range c.charges {
 		if charge.calls > 0 {
 			c.charges[i], c.charges[c.called] = c.charges[c.called], charge

@@ -7,12 +7,14 @@ import (
 
 // frame is an entry of a call stack.
 type frame struct {
-	resume uint64 // where the frame below goes on, or 0 if unknown
+	resume uint64 // where the frame below goes on or, if tail, the end of its jump; 0 if unknown
 	entry  uint64 // the stack pointer at its first instruction, as if it was called; 0 if unknown
 	path   pathID
 	region region
 	kind   frameKind
 	probe  uint8 // whose result it returns, or 0
+	tail   bool  // the frame below has jumped here, and returns with this one
+	loops  uint8 // how often long chains of tail calls have gone back to it
 }
 
 type frameKind uint8
@@ -21,10 +23,12 @@ const (
 	// These show as functions.
 	functionFrame   frameKind = iota
 	trampolineFrame           // a signal handler has returned into it
+	passingFrame              // the resolver of lazy binding, or a stub with no caller; it ends at its jump
 	gapFrame                  // stands for calls that were lost
 
 	// These share the path of the frame that they continue.
 	innerFrame    // a call within a function, as in a retpoline
+	stubFrame     // a PLT entry or a thunk
 	switcherFrame // a function that has set the stack pointer, at the bottom of a new strand
 	untracedFrame // code that was not seen
 	syscallFrame
@@ -46,7 +50,7 @@ const (
 )
 
 func (f *frame) resumesAt(addr uint64) bool {
-	return f.resume == addr || f.kind == syscallFrame && f.resume-syscallSize == addr
+	return f.resume == addr && !f.tail || f.kind == syscallFrame && f.resume-syscallSize == addr
 }
 
 // stack follows one thread.
@@ -79,6 +83,9 @@ type stack struct {
 	pace         uint64 // the time of an instruction, as in a path, or 0
 	transaction  int    // len(frames) when a transaction began, or 0
 	history      history
+
+	results   []trace.Values // that probes have logged for the return in progress
+	resultsAt uint64         // the instructions at that point
 }
 
 func (s *stack) top() *frame { return &s.frames[len(s.frames)-1] }
@@ -101,8 +108,8 @@ func (s *stack) charge() {
 func (s *stack) arrive(to *site) {
 	switch s.last {
 	case calls:
-		if top := s.top(); to.named && !to.start && to.region == top.region {
-			s.frames = append(s.frames, frame{resume: s.resume, entry: s.sp, path: top.path, region: top.region, kind: innerFrame})
+		if top := s.top(); to.named && !to.start && to.region == top.region || top.kind == stubFrame {
+			s.frames = append(s.frames, frame{resume: s.resume, entry: s.sp, path: top.path, region: to.region, kind: innerFrame})
 			break
 		}
 		s.enter(to, frame{resume: s.resume, entry: s.sp}, true)
@@ -139,7 +146,7 @@ func (s *stack) comeBack(to *site) {
 			s.jump(to, false)
 			return
 		}
-		if s.last == restarts && len(s.frames) == 2 && s.strand.ownsRoot && s.top().resume == 0 && to.named && !to.start {
+		if s.last == restarts && chainStart(s.frames) == 1 && s.strand.ownsRoot && s.frames[1].resume == 0 && to.named && !to.start {
 			// The trace began in a signal handler, and this is what that had interrupted.
 			s.discoverCaller(to)
 			return
@@ -168,6 +175,13 @@ func (s *stack) join(to *site, called bool) {
 // enter pushes a frame, of which only the link to its caller is filled in, for
 // the function at a site.
 func (s *stack) enter(to *site, f frame, called bool) {
+	if to.stub && len(s.frames) > 1 {
+		f.path, f.region, f.kind = s.top().path, to.region, stubFrame
+		s.frames = append(s.frames, f)
+		return
+	} else if to.stub {
+		f.kind = passingFrame
+	}
 	s.charge()
 	function := to.function
 	if function == noFunction {
@@ -177,7 +191,8 @@ func (s *stack) enter(to *site, f frame, called bool) {
 	// Copying f whole would wait for the stores that have just made it.
 	s.frames = append(s.frames, frame{})
 	top := s.top()
-	top.resume, top.entry, top.path, top.region, top.kind, top.probe = f.resume, f.entry, f.path, to.region, f.kind, f.probe
+	top.resume, top.entry, top.path, top.region = f.resume, f.entry, f.path, to.region
+	top.kind, top.tail, top.loops = f.kind, f.tail, f.loops
 	if called {
 		s.paths.all[f.path].calls++
 		s.history.called(f.path, s.depth, s.instructions)
@@ -222,27 +237,34 @@ func (s *stack) settleSP(f *frame) {
 
 // back handles a return.
 func (s *stack) back(to *site) {
-	n, top := len(s.frames), s.top()
-	switch {
-	case top.resume == to.addr && n > 1:
-		s.returnFrom(n-1, to)
+	i, top := chainStart(s.frames), s.top()
+	switch resume := s.frames[i].resume; {
+	case resume == to.addr && i > 0:
+		s.returnFrom(i, to)
 	case top.kind == switcherFrame:
 		s.land(to)
 	case s.unwindToAddr(to):
 	case top.kind == innerFrame:
-		// A retpoline: the return stands for an indirect jump.
-		s.cut(n - 1)
+		// A retpoline: the return stands for an indirect jump or, if it skips an address, for a return.
+		if s.cut(i); s.top().kind == stubFrame && s.top().tail && s.sp > s.top().entry {
+			s.cut(i - 1)
+			s.back(to)
+			break
+		}
 		s.last = jumps
 		s.jump(to, true)
-	case n > 2 && top.resume == 0 && s.frames[n-2].kind.isAway() && !s.unwindsTo(to, n-1):
-		s.replace(to)
-		s.top().kind = trampolineFrame
-	case n <= 2 && !to.start && s.strand.ownsRoot && !s.returnsWithin(to):
+	case i > 1 && resume == 0 && s.frames[i-1].kind.isAway() && !s.unwindsTo(to, i):
+		if s.replace(to); !to.stub {
+			s.top().kind = trampolineFrame
+		}
+	case i <= 1 && !to.start && s.strand.ownsRoot && !s.returnsWithin(to):
 		s.discoverCaller(to)
-	case s.correct(to), s.unwindToFunction(to, n-1):
-	case s.exact && top.resume != 0 && top.entry == s.sp-s.word && !s.staysGenerated(to):
+	case s.correct(to), s.unwindToFunction(to, i):
+	case s.exact && resume != 0 && top.entry == s.sp-s.word && !s.staysGenerated(to):
 		// Its return address was overwritten. It stays, so that it can be blamed.
 		s.enter(to, frame{resume: s.resume, entry: s.sp}, false)
+	case to.start && to.region != top.region && top.entry == s.sp:
+		s.jump(to, true) // it had pushed the address
 	default:
 		s.replace(to)
 	}
@@ -250,23 +272,28 @@ func (s *stack) back(to *site) {
 
 // jump handles a branch that may have left the function.
 func (s *stack) jump(to *site, indirect bool) {
-	switch top := s.top(); {
+	switch top, stub := s.top(), s.runningStub(); {
 	case top.kind == switcherFrame && (indirect || to.region != top.region):
 		s.land(to)
 	case to.region == top.region:
+	case stub > 0:
+		s.jumpInStub(stub, to, indirect)
+	case top.kind == passingFrame:
+		s.forward(len(s.frames)-1, to)
 	case indirect && s.sp > top.entry && s.unwindTo(to):
+	case top.kind == functionFrame && len(s.frames) > 1:
+		s.tailCall(to, indirect)
 	default:
 		s.replace(to)
 	}
 }
 
-// replace puts the function at a site in place of the top one, as a tail call does.
+// replace puts the function at a site in place of the top one and its chain.
 func (s *stack) replace(to *site) {
 	var f frame
-	if n, top := len(s.frames), s.top(); n > 1 && (top.kind <= trampolineFrame || top.kind == innerFrame) {
-		f = frame{resume: top.resume, entry: top.entry, probe: top.probe}
-		top.probe = 0
-		s.cut(n - 1)
+	if i, top := chainStart(s.frames), s.top(); i > 0 && top.kind <= stubFrame && top.kind != gapFrame {
+		f = frame{resume: s.frames[i].resume, entry: s.frames[i].entry}
+		s.cut(i)
 	}
 	s.enter(to, f, to.start || !to.named && s.last != returns)
 }
@@ -336,10 +363,10 @@ func findReturn(frames []frame, addr uint64) int {
 }
 
 // findFunction returns the index of the innermost frame in whose middle a site
-// lies, or 0. It takes the function's bounds to tell.
+// lies, or 0. It takes the function's bounds to tell. One that has made a tail call is past resuming.
 func findFunction(frames []frame, to *site) int {
 	for i := len(frames) - 1; i > max(0, len(frames)-searchDepth) && to.named && !to.start; i-- {
-		if frames[i].region == to.region {
+		if frames[i].region == to.region && (i+1 == len(frames) || !frames[i+1].tail) {
 			return i
 		}
 	}
@@ -366,6 +393,7 @@ func (s *stack) markGap() {
 
 // suspend handles the end of tracing.
 func (s *stack) suspend() {
+	s.loseStub()
 	n, top := len(s.frames), s.top()
 	s.awaySP = s.sp
 	switch s.last {
@@ -380,8 +408,8 @@ func (s *stack) suspend() {
 		}
 	case returns, flows, jumps:
 		// A function that untraced code called is done. Any other ends when its caller resumes.
-		if n > 1 && top.kind == functionFrame && top.resume == 0 {
-			s.cut(n - 1)
+		if i := chainStart(s.frames); i > 0 && top.kind == functionFrame && s.frames[i].resume == 0 {
+			s.cut(i)
 		}
 		s.last = departed
 	}

@@ -61,7 +61,7 @@ func (t *strand) owner(sp, word uint64) (index int, room uint64) {
 
 // leftInPrologue reports whether the switcher's caller had no frame yet.
 func (t *strand) leftInPrologue(word uint64) bool {
-	return t.frames[len(t.frames)-2].entry == t.top().entry+word
+	return t.frames[chainStart(t.frames)-1].entry == t.top().entry+word
 }
 
 // shift moves a stack that the program has copied elsewhere.

@@ -54,7 +54,7 @@ func (s *stack) nest(low uint64) {
 	if s.exact {
 		keys = [2]uint64{top.entry, low}
 	} else if home.borrows {
-		keys[0] = top.resume // a scheduler's stack is left in the same place time and again
+		keys[0] = returning(s.frames).resume // a scheduler's stack is left in the same place time and again
 	}
 	root := frame{path: s.frames[n-2].path}
 	s.strand = s.parked.newStrand()
@@ -91,7 +91,7 @@ func (s *stack) chooseStrand(to *site) {
 
 func (s *stack) landExactly(to *site) bool {
 	home, switcher := s.strand.home(), s.top().region
-	resumes := func(t *strand) bool { return t.top().resumesAt(to.addr) }
+	resumes := func(t *strand) bool { return returning(t.frames).resumesAt(to.addr) }
 	if t := s.parked.at[s.sp-s.word]; t != nil && t.top().entry == s.sp-s.word && resumes(t) {
 		s.returnTo(t, to, false)
 		return true
@@ -147,7 +147,7 @@ func (s *stack) landExactly(to *site) bool {
 // landByAddress serves traces that lack the stack pointer.
 func (s *stack) landByAddress(to *site) bool {
 	home := s.strand.home()
-	resumes := func(t *strand) bool { return t != home && t.top().resumesAt(to.addr) }
+	resumes := func(t *strand) bool { return t != home && returning(t.frames).resumesAt(to.addr) }
 	if s.loaded {
 		// Schedulers tend to take turns.
 		if t := s.preferOwn(s.parked.findOldest, resumes); t != nil {
@@ -189,7 +189,7 @@ func (s *stack) preferOwn(find func(func(*strand) bool) *strand, fits func(*stra
 // returnTo makes a parked strand's top frame return.
 func (s *stack) returnTo(t *strand, to *site, inferred bool) {
 	s.adopt(t, len(t.frames), inferred)
-	s.returnFrom(len(s.frames)-1, to)
+	s.returnFrom(chainStart(s.frames), to)
 }
 
 // leaveStrand returns the running strand, with its frames.
@@ -265,11 +265,11 @@ func (s *stack) repath(frames []frame, i int) (depth int) {
 // correct handles a return that shows a strand to have been taken for another:
 // it fits a parked one. The two exchange their outer frames.
 func (s *stack) correct(to *site) bool {
-	return s.top().resume != 0 && s.inferred != 0 && s.decide(correcting, func() bool { return s.exchange(to) })
+	return returning(s.frames).resume != 0 && s.inferred != 0 && s.decide(correcting, func() bool { return s.exchange(to) })
 }
 
 func (s *stack) exchange(to *site) bool {
-	top, i := *s.top(), 0
+	top, i := *returning(s.frames), 0
 	t := s.parked.find(func(t *strand) bool {
 		from := max(len(t.frames)-maxMistaken, 0)
 		i = from + findReturn(t.frames[from:], to.addr)
@@ -278,7 +278,7 @@ func (s *stack) exchange(to *site) bool {
 	if t == nil {
 		return false
 	}
-	s.cut(len(s.frames) - 1)
+	s.cut(chainStart(s.frames))
 	distance := top.entry - t.frames[i].entry
 	ours, theirs := t.frames[:i:i], slices.Concat(s.frames, t.frames[i:])
 	n := len(s.frames)

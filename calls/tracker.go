@@ -1,8 +1,8 @@
 // Package calls rebuilds call stacks from a trace, and adds them up in a call tree.
 //
 // A call pushes a frame, and a return pops to the frame that has its address.
-// A branch into another function takes the place of the current one, as a tail
-// call does. Signal handlers, interrupts and callbacks from untraced code count
+// A jump into another function is a tail call, which nests under its caller.
+// PLT stubs and retpoline thunks get no frame of their own. Signal handlers, interrupts and callbacks from untraced code count
 // as calls. The stack pointer is followed from instruction to instruction, and
 // tells where a longjmp, an exception or a switch of coroutines leads.
 //
@@ -34,7 +34,7 @@ type Tracker struct {
 	rewinder     *rewinder
 	change       Change
 	foundCallers int          // how many of the functions being reported are Outer
-	probed       trace.Values // belong to the call or return in progress
+	probed       trace.Values // the arguments of the call in progress
 	fresh, used  []*shortcut  // those whose calls, and whose other counts, are not yet in paths
 }
 
@@ -141,6 +141,9 @@ func (s *stack) interrupt(ip uint64) {
 }
 
 func (s *stack) gap(event *pt.Event) {
+	if event.Cause == pt.NoCode {
+		s.loseStub()
+	}
 	if s.last != unknown {
 		s.reach(event.IP)
 	}

@@ -159,6 +159,9 @@ func (e *elfFile) parseStub(code []byte, addr, got uint64) (slotAddr, size uint6
 	)
 	at := 0
 	has := func(prefix string) bool { return at < len(code) && bytes.HasPrefix(code[at:], []byte(prefix)) }
+	if slotAddr, size = e.parseRetpolineStub(code, addr, got); size != 0 {
+		return slotAddr, size
+	}
 	if has(endbr) {
 		at += 4
 	}
@@ -187,6 +190,30 @@ func (e *elfFile) parseStub(code []byte, addr, got uint64) (slotAddr, size uint6
 		return slotAddr, stubAlign
 	}
 	return slotAddr, longStubSize
+}
+
+// parseRetpolineStub is parseStub for lld's -z retpolineplt. Such a stub loads its slot, and
+// then jumps to a retpoline or, if it has a second half for lazy binding, calls it.
+func (e *elfFile) parseRetpolineStub(code []byte, addr, got uint64) (slotAddr, size uint64) {
+	const call, jmp = 0xe8, 0xe9
+	load, origin := "\x4c\x8b\x1d", addr+7 // mov r11, [rip+slot]
+	if e.machine == elf.EM_386 {
+		load, origin = "\x50\x8b\x83", got // push eax; mov eax, [ebx+slot]
+		if !bytes.HasPrefix(code, []byte(load)) {
+			load, origin = "\x50\xa1", 0
+		}
+	}
+	rest, ok := bytes.CutPrefix(code, []byte(load))
+	if !ok || len(rest) < 5 || rest[4] != call && rest[4] != jmp {
+		return 0, 0
+	}
+	if slotAddr = origin + uint64(int32(binary.LittleEndian.Uint32(rest))); e.machine == elf.EM_386 {
+		slotAddr = uint64(uint32(slotAddr))
+	}
+	if rest[4] == jmp {
+		return slotAddr, 16
+	}
+	return slotAddr, 32
 }
 
 // targetName returns the name of the function behind a slot, or "".

@@ -270,26 +270,3 @@ func (p *Program) Undeclared() []Part {
 	}
 	return Subtract(analysis.parts, p.named(analysis.parts))
 }
-
-// IsStub reports whether the function at addr is a part of the PLT.
-func (p *Program) IsStub(addr uint64) bool {
-	if symbol, ok := p.file.Symbols().At(addr); ok {
-		return strings.HasSuffix(symbol.Name, "@plt")
-	}
-	for _, s := range p.file.Sections {
-		if addr-s.Addr < s.Size {
-			return strings.HasPrefix(s.Name, ".plt") || s.Name == ".iplt"
-		}
-	}
-	// Its head and its lazy entries push an index or a slot, and jump.
-	pushed := false
-	for _, inst := range p.instructions(addr, addr+functionAlign) {
-		switch opcode := opcodeOf(inst); {
-		case opcode == 0x68 || opcode == 0xff && (inst.ModRM == 0x35 || inst.ModRM == 0xb3):
-			pushed = true
-		case opcode != 0x11e: // endbr
-			return pushed && inst.Op == x86.OpJmp
-		}
-	}
-	return false
-}

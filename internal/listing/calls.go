@@ -76,6 +76,9 @@ func (p *printer) end() {
 
 // details adds what a change has besides its function.
 func (p *printer) details(c *calls.Change) {
+	if c.Tail && p.JSON {
+		p.out = append(p.out, `,"tail":true`...)
+	}
 	switch {
 	case c.Kind == calls.Switch && p.JSON:
 		p.out = strconv.AppendBool(append(p.out, `,"inferred":`...), c.Inferred)
