@@ -87,11 +87,25 @@ func (s *stack) callSite(u unwound, i int) *site {
 	return &to
 }
 
+// tailCallerOf returns the function that has jumped to that of frame i, or nil if none is known.
+func (s *stack) tailCallerOf(u unwound, i int, own region) *site {
+	// A signal's trampoline is returned to at its start, and its link is no return address.
+	if at := s.locate(u.pc(i)); i+1 >= u.len() || !at.named || at.stub || at.start && i > 0 {
+		return nil
+	}
+	return s.tailCaller(u.pc(i+1), own)
+}
+
 // addCallers adds the frames that were on the stack before the trace began.
 func (s *stack) addCallers(u unwound, ip uint64) {
 	if s.partial = true; len(s.frames) == 1 {
 		for i := u.len() - 1; i >= 0; i-- {
-			s.enter(s.callSite(u, i), s.linkOf(u, i), false)
+			at, f := s.callSite(u, i), s.linkOf(u, i)
+			if jumper := s.tailCallerOf(u, i, at.region); jumper != nil {
+				s.enter(jumper, f, false)
+				f.resume, f.tail = 0, true
+			}
+			s.enter(at, f, false)
 		}
 		s.last = flows
 		return
@@ -100,18 +114,22 @@ func (s *stack) addCallers(u unwound, ip uint64) {
 	if !s.strand.ownsRoot || s.frames[1].resume != 0 {
 		return
 	}
-	known := s.findOutermost(u)
-	for i := known + 1; i < u.len(); i++ {
-		link := s.linkOf(u, i-1)
+	depth := s.depth
+	for i := s.findOutermost(u); i+1 < u.len(); i++ {
+		if jumper := s.tailCallerOf(u, i, s.frames[1].region); jumper != nil {
+			s.addOutermost(jumper)
+			s.frames[2].tail = true
+			s.depth++
+		}
+		link := s.linkOf(u, i)
 		s.frames[1].resume = link.resume
 		for k := range s.outermostChain() {
 			s.frames[1+k].entry = link.entry
 		}
-		s.addOutermost(s.callSite(u, i))
+		s.addOutermost(s.callSite(u, i+1))
 		s.depth++
 	}
-	if known+1 < u.len() {
-		s.foundCallers = u.len() - known - 1
+	if s.foundCallers = s.depth - depth; s.foundCallers > 0 {
 		s.announce()
 		s.foundCallers = 0
 	}

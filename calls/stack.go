@@ -258,6 +258,10 @@ func (s *stack) back(to *site) {
 			s.top().kind = trampolineFrame
 		}
 	case i <= 1 && !to.start && s.strand.ownsRoot && !s.returnsWithin(to):
+		const ret = "\xc3" // not that from an interrupt
+		if jumper := s.tailCaller(to.addr, s.frames[i].region); jumper != nil && i == 1 && string(s.codeBefore(s.resume, 1)) == ret {
+			s.discoverCaller(jumper)
+		}
 		s.discoverCaller(to)
 	case s.correct(to), s.unwindToFunction(to, i):
 	case s.exact && resume != 0 && top.entry == s.sp-s.word && !s.staysGenerated(to):

@@ -1,5 +1,7 @@
 package calls
 
+import "encoding/binary"
+
 // A function that jumps to another stays on the stack until that one returns. The
 // two are then a chain, of which only the first frame has the return address.
 // A jump to a function that is in the chain already goes back to it.
@@ -64,6 +66,8 @@ func (s *stack) tailCall(to *site, indirect bool) {
 	}
 	at, goesBack := placeInChain(s.frames, to.region, indirect)
 	switch {
+	case to.start && chainStart(s.frames) == 1 && isEntryPoint(to.mapping.Module, to.addr-to.mapping.Bias()):
+		s.replace(to) // the dynamic linker has started the program
 	case goesBack && !called:
 		s.cut(at + 1)
 	case goesBack:
@@ -83,4 +87,32 @@ func (s *stack) tailCall(to *site, indirect bool) {
 		s.cut(at)
 		s.enter(to, f, called)
 	}
+}
+
+// tailCaller returns the function that the call before a return address names, unless
+// that is the region which returns there. It must then have left by a tail call. This
+// serves frames whose start was not seen, since the machine's stack keeps no trace of that.
+func (s *stack) tailCaller(resume uint64, returning region) *site {
+	const callSize, callOpcode = 5, 0xe8
+	call := s.codeBefore(resume, callSize)
+	if call == nil || call[0] != callOpcode {
+		return nil
+	}
+	called := s.locate(resume + uint64(int32(binary.LittleEndian.Uint32(call[1:]))))
+	if !called.start || !called.named || called.stub || called.region == returning || called.mapping != s.space.Find(resume-1) {
+		return nil
+	}
+	return &called
+}
+
+// codeBefore returns the bytes that end at an address, or nil.
+func (s *stack) codeBefore(addr, size uint64) []byte {
+	m := s.space.Find(addr - size)
+	if m == nil || isGenerated(m.Module) {
+		return nil
+	}
+	if code, _ := m.Code(); addr-m.Start <= uint64(len(code)) {
+		return code[addr-m.Start-size : addr-m.Start]
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,7 +85,7 @@ func startsCoroutine(name string, callee unwind.Frame) bool {
 }
 
 // tracedStacks returns the stack at each call of the marker, as a consumer of changes sees it.
-// Without remarks, the trace is what hardware would have written.
+// A > follows each function that has made a tail call. Without remarks, the trace is what hardware would have written.
 func tracedStacks(t *testing.T, path string, remarks bool) (stacks []string) {
 	recording := must(trace.Open(path, trace.Options{}))(t)
 	defer recording.Close()
@@ -96,6 +97,12 @@ func tracedStacks(t *testing.T, path string, remarks bool) (stacks []string) {
 		}
 		if open[c.Stack] = open[c.Stack][:c.Depth]; c.Kind != calls.Return {
 			open[c.Stack] = append(open[c.Stack], c.Function.Name())
+		}
+		if c.Depth > 0 && (c.Kind == calls.Return || c.Tail) {
+			caller := &open[c.Stack][c.Depth-1]
+			if *caller = strings.TrimSuffix(*caller, ">"); c.Tail {
+				*caller += ">"
+			}
 		}
 		switch {
 		case !isMarker(c.Function.Name()):
@@ -127,6 +134,9 @@ func markerStacks(folded string) (stacks []string) {
 
 func distinct(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
 
+// tailCaller matches a frame that the unwinder can't see.
+var tailCaller = regexp.MustCompile(`[^;]*>;`)
+
 // expectTrueStacks compares the stacks of a recording, and of a live trace, with
 // the unwinder's. The markers of several threads need not come in order.
 func expectTrueStacks(t *testing.T, program, construct string, ordered bool) {
@@ -136,13 +146,16 @@ func expectTrueStacks(t *testing.T, program, construct string, ordered bool) {
 		t.Fatalf("only %d markers", len(want))
 	}
 	c.recordedTo(path).succeed(t)
-	got := tracedStacks(t, path, true)
+	var got, whole []string
+	for _, stack := range tracedStacks(t, path, true) {
+		got, whole = append(got, tailCaller.ReplaceAllString(stack, "")), append(whole, strings.ReplaceAll(stack, ">;", ";"))
+	}
 	if !ordered {
 		slices.Sort(got)
 		slices.Sort(want)
 	}
 	expectSame(t, "stacks in the recording", got, want)
-	expectSame(t, "stacks in the live report", markerStacks(c.under("run", "--format", "folded").succeed(t).stderr), distinct(want))
+	expectSame(t, "stacks in the live report", markerStacks(c.under("run", "--format", "folded").succeed(t).stderr), distinct(whole))
 }
 
 func buildConstructs(t *testing.T, compiler string, flags ...string) string {
@@ -224,7 +237,8 @@ func TestStacksWithoutTheStackPointer(t *testing.T) {
 // coroutine, or in frames that a jump leaves and that are never seen.
 func TestLastHasTrueStacksWhereverItStarts(t *testing.T) {
 	constructs, goroutines := buildConstructs(t, "g++"), buildGoroutines(t)
-	same := strings.NewReplacer("__restore_rt;", "", "runtime.goexit.abi0;", "")
+	// The last two make tail calls and were not called directly, which leaves no trace.
+	same := strings.NewReplacer("__restore_rt;", "", "runtime.goexit.abi0;", "", "middle_of_chain;", "", "qsort;", "")
 	for _, construct := range append([]string{"goroutines"}, allConstructs...) {
 		program := constructs
 		if construct == "goroutines" {
