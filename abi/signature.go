@@ -53,6 +53,9 @@ func (s *Signature) parse(rest string) (err error) {
 	if !balanced(rest) {
 		return errors.New("its parentheses don't match")
 	}
+	if endsInCXXParameters(rest) {
+		return s.parseFunction(rest)
+	}
 	rest, results := cutResults(rest)
 	if strings.Contains(results, ",") && !strings.HasSuffix(whole, ")") {
 		return errors.New("several results go in parentheses")
@@ -72,6 +75,19 @@ func (s *Signature) parse(rest string) (err error) {
 		return fmt.Errorf("a result needs the arguments before it, as in %q", rest[:i]+"()"+rest[i:])
 	}
 	return s.parseFunction(rest)
+}
+
+var (
+	cxxQualifiers = regexp.MustCompile(`\)( const| volatile| &&?)+$`)
+	cxxType       = regexp.MustCompile(`[*&<]|::|\b(const|unsigned|char|short)\b`)
+)
+
+// endsInCXXParameters says whether a qualified name ends in a list that can only be its own.
+func endsInCXXParameters(s string) bool {
+	bare := cxxQualifiers.ReplaceAllString(s, ")")
+	name, list, ok := cutGroup(bare)
+	return ok && strings.Contains(name, "::") && (!strings.HasSuffix(name, ")") || strings.HasSuffix(name, "operator()")) &&
+		!strings.HasSuffix(name, " ") && (bare != s || cxxType.MatchString(list))
 }
 
 func isTypeName(name string) bool {

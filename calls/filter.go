@@ -19,8 +19,8 @@ import (
 // Functions and Modules drop what they don't match. The other fields hide calls,
 // whose cost then counts as their caller's own.
 type Filter struct {
-	// Functions keeps the calls of these, and all that they call. Each is a name,
-	// also demangled or without parameters, a glob, or MODULE+0xOFFSET.
+	// Functions keeps the calls of these, and all that they call. Each is a name as the
+	// source or the file has it, a glob, or MODULE+0xOFFSET. See docs/symbols.md.
 	Functions []string
 	// Modules keeps the functions of these. Each is a file's name or path, or a glob.
 	Modules []string

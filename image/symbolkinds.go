@@ -44,3 +44,16 @@ func (f inner) Imports() (names []string) {
 	}
 	return names
 }
+
+func (f inner) ObjectEnd(addr uint64) uint64 {
+	if f.elf == nil {
+		return 0
+	}
+	table, _ := f.elf.symbolSection(elf.SHT_SYMTAB) // Symbols warns of damage
+	for i := uint64(0); table != nil && i < table.count(); i++ {
+		if s := table.entry(i); elf.ST_TYPE(s.info) == elf.STT_OBJECT && addr-s.value < s.size {
+			return s.value + s.size
+		}
+	}
+	return 0
+}

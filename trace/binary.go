@@ -23,13 +23,14 @@ func (t *Trace) Binary(m *image.Module) (*image.File, error) {
 	}
 	finder := t.finder()
 	file, err := finder.Find(m.Path, m.BuildID)
-	if err != nil || m.BuildID != nil {
-		return file, err
+	if err != nil {
+		return nil, err
 	}
 	differs := func(text *perfdata.Text) bool { return !loaded.HoldsCode(file, text.FileOffset, text.Bytes) }
-	if !loaded.SameBuild(outline, file) || slices.ContainsFunc(t.texts[m], differs) {
+	if m.BuildID == nil && (!loaded.SameBuild(outline, file) || slices.ContainsFunc(t.texts[m], differs)) {
 		file.Close()
 		return nil, errors.New(file.Path + ": has changed since it was recorded")
 	}
+	t.wholeFiles.Store(file, nil)
 	return file, nil
 }

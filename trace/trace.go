@@ -5,6 +5,7 @@ package trace
 import (
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -125,6 +126,8 @@ type Trace struct {
 	texts   map[*image.Module][]*perfdata.Text // the code that is carried of each
 	probes  map[uint64]probe
 	closers []io.Closer
+	// wholeFiles has as keys those that Binary has found, for their warnings.
+	wholeFiles sync.Map
 
 	tracesKernel bool
 	unbuffered   []lostTurn // on CPUs whose whole buffer is lost
@@ -208,5 +211,9 @@ func (t *Trace) ModuleWarnings() (warnings []string) {
 			warnings = append(warnings, file.Warnings()...)
 		}
 	}
-	return warnings
+	var more []string
+	for file := range t.wholeFiles.Range {
+		more = append(more, file.(*image.File).Warnings()...)
+	}
+	return append(warnings, slices.Compact(slices.Sorted(slices.Values(more)))...)
 }

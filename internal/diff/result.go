@@ -120,7 +120,7 @@ func (r *run) place(m *image.Mapping, addr uint64, isReturn bool) Place {
 		return p
 	}
 	if file, err := r.Binary(m.Module); err == nil {
-		if places, _ := source.At(file, inside); len(places[0]) > 0 {
+		if places := source.At(file, inside); len(places[0]) > 0 {
 			p.File, p.Line = name(places[0][0].File), places[0][0].Line
 		}
 	}

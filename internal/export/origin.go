@@ -31,9 +31,7 @@ func (j *Job) origins(costs []calls.Cost) origins {
 		for i, f := range functions {
 			addrs[i] = f.Addr
 		}
-		// Damaged debug information costs only file names.
-		places, _ := source.At(file, addrs...)
-		for i, inlined := range places {
+		for i, inlined := range source.At(file, addrs...) {
 			if len(inlined) > 0 {
 				found[functions[i]] = inlined[len(inlined)-1]
 			}

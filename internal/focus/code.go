@@ -143,8 +143,7 @@ func addSources(file *image.File, lines []*line) {
 	for i, l := range lines {
 		addrs[i] = l.addr
 	}
-	// Damaged debug information costs only the lines that it touches.
-	places, _ := source.At(file, addrs...)
+	places := source.At(file, addrs...)
 	for i := range places {
 		if len(places[i]) > 0 {
 			lines[i].Place = places[i][0]

@@ -22,6 +22,8 @@ type Reader interface {
 	Links() Links
 	// SymbolKinds returns what the symbol tables say of some names. It loads the symbols.
 	SymbolKinds() SymbolKinds
+	// ObjectEnd returns the end of the variable that holds a link address, or 0. It reads the symbol table anew.
+	ObjectEnd(addr uint64) uint64
 	// Imports returns the names that the file takes from others.
 	Imports() []string
 	// FunctionTable returns the functions in the .pdata of an x86-64 PE file, sorted

@@ -119,16 +119,15 @@ func (s *Stacks) describe(lines Source) {
 		}
 	}
 	var work sync.WaitGroup
-	sourceErrs := make([]error, len(modules))
-	for i, module := range modules {
+	for _, module := range modules {
 		work.Go(func() { findFunctions(module, byModule[module]) })
 		if lines.covers(module) {
-			work.Go(func() { sourceErrs[i] = findPlaces(module, byModule[module]) })
+			work.Go(func() { findPlaces(module, byModule[module]) })
 		}
 	}
 	work.Wait()
-	for i, module := range modules {
-		s.noteProblems(module, sourceErrs[i])
+	for _, module := range modules {
+		s.noteProblems(module)
 	}
 	for _, at := range s.sites {
 		if at.function.Symbol == "" && at.place.Function != "" {
@@ -164,13 +163,12 @@ func findFunctions(module *image.Module, sites []*site) {
 	}
 }
 
-func findPlaces(module *image.Module, sites []*site) error {
+func findPlaces(module *image.Module, sites []*site) {
 	file, addrs := linked(module, sites)
 	if file == nil {
-		return nil
+		return
 	}
-	found, err := source.At(file, addrs...)
-	for i, places := range found {
+	for i, places := range source.At(file, addrs...) {
 		for j := range places {
 			places[j].Function = mangled.Demangle(places[j].Function)
 		}
@@ -178,10 +176,9 @@ func findPlaces(module *image.Module, sites []*site) error {
 			sites[i].inlined, sites[i].place = places[:last], places[last]
 		}
 	}
-	return err
 }
 
-func (s *Stacks) noteProblems(module *image.Module, sourceErr error) {
+func (s *Stacks) noteProblems(module *image.Module) {
 	if module == nil {
 		return
 	}
@@ -190,9 +187,6 @@ func (s *Stacks) noteProblems(module *image.Module, sourceErr error) {
 		lines = file.Warnings()
 	} else if !errors.Is(err, loaded.ErrGenerated) {
 		lines = []string{fmt.Sprintf("%v; --exe or --sysroot can supply the file that ran", err)}
-	}
-	if sourceErr != nil {
-		lines = append(lines, sourceErr.Error())
 	}
 	for _, line := range lines {
 		if !slices.Contains(s.Warnings, line) {

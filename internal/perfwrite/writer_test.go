@@ -101,6 +101,7 @@ func exampleRecords(codeSize int) []perfdata.Record {
 		&perfdata.Symbols{
 			Header: perfdata.Header{PID: 10, TID: -1, CPU: -1}, Binary: 7, Born: 3,
 			List: []image.Symbol{{Start: 1, End: 2, Name: "main"}, {Start: 2, End: 9, Name: "f"}}, Cold: []perfdata.ColdPart{{Start: 0x1100, Parent: 0x1000}},
+			Weak: []image.Symbol{{Start: 2, End: 9, Name: "g"}}, Variants: []perfdata.Variant{{Name: "h", Resolver: 1, Start: 2}}, Imports: []string{"open"},
 		},
 		&perfdata.Mmap{Header: at(10, 3), Binary: 7, Addr: 0x1000, Len: 0x2000, FileOffset: 0x3000, Prot: perfdata.ProtRead | perfdata.ProtExec, Flags: perfdata.MapPrivate, BuildID: []byte{1, 2, 3}, Filename: "/bin/prog"},
 		&perfdata.Mmap{Header: at(10, 4), Addr: 0x8000, Len: 0x1000, Prot: perfdata.ProtExec, Flags: perfdata.MapShared, Major: 8, Minor: 1, Inode: 99, Filename: "/lib/8ch"},

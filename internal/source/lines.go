@@ -170,6 +170,9 @@ func (t *lineTable) run(c *cursor, h lineHeader) {
 			}
 		}
 	}
+	if first < len(rows) { // the last sequence has no end
+		c.fail()
+	}
 	slices.SortStableFunc(t.sequences, func(a, b sequence) int { return cmp.Compare(a.start, b.start) })
 }
 

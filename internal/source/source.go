@@ -29,14 +29,14 @@ type Place struct {
 // At returns, for each link address, the places that it stands for: the innermost
 // inlined function first, and the function that has the frame last. The list is
 // empty where there is no debug information. Damage costs only what it touches,
-// and the error tells of the first. At is safe for concurrent use.
-func At(file *image.File, addrs ...uint64) ([][]Place, error) {
+// and the file's warnings tell of the first. At is safe for concurrent use.
+func At(file *image.File, addrs ...uint64) [][]Place {
 	r := innards.Memo(file, readerKey{}, func() *reader { return newReader(file) })
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	places := make([][]Place, len(addrs))
 	if !r.info.Exists() || innards.Of(file).Relocatable() {
-		return places, nil
+		return places
 	}
 	type job struct {
 		index int
@@ -57,7 +57,8 @@ func At(file *image.File, addrs ...uint64) ([][]Place, error) {
 			places[job.index] = u.placesAt(addrs[job.index])
 		}
 	}
-	return places, r.err
+	innards.Of(file).Warn("debug information", r.err)
+	return places
 }
 
 func (u *unit) placesAt(addr uint64) (places []Place) {
@@ -134,7 +135,7 @@ func (r *reader) shared() *reader {
 
 func (r *reader) damaged(part string) {
 	if r.err == nil {
-		r.err = fmt.Errorf("%s: debug information: %s %w", r.file.Path, part, errDamaged)
+		r.err = fmt.Errorf("%s %w", part, errDamaged)
 	}
 }
 

@@ -61,9 +61,10 @@ func peer(t *testing.T, tool, binary string, addrs []uint64) (all [][]Place) {
 func compare(t *testing.T, tool, binary, original string, count int) (inlined int) {
 	t.Helper()
 	addrs := sample(open(t, original), count)
-	got, err := At(open(t, binary), addrs...)
-	if err != nil {
-		t.Error(err)
+	file := open(t, binary)
+	got := At(file, addrs...)
+	if warnings := file.Warnings(); len(warnings) > 0 {
+		t.Error(warnings)
 	}
 	wrong := 0
 	for i, want := range peer(t, tool, original, addrs) {
@@ -124,8 +125,9 @@ func TestTemplatesInSeparateAndSharedFiles(t *testing.T) {
 	testenv.Output(t, "dwz", "-m", filepath.Join(dir, "shared.debug"), "-M", "shared.debug", debug, twin)
 	compare(t, "llvm-addr2line", stripped, exe, 500)
 	os.Remove(filepath.Join(dir, "shared.debug"))
-	if _, err := At(open(t, stripped), sample(open(t, exe), 100)...); err == nil || !strings.Contains(err.Error(), "shared.debug: not found") {
-		t.Errorf("without the shared file: %v", err)
+	file := open(t, stripped)
+	if At(file, sample(open(t, exe), 100)...); !strings.Contains(strings.Join(file.Warnings(), "\n"), "shared.debug: not found") {
+		t.Errorf("without the shared file: %q", file.Warnings())
 	}
 }
 
@@ -153,7 +155,7 @@ func TestDamageCausesNoPanic(t *testing.T) {
 				damaged[s.Offset+random.Uint64N(1+random.Uint64N(s.Size))] = []byte{0, 0xff, byte(random.Uint32())}[random.IntN(3)]
 			}
 			file, _ := image.Parse("damaged", damaged)
-			if _, err := At(file, addrs...); err != nil {
+			if At(file, addrs...); len(file.Warnings()) > 0 {
 				noticed++
 			}
 		}
@@ -169,7 +171,7 @@ func FuzzAt(f *testing.F) {
 	f.Add(data)
 	f.Fuzz(func(_ *testing.T, data []byte) {
 		if file, err := image.Parse("fuzz", data); err == nil {
-			_, _ = At(file, 0x1000, 0x1010, 0x1100, 0x1300)
+			At(file, 0x1000, 0x1010, 0x1100, 0x1300)
 			_ = Units(file, func(*Unit) {})
 		}
 	})

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/backtrail/backtrail/image"
@@ -44,7 +45,10 @@ func Units(file *image.File, visit func(*Unit)) error {
 			}
 		}
 	}
-	return r.err
+	if r.err != nil {
+		return fmt.Errorf("%s: debug information: %w", file.Path, r.err)
+	}
+	return nil
 }
 
 func (u *unit) rows() (all []Row) {

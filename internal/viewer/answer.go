@@ -28,6 +28,8 @@ func (s *subject) answer(w http.ResponseWriter, from *http.Request, question str
 	switch r.index = s.index; {
 	case question == "overview":
 		result = &s.overview
+	case question == "match":
+		result = s.functions.named(r.query.Get("name"))
 	case question == "profile" && s.sampled != nil:
 		result = s.functions.profile(s.sampled)
 	case questions[question] != nil && s.index != nil:

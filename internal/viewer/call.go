@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/internal/timeline"
 )
 
@@ -70,9 +72,10 @@ func (s *subject) call(r *request) (any, error) {
 }
 
 type codePage struct {
-	From  uint64     `json:"from"`
-	To    uint64     `json:"to"`
-	Lines []codeLine `json:"lines"`
+	From    uint64     `json:"from"`
+	To      uint64     `json:"to"`
+	Lines   []codeLine `json:"lines"`
+	Warning string     `json:"warning,omitempty"`
 }
 
 type codeLine struct {
@@ -101,7 +104,7 @@ func (s *subject) code(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	listing := codePage{from, to, make([]codeLine, len(lines))}
+	listing := codePage{From: from, To: to, Lines: make([]codeLine, len(lines))}
 	byMapping := map[*image.Mapping][]int{}
 	for i, l := range lines {
 		if l.Callee != nil {
@@ -112,7 +115,11 @@ func (s *subject) code(r *request) (any, error) {
 		byMapping[l.Mapping] = append(byMapping[l.Mapping], i)
 	}
 	for mapping, indexes := range byMapping {
-		for k, places := range s.placesOf(mapping, lines, indexes) {
+		found, warnings := s.placesOf(mapping, lines, indexes)
+		if len(warnings) > 0 {
+			listing.Warning = text.Printable(strings.Join(warnings, "; "))
+		}
+		for k, places := range found {
 			listing.Lines[indexes[k]].Source = describePlaces(places)
 		}
 	}

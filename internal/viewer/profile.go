@@ -14,9 +14,10 @@ type functionTable struct {
 }
 
 type function struct {
-	Name   string `json:"name"`
-	Short  string `json:"short,omitempty"`
-	Module string `json:"module"`
+	Name    string   `json:"name"`
+	Short   string   `json:"short,omitempty"`
+	Module  string   `json:"module"`
+	Aliases []string `json:"aliases,omitempty"`
 }
 
 func (t *functionTable) number(f *calls.Function) uint64 {

@@ -34,7 +34,7 @@ const reportTemplate = `<!doctype html>
 func WriteReport(w io.Writer, tree *calls.Tree, title, notes string) error {
 	var functions functionTable
 	profile, o := functions.profile(tree), newOverview(title)
-	o.Functions, o.Notes, o.Crash = functions.describe(), notes+describeSampling(tree), describeCrashes(tree.Crashes)
+	o.Functions, o.Notes, o.Crash = functions.describeWithAliases(), notes+describeSampling(tree), describeCrashes(tree.Crashes)
 	// Marshal escapes "<", so no name can end the script element.
 	data, err := json.Marshal(map[string]any{"overview": o, "profile": profile})
 	if err != nil {

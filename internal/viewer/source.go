@@ -20,21 +20,22 @@ func (s *subject) binary(m *image.Module) *image.File {
 	return file.(*image.File)
 }
 
-// placesOf returns the source lines of some instructions, as far as they are known.
-func (s *subject) placesOf(mapping *image.Mapping, lines []timeline.Line, indexes []int) [][]source.Place {
+// placesOf returns the source lines of some instructions, as far as they are known,
+// and what is wrong with their file.
+func (s *subject) placesOf(mapping *image.Mapping, lines []timeline.Line, indexes []int) (places [][]source.Place, warnings []string) {
 	if mapping.Module == nil {
-		return nil
+		return nil, nil
 	}
 	file := s.binary(mapping.Module)
 	if file == nil {
-		return nil
+		return nil, nil
 	}
 	addrs := make([]uint64, len(indexes))
 	for k, i := range indexes {
 		addrs[k] = lines[i].Addr - mapping.Bias()
 	}
-	places, _ := source.At(file, addrs...) // damage costs only the lines that it touches
-	return places
+	places = source.At(file, addrs...)
+	return places, file.Warnings()
 }
 
 func describePlaces(places []source.Place) string {

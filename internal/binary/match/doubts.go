@@ -22,7 +22,7 @@ func (p *Pattern) Doubts(file *image.File, c Code) (lines []string) {
 		}
 		lines = append(lines, fmt.Sprintf("%s shares its code with %s, so their calls cannot be told apart", c.Title, list))
 	}
-	if p.versioned {
+	if p.versioned && c.Kind == Body && len(file.Symbols().Lookup(c.Name)) > 1 {
 		lines = append(lines, fmt.Sprintf("%s stands for every version of %s", p.Function, p.name))
 	}
 	return lines

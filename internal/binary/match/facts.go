@@ -103,3 +103,22 @@ func AliasesIn(file *image.File, start, end uint64) []image.Symbol {
 	})
 	return between(all, start, end, func(s *image.Symbol) uint64 { return s.Start })
 }
+
+// SourceNames returns the source's names for the function with a symbol at a link address.
+func SourceNames(module *image.Module, addr uint64, symbol string) (names []string) {
+	symbols := []string{symbol}
+	if module != nil && module.Opened() != nil {
+		for _, alias := range AliasesIn(module.Opened(), addr, addr+1) {
+			symbols = append(symbols, alias.Name)
+		}
+		for _, v := range FactsOf(module.Opened()).VariantsIn(addr, addr+1) {
+			symbols = append(symbols, v.Name)
+		}
+	}
+	for _, s := range symbols {
+		if name := SourceName(s); name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}

@@ -49,8 +49,8 @@ func Of(s *abi.Signature) *Pattern {
 	stem, p.suffix = mangled.CutClone(p.name)
 	p.scoped, p.dotted = parseScoped(stem), parseDotted(p.name)
 	p.hints = [2]string{mangled.Hint(p.scoped.last()), p.dotted.last()}
-	if mangled.Is(stem) || strings.Contains(stem, " ") && !strings.Contains(stem, "::") {
-		p.hints[0] = "" // it may have a result before it
+	if mangled.Is(stem) {
+		p.hints[0] = stem
 	}
 	return p
 }
@@ -131,10 +131,11 @@ func (p *Pattern) fitsGlob(symbol string) bool {
 	if p.Match(symbol) {
 		return true
 	}
-	if source := SourceName(symbol); source != symbol && p.Match(source) {
-		return true
+	if !mangled.Is(symbol) {
+		return p.Match(SourceName(symbol))
 	}
-	return mangled.Is(symbol) && (p.Match(mangled.ShortName(symbol)) || p.Match(mangled.Demangle(symbol)))
+	short := mangled.ShortName(symbol)
+	return p.Match(short) || p.Match(withoutBrackets(short)) || p.Match(mangled.Demangle(symbol))
 }
 
 // Fits holds the pattern against a name alone, as for generated code. With no file
@@ -151,13 +152,17 @@ func SourceName(symbol string) string {
 	case isStub(symbol) || isSpecial(symbol):
 		return mangled.ShortName(symbol)
 	case mangled.Is(stem):
-		short := mangled.ShortName(stem)
-		if strings.Contains(short, "<") && !strings.Contains(short, "operator") {
-			return parseScoped(short).join()
-		}
-		return short
+		return withoutBrackets(mangled.ShortName(stem))
 	}
 	return withoutTypeArguments(stem)
+}
+
+// withoutBrackets returns shop::Cart::add for Rust's <shop::Cart as Trait>::add.
+func withoutBrackets(short string) string {
+	if strings.Contains(short, "<") && !strings.Contains(short, "operator") {
+		return parseScoped(short).join()
+	}
+	return short
 }
 
 // Stage tells the pieces of code through which one call of a function may pass: a

@@ -91,14 +91,17 @@ func (s *resolverScan) isCode(addr uint64) bool {
 		slices.ContainsFunc(s.file.Sections, func(in image.Section) bool { return in.Exec && addr-in.Addr < in.Size }))
 }
 
-// tableAt returns the pointers to code that follow each other from addr on.
+// tableAt returns the pointers to code in the variable at addr, from there on.
+// Without its symbol, they could not be told from its neighbours'.
 func (s *resolverScan) tableAt(addr uint64) (targets []uint64) {
-	for ; len(targets) < maxVariants; addr += 8 {
-		target := s.pointerAt(addr)
-		if !s.isCode(target) {
-			break
+	const word = 8
+	if !s.isCode(s.pointerAt(addr)) && !s.isCode(s.pointerAt(addr+word)) {
+		return nil
+	}
+	for end := min(innards.Of(s.file).ObjectEnd(addr), addr+maxVariants*word); addr < end; addr += word {
+		if target := s.pointerAt(addr); s.isCode(target) {
+			targets = append(targets, target)
 		}
-		targets = append(targets, target)
 	}
 	return targets
 }

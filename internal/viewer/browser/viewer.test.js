@@ -139,6 +139,15 @@ test('a range has its own flame graph and table', async () => {
   await settle();
 });
 
+test('search takes what --function does', async () => {
+  await view('mix.data');
+  await page.keyboard.press('/');
+  await page.keyboard.type('s?e[p]');
+  await page.keyboard.press('Enter');
+  await page.waitForFunction(() => document.activeElement?.tagName !== 'INPUT');
+  assert.equal(await page.getByRole('combobox').inputValue(), 'step');
+});
+
 test('a crash recording opens at the crash, and shows its gap', async () => {
   await view('crash.data');
   await see('[role=tab][aria-selected=true]', 'Crash');

@@ -72,11 +72,14 @@ export class Details {
     const { thread, start, end, depth } = call;
     const body = el('tbody');
     const scroller = el('div', { class: 'scroller', tabindex: '0' });
+    const warning = el('p', { class: 'empty', hidden: '' });
     const shown = { from: start, to: end };
     /** @param {{start: number} | {end: number}} bound */
     const load = (bound, adds = true) => this.asker.ask('code', { thread, at: start, depth, ...bound }, (/** @type {CodePage} */ page) => {
       const rows = page.lines.map((line, i) => this.rowOf(call, line, page.lines[i - 1]));
       const below = scroller.scrollHeight - scroller.scrollTop;
+      warning.textContent = page.warning ?? '';
+      warning.hidden = !page.warning;
       if (!adds) body.replaceChildren();
       if (!adds || 'end' in bound) shown.from = page.from;
       if (!adds || 'start' in bound) shown.to = page.to;
@@ -89,7 +92,7 @@ export class Details {
     });
     const earlier = button('Earlier instructions', () => load({ end: shown.from }), { class: 'more', hidden: '' });
     const later = button('Later instructions', () => load({ start: shown.to }), { class: 'more', hidden: '' });
-    fill(scroller, earlier, el('table', {}, body), later, start === end && el('p', { class: 'empty' }, 'It ran no instruction.'));
+    fill(scroller, warning, earlier, el('table', {}, body), later, start === end && el('p', { class: 'empty' }, 'It ran no instruction.'));
     // What led to a crash is at the end.
     load(thread === this.model.overview.crashed && call.ended === 'unseen' ? { end } : { start }, false);
     return el('section', { class: 'code' },

@@ -1,6 +1,6 @@
 /** @import {Axis, Overview, Profile} from './types.js' */
 import { followAddress } from './address.js';
-import { ask, complain } from './api.js';
+import { Asker, ask, complain } from './api.js';
 import { Details } from './details.js';
 import { button, el, fill } from './dom.js';
 import { FlameGraph } from './flame.js';
@@ -101,8 +101,9 @@ async function start() {
   /** @type {Profile} */
   const whole = await ask('profile', {});
   assignHues(overview.functions);
+  const namer = new Asker();
   if (overview.threads.length > 0) showTrace(overview, whole);
-  else showSummary(overview, whole);
+  else showSummary(overview, whole, (name, use) => namer.ask('match', { name }, use));
 }
 
 start().catch(complain);

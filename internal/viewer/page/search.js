@@ -30,6 +30,9 @@ export class Search {
     this.list = el('div', { class: 'scroller' });
     this.panel = el('div', { class: 'column' }, this.heading, this.list);
     this.asker = new Asker();
+    this.namer = new Asker();
+    /** @type {'asked' | 'entered' | null} while the server has yet to say what the text names */
+    this.naming = null;
     /** @type {number[]} */
     this.suggestions = [];
     this.suggested = 0;
@@ -42,9 +45,13 @@ export class Search {
     this.weights = [];
     /** @type {((matches: ReturnType<typeof matcher>) => void)} */
     this.onInput = () => {};
-    this.field.addEventListener('input', () => this.suggest());
+    this.field.addEventListener('input', () => this.lookUp());
     this.field.addEventListener('keydown', (event) => this.press(event));
-    this.field.addEventListener('blur', () => this.showSuggestions([]));
+    this.field.addEventListener('blur', () => {
+      this.namer.cancel();
+      this.naming = null;
+      this.showSuggestions([]);
+    });
     this.menu.addEventListener('pointerdown', (event) => event.preventDefault());
     model.on('sought', () => this.run());
     model.on('axis', () => this.run());
@@ -54,11 +61,22 @@ export class Search {
     this.run();
   }
 
-  suggest() {
+  lookUp() {
+    this.suggest();
+    this.naming = 'asked';
+    this.namer.ask('match', { name: this.field.value.trim() }, (/** @type {number[]} */ named) => {
+      const isEntered = this.naming === 'entered';
+      this.naming = null;
+      this.suggest(new Set(named));
+      if (isEntered && this.suggestions.length > 0) this.choose(this.suggestions[0]);
+    });
+  }
+
+  /** @param {Set<number>} [named] */
+  suggest(named) {
     const { functions } = this.model.overview;
-    const text = this.field.value.trim().toLowerCase();
-    const matches = matcher(functions, text);
-    const isExact = (/** @type {number} */ func) => Number([functions[func].name, functions[func].short].some((name) => name?.toLowerCase() === text));
+    const matches = matcher(functions, this.field.value, named);
+    const isExact = (/** @type {number} */ func) => Number(named?.has(func) ?? false);
     const found = matches ? [...functions.keys()].filter(matches).map((func) => ({ func, exact: isExact(func), weight: this.weights[func] ?? 0 })) : [];
     found.sort((a, b) => b.exact - a.exact || b.weight - a.weight);
     this.showSuggestions(found.slice(0, maxSuggestions).map(({ func }) => func), 0, Boolean(matches));
@@ -87,6 +105,7 @@ export class Search {
     const { suggestions, suggested } = this;
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (step && suggestions.length > 0) this.showSuggestions(suggestions, (suggested + step + suggestions.length) % suggestions.length);
+    else if (event.key === 'Enter' && this.naming && suggested === 0) this.naming = 'entered';
     else if (event.key === 'Enter' && suggestions.length > 0) this.choose(suggestions[suggested]);
     else if (event.key === 'Enter') this.step(event.shiftKey ? -1 : 1);
     else if (event.key === 'Escape') this.field.blur();

@@ -15,8 +15,9 @@ export function describeProfile({ sampled, total, calls, threads }) {
  * Fills the page with a flame graph and a table, for what has no timeline.
  * @param {Overview} overview
  * @param {Profile} profile
+ * @param {(name: string, use: (named: number[]) => void) => void} [askNamed] asks the server, if there is one
  */
-export function showSummary(overview, profile) {
+export function showSummary(overview, profile, askNamed) {
   const { functions } = overview;
   const flame = new FlameGraph(functions);
   const table = new FunctionTable(functions, (chosen) => flame.highlight((func) => func === chosen));
@@ -25,15 +26,21 @@ export function showSummary(overview, profile) {
   tabs.addTexts(overview);
   tabs.show('crash');
   const field = el('input', { type: 'search', placeholder: 'Find a function  ( / )', 'aria-label': 'Find a function', spellcheck: 'false' });
-  field.addEventListener('input', () => {
-    const matches = matcher(functions, field.value);
+  /** @type {ReturnType<typeof matcher>} */
+  let matches = null;
+  const filter = (/** @type {number[]} */ named) => {
+    matches = matcher(functions, field.value, new Set(named));
     flame.highlight(matches);
     table.filter(matches);
+  };
+  field.addEventListener('input', () => {
+    filter([]);
+    askNamed?.(field.value.trim(), filter);
     tabs.show('functions');
   });
   addEventListener('keydown', (event) => {
     if (isTaken(event)) return;
-    if (event.key === 'Escape') flame.highlight(matcher(functions, field.value));
+    if (event.key === 'Escape') flame.highlight(matches);
     if (event.key !== '/') return;
     field.focus();
     event.preventDefault();

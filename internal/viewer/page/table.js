@@ -111,11 +111,14 @@ export class FunctionTable {
 }
 
 /**
- * Returns a test for the functions whose name holds some text, or null if there is none.
+ * Returns a test for the functions that some text names or whose name holds it, or null if there is no text.
  * @param {Func[]} functions
  * @param {string} text
+ * @param {Set<number>} [named] what the server takes the text to name
  */
-export function matcher(functions, text) {
+export function matcher(functions, text, named) {
   const wanted = text.trim().toLowerCase();
-  return wanted ? (/** @type {number} */ func) => functions[func].name.toLowerCase().includes(wanted) : null;
+  const holds = (/** @type {string} */ name) => name.toLowerCase().includes(wanted);
+  const matches = (/** @type {number} */ func) => Boolean(named?.has(func) || holds(functions[func].name) || functions[func].aliases?.some(holds));
+  return wanted ? matches : null;
 }

@@ -14,7 +14,7 @@
  * @property {number} crashed a thread, or -1
  */
 
-/** @typedef {{name: string, short?: string, module: string}} Func */
+/** @typedef {{name: string, short?: string, module: string, aliases?: string[]}} Func */
 
 /**
  * @typedef {object} Thread
@@ -71,7 +71,7 @@
 
 /** @typedef {{at: number, addr?: string, text?: string, source?: string, function?: number, length?: number}} CodeLine */
 
-/** @typedef {{from: number, to: number, lines: CodeLine[]}} CodePage */
+/** @typedef {{from: number, to: number, lines: CodeLine[], warning?: string}} CodePage */
 
 /** @typedef {CallRef & {instructions: number, from: number, length: number}} Hit */
 
