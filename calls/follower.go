@@ -265,8 +265,8 @@ func (f *Follower) charge(th *thread, now Moment) {
 	}
 	e := &l.entries[l.top]
 	if e.inModule && th.inside {
-		if e.self += ran; last.Time != 0 && now.Time > last.Time {
-			e.time += time.Duration(now.Time - last.Time)
+		if e.own.self += ran; last.Time != 0 && now.Time > last.Time {
+			e.own.time += time.Duration(now.Time - last.Time)
 		}
 	}
 	if f.OnShown == nil || ran == 0 || !f.shows(e) {

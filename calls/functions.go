@@ -11,7 +11,7 @@ import (
 
 // Function is a function of the traced program.
 type Function struct {
-	// Module is nil for code that no mapping covers, and for the mark of a gap.
+	// Module is nil for code that no mapping covers, and for the marks of a gap and of hidden calls.
 	Module *image.Module
 	// Addr is where the function starts in its module's file.
 	Addr uint64
@@ -34,6 +34,7 @@ type functionID int32
 const (
 	noFunction functionID = iota
 	gapFunction
+	hiddenFunction
 )
 
 // region is a function with its cold parts, or all of a module's code that is in
@@ -72,7 +73,7 @@ const unnamedAddr = ^uint64(0)
 
 func newCatalog() catalog {
 	return catalog{
-		functions: []*Function{noFunction: nil, gapFunction: {Symbol: GapName}},
+		functions: []*Function{noFunction: nil, gapFunction: {Symbol: GapName}, hiddenFunction: hidden},
 		byAddr:    map[functionKey]functionID{},
 		regions:   map[functionKey]region{},
 		imports:   map[region]functionID{},

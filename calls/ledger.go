@@ -53,16 +53,15 @@ type entry struct {
 	function functionID
 	inModule bool
 	called   bool
-	again    uint64 // how often tail calls have gone back to it
-	brief    bool   // an earlier pass has found it too short
+	brief    bool // an earlier pass has found it too short
 
 	thread  *thread
 	start   Moment
 	before  uint64 // the ledger's instructions at the start
 	opener  *thread
 	ordinal uint64 // among the frames that the opener has opened
-	self    uint64 // with that of the callees that are hidden
-	time    time.Duration
+	own     weight // its calls are the tail calls that have gone back to it
+	hidden  weight // of its callees that were too short
 	probed  *probed
 }
 
@@ -95,7 +94,7 @@ func (f *Follower) changed(c *Change) {
 	switch {
 	case c.Kind == Call && lastsOn:
 		if th.inside {
-			l.entries[c.Depth].again++
+			l.entries[c.Depth].own.calls++
 		}
 	case c.Kind == Call:
 		f.reach(l, f.account.paths.all[c.path].parent, c.Depth-1)
@@ -308,22 +307,27 @@ func (f *Follower) close(l *ledger, c *Change) {
 	f.OnSpan(s)
 }
 
-// book adds a call that has ended to the tree or, if it is hidden, to its caller.
+// book adds a call that has ended to the tree or, if it is too short, to its caller's hidden calls.
 func (f *Follower) book(l *ledger, e *entry, lasts bool) {
-	path := e.path
-	if n := len(l.entries); (!lasts || !e.inModule) && n > 0 {
-		caller := &l.entries[n-1]
-		caller.self, caller.time = caller.self+e.self, caller.time+e.time
-		return
-	} else if !lasts {
-		path = f.account.paths.all[path].parent // in case that caller is yet to be found
+	all := weight{self: e.own.self + e.hidden.self, time: e.own.time + e.hidden.time}
+	switch n := len(l.entries); {
+	case lasts:
+		w := f.account.weightOf(e.path)
+		if w.add(e.own); e.called {
+			w.calls++
+		}
+		f.bookHidden(e.path, e.hidden)
+	case n > 0:
+		l.entries[n-1].hidden.add(all)
+	default:
+		// Its caller may yet be found.
+		f.bookHidden(f.account.paths.all[e.path].parent, all)
 	}
-	w := f.account.weightOf(path)
-	if w.self, w.time = w.self+e.self, w.time+e.time; e.called && lasts {
-		w.calls++
-	}
-	if lasts {
-		w.calls += e.again
+}
+
+func (f *Follower) bookHidden(caller pathID, w weight) {
+	if w != (weight{}) {
+		f.account.weightOf(f.account.paths.child(caller, hiddenFunction)).add(w)
 	}
 }
 

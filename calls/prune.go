@@ -59,12 +59,17 @@ func (m *Matcher) Prune(tree *Tree) (*Tree, []string) {
 				at.node = g.child(at.node, node.Function)
 				at.counts = len(m.filter.Modules) == 0
 			}
+		} else if node.Function == hidden {
+			at.counts = at.within || len(m.patterns) == 0 // what is in other modules has been dropped
 		} else if at.standing = at.above(m.judge(node.Function)); at.shows(m.filter.Depth) && !at.continues {
 			at.node = g.child(at.node, node.Function)
 			at.node.Calls += node.Calls
 		}
-		if at.counts {
-			at.node.Self, at.node.SelfTime = at.node.Self+node.Self, at.node.SelfTime+node.SelfTime
+		if owner := at.node; at.counts {
+			if node.Function == hidden || !at.shows(m.filter.Depth) {
+				owner = g.child(owner, hidden)
+			}
+			owner.Self, owner.SelfTime = owner.Self+node.Self, owner.SelfTime+node.SelfTime
 		}
 		levels = append(levels[:len(chain)], at)
 		return true
@@ -143,7 +148,14 @@ type weight struct {
 	time        time.Duration
 }
 
-var incomplete = &Function{Symbol: IncompleteName}
+func (w *weight) add(more weight) {
+	w.calls, w.self, w.time = w.calls+more.calls, w.self+more.self, w.time+more.time
+}
+
+// HiddenName names the callee that stands for the calls which a [Filter] hides.
+const HiddenName = "[hidden]"
+
+var incomplete, hidden = &Function{Symbol: IncompleteName}, &Function{Symbol: HiddenName}
 
 // account holds what a tracker has seen inside the selection.
 type account struct {
@@ -186,8 +198,7 @@ func (a *account) settle(keep bool) {
 	for id := range a.paths.all {
 		p := &a.paths.all[id]
 		if keep && p.calls+p.self > 0 {
-			w := a.weightOf(pathID(id))
-			w.calls, w.self, w.time = w.calls+p.calls, w.self+p.self, w.time+time.Duration((p.time+1<<(paceBits-1))>>paceBits)
+			a.weightOf(pathID(id)).add(weight{p.calls, p.self, time.Duration((p.time + 1<<(paceBits-1)) >> paceBits)})
 		}
 		p.calls, p.self, p.time = 0, 0, 0
 	}
@@ -209,7 +220,7 @@ func (a *account) tree(t *trace.Trace) *Tree {
 	}
 	var chain []pathID
 	for id, w := range a.weights {
-		if w == (weight{}) {
+		if p := all[id]; w == (weight{}) || p.function == hiddenFunction && all[p.parent].parent == 0 {
 			continue
 		}
 		up := pathID(id)

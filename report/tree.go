@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"container/heap"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,7 +21,9 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 	walk := func(visit func(node *calls.Node, depth int)) {
 		tree.Walk(func(chain []*calls.Node) bool {
 			node := chain[len(chain)-1]
-			if shown != nil && !shown[node] {
+			if isHidden(node) && len(chain) > 1 {
+				return false
+			} else if shown != nil && !shown[node] {
 				hidden = true
 				return false
 			}
@@ -31,7 +34,11 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 	if options.JSON {
 		identity := memoized(jsonIdentity)
 		walk(func(n *calls.Node, depth int) {
-			fmt.Fprintf(w, `{"depth":%d,%s,"calls":%d,"self":%d,"total":%d}`+"\n", depth, identity(n.Function), n.Calls, n.Self, n.Total)
+			fmt.Fprintf(w, `{"depth":%d,%s,"calls":%d,"self":%d,"total":%d`, depth, identity(n.Function), n.Calls, n.Self, n.Total)
+			if i := slices.IndexFunc(n.Children, isHidden); i >= 0 {
+				fmt.Fprintf(w, `,"hidden":%d`, n.Children[i].Total)
+			}
+			fmt.Fprintln(w, "}")
 		})
 		return
 	}
@@ -68,6 +75,11 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 	}
 }
 
+// isHidden reports whether a node stands for the calls that a filter hides. Their caller's total shows them.
+func isHidden(n *calls.Node) bool {
+	return n.Function.Module == nil && n.Function.Symbol == calls.HiddenName
+}
+
 // heaviest returns the limit nodes with the largest totals, or nil for all.
 func heaviest(tree *calls.Tree, limit int) map[*calls.Node]bool {
 	if limit <= 0 {
@@ -79,7 +91,9 @@ func heaviest(tree *calls.Tree, limit int) map[*calls.Node]bool {
 		node := heap.Pop(&frontier).(*calls.Node)
 		chosen[node] = true
 		for _, child := range node.Children {
-			heap.Push(&frontier, child)
+			if !isHidden(child) || node == tree.Root {
+				heap.Push(&frontier, child)
+			}
 		}
 	}
 	return chosen
