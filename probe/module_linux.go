@@ -8,6 +8,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/choose"
+	"github.com/backtrail/backtrail/internal/loaded"
 	"github.com/backtrail/backtrail/internal/ptrace"
 )
 
@@ -32,6 +33,16 @@ func (m *module) continuedBy(now ptrace.Mapping) bool {
 	return m.Inode == now.Inode && m.Start-m.Offset == now.Start-now.Offset && m.Start < now.End && now.Start < m.End
 }
 
+// isMoving says whether other memory has taken the place of a module whose file is
+// still loaded. A copy of the code is then on its way there, with our breakpoints.
+func (sp *space) isMoving(m *module) bool {
+	maps, _ := sp.view.Mappings()
+	return slices.ContainsFunc(maps, func(now ptrace.Mapping) bool {
+		return now.Start <= m.Start && m.Start < now.End && loaded.IsTemporary(now.Name)
+	}) &&
+		slices.ContainsFunc(maps, func(now ptrace.Mapping) bool { return now.Inode == m.Inode && now.Name == m.Name })
+}
+
 // rescan probes the binaries that have been mapped, and forgets those that have gone.
 func (s *session) rescan(t *thread) error {
 	added, err := s.findModules(t)
@@ -46,7 +57,7 @@ func (s *session) findModules(t *thread) (added []module, err error) {
 	if sp.file == nil {
 		return nil, nil
 	}
-	maps, err := sp.view.CodeMappings()
+	maps, err := sp.view.CodeMappings(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +72,10 @@ func (s *session) findModules(t *thread) (added []module, err error) {
 			}
 			return m.continuedBy(now)
 		})
-		if len(parts) == 0 {
+		if len(parts) == 0 && sp.isMoving(&m) {
+			kept = append(kept, m)
+			continue
+		} else if len(parts) == 0 {
 			sp.forget(&m)
 			sp.layout = nil
 			continue

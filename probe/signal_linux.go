@@ -40,6 +40,9 @@ func (s *session) signalled(t *thread, signal unix.Signal) error {
 	if err := cmp.Or(t.load(), t.id.ReadSiginfo(&s.info)); err != nil {
 		return err
 	}
+	if signal == unix.SIGTRAP && !s.info.Sent() {
+		s.fail(s.reclaimCopy(sp, sp.points[t.regs.PC()-sp.target.Overshoot]))
+	}
 	if p := sp.points[t.regs.PC()-sp.target.Overshoot]; p != nil && !p.inKernel {
 		// An s390 kernel reads the instruction again, and may find our breakpoint gone.
 		late := signal == unix.SIGILL && runtime.GOARCH == "s390x" && !p.armed && !s.info.Sent()

@@ -139,14 +139,34 @@ func (s *session) promoteIfBusy(t *thread, p *point) error {
 }
 
 // demote takes back what promoteIfBusy has moved, when the thread is no longer alone.
-func (s *session) demote(t *thread) (err error) {
+func (s *session) demote(t *thread) error {
 	if s.Engine != EngineAuto || t.sampler == nil {
 		return nil
 	}
-	s.stopSampling(t)
-	s.kernel.closing.Wait()
 	s.kernel.threshold *= 2
-	sp := t.task.space
+	return s.leaveKernel(t.task.space)
+}
+
+// reclaimCopy is due when a thread traps at p. If the program has moved a copy of
+// its code over the file's, that has the kernel's breakpoints, but no uprobes.
+func (s *session) reclaimCopy(sp *space, p *point) error {
+	if p == nil || !p.inKernel {
+		return nil
+	}
+	if _, err := sp.view.Path(p.addr); err == nil {
+		return nil
+	}
+	return s.leaveKernel(sp)
+}
+
+// leaveKernel has ptrace catch all calls in an address space.
+func (s *session) leaveKernel(sp *space) (err error) {
+	for _, t := range s.threads {
+		if t.task.space == sp && t.sampler != nil {
+			s.stopSampling(t)
+		}
+	}
+	s.kernel.closing.Wait()
 	for _, f := range sp.sampled {
 		for _, addr := range f.points {
 			sp.points[addr].inKernel = false

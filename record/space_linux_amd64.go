@@ -91,13 +91,13 @@ func (s *space) read(buffer []byte, addr uint64) []byte {
 
 // refresh announces new executable mappings.
 func (s *space) refresh(thread ptrace.Thread) {
-	current, err := s.view.CodeMappings()
+	current, err := s.view.CodeMappings(s.hidden)
 	if err != nil || len(current) == 0 {
 		return
 	}
 	mappings := make([]mapping, 0, len(current))
 	for _, m := range current {
-		if m.Start < vsyscallStart && (s.hidden == nil || !s.hidden(m.Start)) {
+		if m.Start < vsyscallStart {
 			mappings = append(mappings, s.reconcile(thread, m))
 		}
 	}

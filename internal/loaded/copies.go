@@ -22,7 +22,8 @@ func FindCopies(regions []Region, memory abi.Memory, program string, open func(R
 	for _, r := range regions {
 		hasCode[r.Path], hasData[r.Path] = hasCode[r.Path] || r.Exec, hasData[r.Path] || !r.Exec
 	}
-	isLoaded := func(r Region) bool { return !isTemporary(r.Path) || hasData[r.Path] && MayBeFile(r.Path) }
+	// Unlike a copy in a deleted file, a deleted library has data too.
+	isLoaded := func(r Region) bool { return !IsTemporary(r.Path) || hasData[r.Path] && MayBeFile(r.Path) }
 	try := func(gap []Region, owner Region, headerAt uint64) {
 		h := ReadHeader(memory, headerAt)
 		for _, r := range gap {
@@ -34,6 +35,7 @@ func FindCopies(regions []Region, memory abi.Memory, program string, open func(R
 			}
 		}
 	}
+	const maxPieces = 4    // between a header and the data
 	var first, last Region // of the file before the gap
 	for rest := regions; len(rest) > 0; {
 		size := slices.IndexFunc(rest, isLoaded)
@@ -42,19 +44,20 @@ func FindCopies(regions []Region, memory abi.Memory, program string, open func(R
 		if rest = nil; size >= 0 {
 			gap, next, rest = gap[:size], gap[size], gap[size+1:]
 		}
-		if at := slices.IndexFunc(gap, Region.MayBeCopy); at >= 0 {
-			found := len(copies)
-			if first.Path != "" && first.Offset == 0 && (next.Path == first.Path || last == first) {
-				try(gap, first, first.Start)
+		found := len(copies)
+		if slices.ContainsFunc(gap, Region.MayBeCopy) && first.Path != "" && first.Offset == 0 && (next.Path == first.Path || last == first) {
+			try(gap, first, first.Start)
+		}
+		// The header is copied too if it shares the code's segment. The file's data then follows.
+		for i := len(gap) - 1; i >= 0 && len(copies) == found; i-- {
+			if !gap[i].MayBeCopy() && (i == len(gap)-1 || !gap[i+1].MayBeCopy()) {
+				continue
 			}
-			// The header is copied too if it shares the code's segment.
-			for _, head := range gap[max(at-1, 0) : at+1] {
-				if len(copies) == found && next.Path != "" && next.Path != first.Path && (next.Offset != 0 || !hasCode[next.Path]) {
-					try(gap, next, head.Start)
-				}
-				if len(copies) == found && program != "" && !hasCode[program] && !hasData[program] {
-					try(gap, Region{Path: program}, head.Start)
-				}
+			if len(gap)-i <= maxPieces && next.Path != "" && next.Path != first.Path && (next.Offset != 0 || !hasCode[next.Path]) {
+				try(gap, next, gap[i].Start)
+			}
+			if len(copies) == found && program != "" && !hasCode[program] && !hasData[program] {
+				try(gap, Region{Path: program}, gap[i].Start)
 			}
 		}
 		if last = next; next.Path != first.Path {
@@ -66,11 +69,11 @@ func FindCopies(regions []Region, memory abi.Memory, program string, open func(R
 
 // MayBeCopy reports whether r is code in memory that the program may have filled.
 func (r Region) MayBeCopy() bool {
-	return r.Exec && isTemporary(r.Path) && r.Path != VDSO && r.Path != "[vsyscall]" && r.Path != "[uprobes]"
+	return r.Exec && IsTemporary(r.Path) && r.Path != VDSO && r.Path != "[vsyscall]" && r.Path != "[uprobes]"
 }
 
-// isTemporary is also true of a deleted library, which unlike a copy has data too.
-func isTemporary(path string) bool {
+// IsTemporary reports whether a mapping's name is that of memory or of a deleted file.
+func IsTemporary(path string) bool {
 	return !strings.HasPrefix(path, "/") || IsMemory(path) || strings.HasSuffix(path, DeletedSuffix)
 }
 

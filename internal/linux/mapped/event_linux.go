@@ -83,7 +83,7 @@ func (f *Files) OfEvent(e Event) (*File, error) {
 func (f *Files) CodeOf(pid int) []ptrace.Mapping {
 	if p, err := f.Open(pid); err == nil {
 		defer p.Close()
-		maps, _ := p.CodeMappings()
+		maps, _ := p.CodeMappings(nil)
 		return maps
 	}
 	// Its memory takes more rights than the list does.
@@ -104,7 +104,7 @@ func (f *Files) stillMapped(e Event) (*File, error) {
 		return nil, err
 	}
 	defer p.Close()
-	maps, err := p.CodeMappings()
+	maps, err := p.CodeMappings(nil)
 	// After a chroot, an event has only the end of the path that the list has.
 	now := mappingAt(maps, e.End-1)
 	if !strings.HasSuffix(keyOf(now).path, strings.TrimSuffix(e.Name, loaded.DeletedSuffix)) || now.Start-now.Offset != e.Start-e.Offset {

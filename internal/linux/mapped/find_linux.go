@@ -39,8 +39,8 @@ func (p *Process) Path(addr uint64) (string, error) {
 		return "", err
 	}
 	m := mappingAt(maps, addr)
-	if !strings.HasPrefix(m.Name, "/") {
-		return "", errors.New("its code is not mapped from a file")
+	if !strings.HasPrefix(m.Name, "/") || mappingAt(p.nameCopies(maps), addr) != m {
+		return "", errors.New("its code is not mapped from its file")
 	}
 	thread := living(p.PID)
 	for at := range p.certainPlaces(thread, m, namedPlaces(thread, m.Name)) {

@@ -23,8 +23,7 @@ import (
 type Process struct {
 	PID int
 
-	files   *Files
-	program string // the executable's path
+	files *Files
 	// The kernel checks our rights when these are opened, so they go on working
 	// when the process turns off PR_SET_DUMPABLE or becomes another user.
 	memory, maps *os.File
@@ -42,7 +41,8 @@ type Process struct {
 func (f *Files) Open(pid int) (*Process, error) {
 	p := &Process{PID: pid, files: f, modules: map[moduleKey]*image.Module{}}
 	err := ptrace.Thread(pid).ThroughLiving(func(thread ptrace.Thread) (err error) {
-		if p.program, err = os.Readlink(procPath(thread, "exe")); err != nil {
+		// An ended thread's other files can be opened, and are empty.
+		if _, err = os.Readlink(procPath(thread, "exe")); err != nil {
 			return err
 		}
 		if p.memory, err = os.Open(procPath(thread, "mem")); err != nil {
@@ -77,6 +77,12 @@ func living(pid int) (found ptrace.Thread) {
 		return err
 	})
 	return found
+}
+
+// program returns the path that the executable has now, or "".
+func (p *Process) program() string {
+	path, _ := os.Readlink(procPath(living(p.PID), "exe"))
+	return path
 }
 
 // Arch returns the target of the process's program.
@@ -123,16 +129,21 @@ func (p *Process) Mappings() ([]ptrace.Mapping, error) {
 
 // CodeMappings returns the executable mappings, in address order. A copy of a
 // file's code that has taken the original's place is given as that file's.
-func (p *Process) CodeMappings() ([]ptrace.Mapping, error) {
+// Those at the starts that ignore accepts, if it is not nil, are left out.
+func (p *Process) CodeMappings(ignore func(start uint64) bool) ([]ptrace.Mapping, error) {
 	text, err := p.readMaps()
 	if err != nil {
 		return nil, err
 	}
-	maps, err := ptrace.ParseMappings(text, true)
+	parse := func(onlyCode bool) ([]ptrace.Mapping, error) {
+		maps, err := ptrace.ParseMappings(text, onlyCode)
+		return slices.DeleteFunc(maps, func(m ptrace.Mapping) bool { return ignore != nil && ignore(m.Start) }), err
+	}
+	maps, err := parse(true)
 	if err != nil || !slices.ContainsFunc(maps, func(m ptrace.Mapping) bool { return regionOf(m).MayBeCopy() }) {
 		return maps, err
 	}
-	maps, err = ptrace.ParseMappings(text, false)
+	maps, err = parse(false)
 	return slices.DeleteFunc(p.nameCopies(maps), func(m ptrace.Mapping) bool { return !isCode(m) }), err
 }
 
@@ -173,11 +184,12 @@ func regionsOf(maps []ptrace.Mapping) []loaded.Region {
 // nameCopies gives the copies of files' code the identities of those files.
 func (p *Process) nameCopies(maps []ptrace.Mapping) []ptrace.Mapping {
 	owners := map[string]ptrace.Mapping{}
-	copies := loaded.FindCopies(regionsOf(maps), p, p.program, func(r loaded.Region, header *loaded.Header) *image.File {
+	program := p.program()
+	copies := loaded.FindCopies(regionsOf(maps), p, program, func(r loaded.Region, header *loaded.Header) *image.File {
 		owner := mappingAt(maps, r.Start)
 		if r.End == 0 {
 			id, _ := identify(procPath(living(p.PID), "exe"))
-			owner = ptrace.Mapping{Name: p.program, Major: unix.Major(id.device), Minor: unix.Minor(id.device), Inode: id.inode}
+			owner = ptrace.Mapping{Name: program, Major: unix.Major(id.device), Minor: unix.Minor(id.device), Inode: id.inode}
 		}
 		file, err := p.find(owner, func() *loaded.Header { return header })
 		if owners[r.Path] = owner; err != nil {

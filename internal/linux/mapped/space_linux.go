@@ -123,7 +123,7 @@ func (p *Process) givenExe(path string, objects []*loaded.Object) (*loaded.Objec
 		}
 		if mismatch := o.Header.Prove(exe, p); mismatch == nil {
 			return o, exe, nil
-		} else if strings.TrimSuffix(o.Path, loaded.DeletedSuffix) == strings.TrimSuffix(p.program, loaded.DeletedSuffix) {
+		} else if o.Path == p.program() {
 			err = mismatch
 		}
 	}
