@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/base/ending"
 	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
@@ -111,7 +111,7 @@ func (s *session) trace(ctx context.Context) error {
 	for relaying := s.RelaySignals && s.launched(); len(s.threads) > 0 && s.failure == nil && !s.cancelled.Load() && s.next(); {
 		if _, ended := s.tracer.Ended(); ended && relaying && len(s.threads) > 0 {
 			// Only descendants are left. A signal now asks us to let them go.
-			told, stop := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
+			told, stop := ending.Context(ctx)
 			defer stop()
 			context.AfterFunc(told, cancel)
 			s.relay.Close()

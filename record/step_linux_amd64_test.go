@@ -218,7 +218,7 @@ func TestOutputFile(t *testing.T) {
 	for _, c := range []struct{ command, want string }{
 		{"no-such-program", "not found"},
 		{dir, "is a directory"},
-		{writeFile(t, dir+"/junk", []byte("junk")), "neither a Linux program"},
+		{writeFile(t, dir+"/junk", []byte("\x00junk")), "neither a Linux program"},
 		{writeFile(t, dir+"/script", []byte("#!/no/such/shell\n")), "interpreter"},
 	} {
 		if _, err := Run(Options{Command: []string{c.command}, Output: output}); err == nil || !strings.Contains(err.Error(), c.want) {

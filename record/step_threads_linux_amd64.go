@@ -38,7 +38,8 @@ type thread struct {
 
 func (s *stepper) startFirstThread() {
 	id := ptrace.Thread(s.tracer.PID())
-	p := &process{pid: int(id), parentPID: os.Getpid()}
+	status, _ := id.Status()
+	p := &process{pid: int(id), parentPID: os.Getpid(), ignoresTrap: status.Ignored.Has(unix.SIGTRAP)}
 	s.processes[p.pid] = p
 	t := s.addThread(id, p)
 	if err := s.loadProgram(t); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/backtrail/backtrail/internal/base/ending"
 	"github.com/backtrail/backtrail/internal/debuginfod"
 	"github.com/backtrail/backtrail/internal/memcap"
 	"github.com/backtrail/backtrail/internal/text"
@@ -76,6 +77,7 @@ info, no rebuild and no special CPU. To begin: backtrail run -- CMD`,
 // Main runs the command line and returns the exit status.
 func Main(args []string) int {
 	memcap.SpareAddresses()
+	go ending.Quietly() // two thread switches for each signal
 	root := Root()
 	if cmd, _, err := root.Find(args); err == nil && cmd.Annotations[hugePages] != "" {
 		useHugePages()

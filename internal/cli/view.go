@@ -3,13 +3,11 @@ package cli
 import (
 	"context"
 	"fmt"
-	"os"
-	"os/signal"
 	"path/filepath"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/backtrail/backtrail/internal/base/ending"
 	"github.com/backtrail/backtrail/internal/viewer"
 )
 
@@ -45,7 +43,7 @@ reach the page, and only by that address. From another, use a tunnel:
 			if err != nil {
 				return err
 			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			ctx, stop := ending.Context(cmd.Context())
 			defer stop()
 			context.AfterFunc(ctx, stop) // a second one ends us at once
 			fmt.Fprintln(stderr, "Open this address in a browser. Ctrl-C stops serving it.")

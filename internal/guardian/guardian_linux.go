@@ -9,17 +9,11 @@ import (
 	"os/exec"
 	"os/signal"
 	"syscall"
+
+	"github.com/backtrail/backtrail/internal/base/ending"
 )
 
 const marker = "BACKTRAIL_GUARDIAN"
-
-func endings() []os.Signal {
-	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT}
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signals = append(signals, syscall.SIGHUP)
-	}
-	return signals
-}
 
 // Enter reports whether this process is a guardian. If so, ctx is done once the
 // command has ended or been told to, and the guardian must then clean up and exit.
@@ -30,15 +24,10 @@ func Enter() (ctx context.Context, isGuardian bool) {
 	// Whoever ends the command by its name must not hit us.
 	_ = os.WriteFile("/proc/self/comm", []byte("bt-guardian"), 0)
 	signal.Ignore(syscall.SIGPIPE)
-	ctx, cancel := context.WithCancel(context.Background())
-	told := make(chan os.Signal, 1)
-	signal.Notify(told, endings()...)
+	told, _ := ending.Context(context.Background()) // for good
+	ctx, cancel := context.WithCancel(told)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
-		cancel()
-	}()
-	go func() {
-		<-told
 		cancel()
 	}()
 	return ctx, true
@@ -55,7 +44,7 @@ func Spawn() (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	told, stop := signal.NotifyContext(context.Background(), endings()...)
+	told, stop := ending.Context(context.Background())
 	defer stop()
 	if err := cmd.Start(); err != nil {
 		return 0, fmt.Errorf("starting the guardian process: %w", err)

@@ -7,26 +7,24 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
+
+	"github.com/backtrail/backtrail/internal/base/ending"
 )
 
 // A guard removes an unfinished file when its writer gives up, or a signal ends the process.
 type guard struct {
-	signals chan os.Signal
-	watched chan struct{} // closed when no signal is left to act on
+	signals      chan os.Signal
+	stopCatching func()
+	watched      chan struct{} // closed when no signal is left to act on
 
 	mu   sync.Mutex
 	file *os.File
 }
 
 func newGuard() *guard {
-	endings := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE}
-	g := &guard{signals: make(chan os.Signal, len(endings)), watched: make(chan struct{})}
-	for _, sig := range endings {
-		if !signal.Ignored(sig) { // as under nohup
-			signal.Notify(g.signals, sig)
-		}
-	}
+	g := &guard{signals: make(chan os.Signal, 8), watched: make(chan struct{})}
+	g.stopCatching = ending.Notify(g.signals)
+	signal.Notify(g.signals, syscall.SIGPIPE)
 	go g.watch()
 	latest.Store(g)
 	return g
@@ -52,19 +50,9 @@ func (g *guard) watch() {
 		// That nobody reads our notes on stderr is no reason to give up the file.
 		if sig != syscall.SIGPIPE {
 			g.abandon()
-			dieOf(sig)
+			ending.Die(sig)
 		}
 	}
-}
-
-// dieOf ends the process by the signal itself, which tells a shell to leave its loop.
-func dieOf(sig os.Signal) {
-	signal.Reset(sig)
-	if self, err := os.FindProcess(os.Getpid()); err == nil && self.Signal(sig) == nil {
-		time.Sleep(time.Second) // another thread may get it
-	}
-	number, _ := sig.(syscall.Signal)
-	os.Exit(128 + int(number))
 }
 
 func (g *guard) uninterrupted(step func() error) error {
@@ -93,7 +81,7 @@ func (g *guard) close() {
 	g.mu.Lock()
 	g.remove()
 	g.mu.Unlock()
-	signal.Stop(g.signals)
+	g.stopCatching()
 	close(g.signals)
 	<-g.watched
 }

@@ -2,15 +2,16 @@ package profile
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/base/ending"
 	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
@@ -56,11 +57,7 @@ func (s *session) launch() (Result, error) {
 	opened := make(chan error)
 	go func() { opened <- s.open() }()
 	relay := standin.NewRelay(true)
-	defer func() {
-		relay.Retire()
-		go relay.Close() // two thread switches for each signal, which an exit need not wait for
-	}()
-	relay.Prepare()
+	defer relay.Close()
 	if err := <-opened; err != nil {
 		return Result{}, err
 	}
@@ -113,13 +110,8 @@ func (s *session) attach() (Result, error) {
 	}
 	defer s.source.rings.Close()
 	pid := status.PID
-	signals := make(chan os.Signal, 1)
-	for _, sig := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP} {
-		if sig != unix.SIGHUP || !signal.Ignored(sig) { // a shell starts background jobs with SIGINT ignored
-			signal.Notify(signals, sig)
-		}
-	}
-	defer signal.Stop(signals)
+	told, stop := ending.Context(context.Background())
+	defer stop()
 	if err := s.source.followProcess(pid); err != nil {
 		return Result{}, fmt.Errorf("process %d: %w", pid, err)
 	}
@@ -130,7 +122,7 @@ func (s *session) attach() (Result, error) {
 	if s.options.Attached != nil {
 		s.options.Attached()
 	}
-	return s.sample(func() bool { return len(signals) > 0 || ptrace.Thread(pid).ProcessHasEnded() })
+	return s.sample(func() bool { return told.Err() != nil || ptrace.Thread(pid).ProcessHasEnded() })
 }
 
 // stop ends sample, from another goroutine.

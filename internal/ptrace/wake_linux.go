@@ -8,13 +8,14 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/internal/linux/signals"
 )
 
 // ErrWoken is what [Tracer.Wait] returns after a call of a [Tracer.Waker].
 var ErrWoken = errors.New("the wait was interrupted")
 
-// wakeSignal is a real-time signal that Go catches and ignores.
-const wakeSignal = 61
+const wakeSignal = signals.Wake
 
 // changeFlags changes the flags with which Go has installed a signal's handler.
 func changeFlags(signal unix.Signal, set, unset uint64) {

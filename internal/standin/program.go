@@ -6,20 +6,55 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 )
 
-// FindProgram looks a program up as a shell does.
+// defaultPath is where the C library looks when PATH is not set.
+const defaultPath = "/bin:/usr/bin"
+
+// FindProgram looks a program up as execvp does.
 func FindProgram(name string) (string, error) {
-	path, err := exec.LookPath(name)
-	if err == nil || errors.Is(err, exec.ErrDot) { // a shell would run that too
-		return path, nil
+	path, err := name, exec.ErrNotFound
+	if strings.Contains(name, "/") {
+		err = checkProgram(name)
+	} else if name != "" {
+		path, err = searchPath(name)
 	}
+	if err != nil {
+		return "", fmt.Errorf("cannot run %s: %w", name, err)
+	}
+	return path, nil
+}
+
+func searchPath(name string) (string, error) {
+	folders, isSet := os.LookupEnv("PATH")
+	if !isSet {
+		folders = defaultPath
+	}
+	failure := exec.ErrNotFound
+	for folder := range strings.SplitSeq(folders, ":") {
+		if folder == "" {
+			folder = "."
+		}
+		path := folder + "/" + name
+		if err := checkProgram(path); err == nil {
+			return path, nil
+		} else if _, statErr := os.Stat(path); statErr == nil && errors.Is(err, fs.ErrPermission) {
+			failure = err
+		}
+	}
+	return "", failure
+}
+
+func checkProgram(path string) error {
+	_, err := exec.LookPath(path)
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err) // the wrappers only repeat the name
 	}
-	return "", fmt.Errorf("cannot run %s: %w", name, err)
+	return err
 }
 
 // StartError explains why the program at path did not start.
@@ -29,7 +64,7 @@ func StartError(path string, err error) error {
 	case errors.Is(err, fs.ErrNotExist):
 		hint = " (the file exists, so its #! interpreter or dynamic loader is missing)"
 	case errors.Is(err, syscall.ENOEXEC):
-		hint = " (it is neither a Linux program for this machine nor a script that starts with #!)"
+		hint = " (it is neither a Linux program for this machine nor a script)"
 	}
 	return fmt.Errorf("cannot run %s: %w%s", path, err, hint)
 }

@@ -1,176 +1,223 @@
 package standin
 
 import (
+	"errors"
 	"os"
-	"os/signal"
+	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/linux/launch"
+	"github.com/backtrail/backtrail/internal/linux/signals"
 	"github.com/backtrail/backtrail/internal/ptrace"
 )
 
-// relayDelay is how far apart we and the program may see a signal that was sent
-// to our process group.
-const relayDelay = 200 * time.Millisecond
-
-var relayedSignals = []unix.Signal{
-	unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT,
-}
+// repeatPatience is how long a signal waits for the program to take its last copy,
+// with which the kernel would merge it.
+const repeatPatience = 100 * time.Millisecond
 
 // A Relay lets the recorder stand in for the program: a signal sent to both
 // arrives once, and one sent to the recorder alone is passed on.
 type Relay struct {
-	incoming chan os.Signal // nil if the relay is off
+	catcher   *signals.Catcher // nil if the relay is off
+	self      int32
+	witnesses [program]witness
+	// Closed when the witnesses exist, when the relay's thread may go on, and when it is done.
+	ready, begun, done chan struct{}
+	prepare, begin     func()
+	relayed            signals.Set
 
 	mutex        sync.Mutex
-	pid          int      // 0 unless the program is running
-	witness      *witness // nil if the program is traced, and so is seen to get signals
-	lastSeen     map[unix.Signal]time.Time
+	held         heldSignals
+	pid          int // 0 unless the program is running
+	retired      bool
 	suspended    bool // the program is
 	suspendAsked bool // of the recorder
 }
 
-var activeRelays atomic.Int32
-
-// keepSuspendWorking stands in for SIGTSTP's default action between recordings,
-// because Go never restores it once the signal has been caught.
-var keepSuspendWorking = sync.OnceFunc(func() {
-	c := make(chan os.Signal, 1)
-	signal.Notify(c, unix.SIGTSTP)
-	go func() {
-		for range c {
-			if activeRelays.Load() == 0 {
-				suspendSelf()
-			}
-		}
-	}()
-})
-
-func suspendSelf() { _ = unix.Kill(os.Getpid(), unix.SIGSTOP) }
-
-// NewRelay starts catching signals, and holds them until Start.
+// NewRelay starts catching signals, and holds them until Start. In a process that
+// already stands in for a program, it is off.
 func NewRelay(on bool) *Relay {
-	r := &Relay{lastSeen: map[unix.Signal]time.Time{}}
-	if !on {
+	r := &Relay{self: int32(os.Getpid()), prepare: func() {}}
+	if on {
+		r.catcher, _ = signals.Catch()
+	}
+	if r.catcher == nil {
 		return r
 	}
-	activeRelays.Add(1)
-	r.incoming = make(chan os.Signal, len(relayedSignals))
-	catch(r.incoming, relayedSignals)
+	launch.PassTimers(true)
+	r.ready, r.begun, r.done = make(chan struct{}), make(chan struct{}), make(chan struct{})
+	r.begin = sync.OnceFunc(func() { close(r.begun) })
+	r.prepare = sync.OnceFunc(func() {
+		<-r.ready
+		r.catcher.KeepOrder()
+		for i := range r.witnesses {
+			r.witnesses[i].ask(func(*signals.Info) {}) // the program was not there to get those
+		}
+	})
+	go r.run()
 	return r
 }
 
-// catch sends signals, of which SIGTSTP is one, to c.
-func catch(c chan<- os.Signal, signals []unix.Signal) {
-	// Catching an ignored signal would make the program lose that setting.
-	self, _ := ptrace.Thread(os.Getpid()).Status() // without /proc, recording fails anyway
-	for _, s := range signals {
-		if !self.Ignored.Has(s) {
-			signal.Notify(c, s)
-		}
-	}
-	if !self.Ignored.Has(unix.SIGTSTP) {
-		keepSuspendWorking()
-	}
-}
-
-// Start names the program's first process.
+// Start names the program's first process, which has yet to run.
 func (r *Relay) Start(pid int) {
-	r.pid = pid
-	if r.incoming == nil {
+	if r.catcher == nil {
 		return
 	}
-	go func() {
-		for s := range r.incoming {
-			r.recorderGot(s.(unix.Signal))
-		}
-	}()
+	r.prepare()
+	r.mutex.Lock()
+	r.pid = pid
+	r.mutex.Unlock()
+	r.begin()
 }
 
 // Retire stops passing signals on, and leaves no process behind. They are still caught.
 func (r *Relay) Retire() {
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	r.pid = 0
-	if r.witness != nil {
-		r.witness.close()
-		r.witness = nil
+	if r.catcher == nil {
+		return
 	}
+	r.mutex.Lock()
+	r.pid, r.retired = 0, true
+	r.mutex.Unlock()
+	r.begin()
+	r.catcher.Interrupt()
+	<-r.done
 }
 
 // Close stops catching signals.
 func (r *Relay) Close() {
-	r.Retire()
-	if r.incoming != nil {
-		signal.Stop(r.incoming)
-		close(r.incoming)
-		activeRelays.Add(-1)
+	if r.Retire(); r.catcher != nil {
+		launch.PassTimers(false)
+		r.catcher.Close()
+		r.catcher = nil
 	}
 }
 
-func (r *Relay) recorderGot(s unix.Signal) {
+func (r *Relay) run() {
+	// The witnesses are children of this thread, so that a tracer's waits never see them.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer close(r.done)
+	r.witnesses = [...]witness{inGroup: startWitness(false), outsideGroup: startWitness(true)}
+	close(r.ready)
+	<-r.begun
+	for timeout, more := time.Duration(0), true; more; timeout, more = r.pass() {
+		r.await(timeout)
+	}
+	for i := range r.witnesses {
+		r.witnesses[i].kill()
+	}
+	for i := range r.witnesses {
+		r.witnesses[i].reap()
+	}
+}
+
+func (r *Relay) await(timeout time.Duration) {
+	var fds []unix.PollFd
+	for _, fd := range r.catcher.Descriptors() {
+		fds = append(fds, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+	}
+	for _, w := range r.witnesses {
+		if w.pid != 0 {
+			fds = append(fds, unix.PollFd{Fd: int32(w.socket), Events: unix.POLLIN})
+		}
+	}
+	_, _ = unix.Poll(fds, int(timeout.Milliseconds()))
+}
+
+// pass takes in what has come, and passes on what is due. It returns when to call it again.
+func (r *Relay) pass() (timeout time.Duration, more bool) {
+	if !r.receive() {
+		return 0, false
+	}
+	// The kernel signals a group's newest process first, so the witness has all that we have.
+	type report struct {
+		observer
+		signals.Info
+	}
+	var reports []report
+	asked := time.Now()
+	for o := range program {
+		r.witnesses[o].ask(func(info *signals.Info) { reports = append(reports, report{o, *info}) })
+	}
+	if !r.receive() { // and we have all that it may have merged
+		return 0, false
+	}
+
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	r.askWitness()
-	if s == unix.SIGTSTP {
-		r.suspendAsked = true
-		if r.suspendIfDue() {
-			return
-		}
+	r.held.round++
+	for _, report := range reports {
+		r.held.saw(report.observer, &report.Info, time.Now())
 	}
-	// A program that reads its signals with sigwait or signalfd is not seen to
-	// get them, and must not get Ctrl-C twice.
-	if (s == unix.SIGINT || s == unix.SIGQUIT || s == unix.SIGTSTP) && inForeground() {
-		return
+	if r.suspended && r.suspendAsked {
+		// Only now, since the program's handler cannot run without us.
+		r.suspendAsked = false
+		r.held.drop(signals.Stops)
+		_ = unix.Kill(int(r.self), unix.SIGSTOP)
+		return 0, true
 	}
-	earliest := time.Now().Add(-relayDelay)
-	time.AfterFunc(relayDelay, func() {
-		r.mutex.Lock()
-		defer r.mutex.Unlock()
-		r.askWitness()
-		if r.pid != 0 && r.lastSeen[s].Before(earliest) {
-			_ = unix.Kill(r.pid, s)
+	witness := inGroup
+	if group, _ := unix.Getpgid(r.pid); group != unix.Getpgrp() {
+		witness = outsideGroup
+	}
+	r.release(asked, witness)
+	return r.held.untilNext(time.Now()), true
+}
+
+// receive holds the signals that we have got. It reports false if the relay has retired.
+func (r *Relay) receive() bool {
+	infos := r.catcher.Read(nil)
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	for i := range infos {
+		if signal := unix.Signal(infos[i].Signal); signals.Stops.Has(signal) || signal == unix.SIGCONT {
+			r.suspendAsked = signal != unix.SIGCONT
 		}
+		r.held.add(&infos[i], time.Now())
+	}
+	return !r.retired
+}
+
+func (r *Relay) release(now time.Time, witness observer) {
+	pausing := false
+	r.held.release(now, witness, func(h *heldSignal) bool {
+		if r.pid == 0 {
+			return true
+		}
+		if signal := h.signal(); !pausing && !h.queues() && r.relayed.Has(signal) && now.Sub(h.came) < relayDelay+repeatPatience {
+			status, _ := ptrace.Thread(r.pid).Status()
+			pausing = status.Pending.Has(signal)
+		}
+		if pausing {
+			return false
+		}
+		r.relayed |= signals.SetOf(h.signal())
+		h.Spare = r.self
+		return !errors.Is(signals.Send(r.pid, &h.Info), unix.EAGAIN)
 	})
 }
 
-func inForeground() bool {
-	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
+// ProgramGot notes that a signal has reached the program.
+func (r *Relay) ProgramGot(siginfo *ptrace.Siginfo) {
+	info := (*signals.Info)(unsafe.Pointer(siginfo))
+	// The kernel's own are either for the program alone, or seen by a witness.
+	if r.done == nil || !siginfo.Sent() || info.Code == signals.CodeTimer || info.Sender == r.self || info.Spare == r.self {
+		return
 	}
-	defer unix.Close(tty)
-	group, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP)
-	return err == nil && int(group) == unix.Getpgrp()
-}
-
-// ProgramGot notes that a signal has reached the program by itself.
-func (r *Relay) ProgramGot(info *ptrace.Siginfo) {
-	s := unix.Signal(info.Signal)
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	r.lastSeen[s] = time.Now()
+	r.held.saw(program, info, time.Now())
 }
 
 // ProgramSuspended notes that job control has stopped or resumed the program.
 func (r *Relay) ProgramSuspended(suspended bool) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	r.suspended = suspended
-	r.suspendIfDue()
-}
-
-// suspendIfDue stops the recorder only after the program has stopped, since its
-// SIGTSTP handler cannot run without us.
-func (r *Relay) suspendIfDue() bool {
-	due := r.suspended && r.suspendAsked
-	if due {
-		r.suspendAsked = false
-		r.lastSeen[unix.SIGTSTP] = time.Now()
-		suspendSelf()
+	if r.suspended = suspended; suspended && r.suspendAsked && !r.retired {
+		r.catcher.Interrupt()
 	}
-	return due
 }

@@ -4,14 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/internal/linux/launch"
-	"github.com/backtrail/backtrail/internal/ptrace"
 )
 
 // StartUntraced runs the program at path as a child of the calling thread, with
@@ -29,18 +25,9 @@ func Spawn(path string, argv []string, stdio [3]*os.File) (pid int, err error) {
 	return pid, nil
 }
 
-// Prepare begins in the background what StandInFor would otherwise wait for.
-func (r *Relay) Prepare() {
-	if r.incoming != nil && r.witness == nil {
-		r.witness = newWitness()
-	}
-}
-
 // StandInFor stands in for the child that start leaves running untraced.
 func (r *Relay) StandInFor(start func() (pid int, err error)) (pid int, err error) {
-	if r.Prepare(); r.witness != nil {
-		r.witness.take() // waits for it, and forgets what the program cannot have got
-	}
+	r.prepare()
 	if pid, err = start(); err != nil {
 		return 0, err
 	}
@@ -62,86 +49,6 @@ func (r *Relay) Wait(pid int) (status unix.WaitStatus, err error) {
 			return status, nil
 		default:
 			r.ProgramSuspended(status.Stopped())
-		}
-	}
-}
-
-func (r *Relay) askWitness() {
-	if r.witness == nil {
-		return
-	}
-	sent := r.witness.take()
-	for _, s := range relayedSignals {
-		if sent.Has(s) {
-			r.lastSeen[s] = time.Now()
-		}
-	}
-}
-
-// A witness tells which signals were sent to our whole process group, and so to
-// an untraced program too. It is a process in the group that is stopped before
-// its first instruction, so that its signals stay pending.
-type witness struct {
-	asked   chan bool
-	answers chan ptrace.SignalSet
-}
-
-func newWitness() *witness {
-	w := &witness{make(chan bool), make(chan ptrace.SignalSet)}
-	go func() {
-		runtime.LockOSThread() // the process lives no longer than this thread
-		defer close(w.answers)
-		pid := startWitness()
-		for range w.asked {
-			status, _ := ptrace.Thread(pid).Status()
-			if status.Pending != 0 { // only a new process has none
-				seen := pid
-				pid = startWitness()
-				endWitness(seen)
-			}
-			w.answers <- status.Pending
-		}
-		endWitness(pid)
-	}()
-	return w
-}
-
-// take returns the signals that came since the last call.
-func (w *witness) take() ptrace.SignalSet {
-	w.asked <- true
-	return <-w.answers
-}
-
-func (w *witness) close() {
-	close(w.asked)
-	<-w.answers
-}
-
-// startWitness returns 0 where ptrace is forbidden. All signals are passed on then.
-func startWitness() int {
-	pid, err := syscall.ForkExec("/proc/self/exe", []string{"(signal witness)"},
-		&syscall.ProcAttr{Sys: &syscall.SysProcAttr{Ptrace: true, Pdeathsig: unix.SIGKILL}})
-	if err != nil {
-		return 0
-	}
-	if !reap(pid).Stopped() {
-		return 0
-	}
-	_ = unix.PtraceSetOptions(pid, unix.PTRACE_O_EXITKILL) // file capabilities cancel Pdeathsig
-	return pid
-}
-
-func endWitness(pid int) {
-	if pid != 0 {
-		_ = unix.Kill(pid, unix.SIGKILL)
-		reap(pid)
-	}
-}
-
-func reap(pid int) (status unix.WaitStatus) {
-	for {
-		if _, err := unix.Wait4(pid, &status, 0, nil); !errors.Is(err, unix.EINTR) {
-			return status
 		}
 	}
 }

@@ -1,3 +1,3 @@
-// Package launch starts a program as if our own parent had: it is found and run
-// as by execvp, and inherits what this process inherited.
+// Package launch starts a program as if our own parent had: it is run as by execvp,
+// and inherits what this process inherited.
 package launch
