@@ -106,7 +106,7 @@ func (f *File) debugCandidates(linkName string) []string {
 		}
 	}
 	for _, dir := range f.debugDirs {
-		list = append(list, filepath.Join(dir, linkName))
+		list = append(list, filepath.Join(dir, linkName), filepath.Join(under(dir, filepath.Dir(f.recordedPath)), ".debug", linkName))
 	}
 	return list
 }

@@ -174,6 +174,7 @@ func TestRemappedCodeKeepsItsNames(t *testing.T) {
 	} {
 		t.Run(flags, func(t *testing.T) {
 			s := newStage(t, flags)
+			s.play(t, scene{name: "all", script: "exec ./prog $ROUNDS move-all", want: "real_work"})
 			for _, steps := range ways {
 				sc := scene{name: steps, script: "exec ./prog $ROUNDS " + steps, want: "real_work"}
 				if strings.HasPrefix(steps, "load") {

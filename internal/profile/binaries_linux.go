@@ -63,13 +63,13 @@ func newBinaries(r *recorder) binaries {
 }
 
 // mapping returns what a record maps, and links the record to its binary.
-func (b *binaries) mapping(m *perfdata.Mmap) *image.Mapping {
+func (b *binaries) mapping(m *perfdata.Mmap, p *program) *image.Mapping {
 	mapping := &image.Mapping{Start: m.Addr, End: m.Addr + m.Len, Offset: m.FileOffset}
 	var f *mappedFile
 	if m.Filename == loaded.VDSO {
 		f = b.vdsoOf(m)
 	} else if loaded.MayBeFile(m.Filename) && !jitdump.IsLog(m.Filename) {
-		f = b.fileOf(m)
+		f = b.fileOf(m, p)
 	}
 	if f == nil {
 		mapping.Module = image.NewModule(m.Filename, nil, func() (*image.File, error) { return nil, trace.ErrGenerated })
@@ -81,9 +81,9 @@ func (b *binaries) mapping(m *perfdata.Mmap) *image.Mapping {
 }
 
 // fileOf returns nil for shared memory that holds generated code.
-func (b *binaries) fileOf(m *perfdata.Mmap) *mappedFile {
+func (b *binaries) fileOf(m *perfdata.Mmap, p *program) *mappedFile {
 	event := perfevent.MappedBy(m)
-	if m.Time != 0 {
+	if event.Parent = int(p.parent); m.Time != 0 {
 		event.Time = b.recorder.wallTime(m.Time)
 	}
 	found, err := b.files.OfEvent(event)

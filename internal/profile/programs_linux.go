@@ -15,6 +15,7 @@ import (
 // A program is a process from a fork or an exec on.
 type program struct {
 	pid     int32
+	parent  int32 // 0 if the fork was not seen
 	born    uint64
 	space   *image.Space
 	threads map[int32]bool
@@ -63,12 +64,14 @@ func (r *recorder) apply(record perfdata.Record) {
 		return
 	case *perfdata.Comm:
 		if record.Exec {
-			r.startProgram(h.PID, nil)
+			if next := r.startProgram(h.PID, nil); p != nil {
+				next.parent = p.parent
+			}
 		}
 	case *perfdata.Fork:
 		if parent := r.programs[record.ParentPID]; parent != nil && h.PID != record.ParentPID {
 			child := r.startProgram(h.PID, parent.space)
-			child.files, child.doubtful = parent.files, parent.doubtful
+			child.parent, child.files, child.doubtful = parent.pid, parent.files, parent.doubtful
 		} else if parent != nil {
 			parent.threads[h.TID] = true
 		}
@@ -93,7 +96,7 @@ func (r *recorder) apply(record perfdata.Record) {
 
 // addMapping follows a record of a mapping, and writes it.
 func (r *recorder) addMapping(p *program, record *perfdata.Mmap) {
-	m := r.binaries.mapping(record)
+	m := r.binaries.mapping(record, p)
 	p.space = p.space.With(m)
 	r.write(record)
 	switch {
@@ -108,7 +111,7 @@ func (r *recorder) addMapping(p *program, record *perfdata.Mmap) {
 		for _, now := range r.binaries.files.CodeOf(int(p.pid)) {
 			if now.Start < m.End && m.Start < now.End && now.Name != record.Filename && loaded.MayBeFile(now.Name) {
 				copied := perfevent.MmapOf(record.Header, now)
-				p.space = p.space.With(r.binaries.mapping(copied))
+				p.space = p.space.With(r.binaries.mapping(copied, p))
 				r.write(copied)
 			}
 		}

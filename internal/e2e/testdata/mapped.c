@@ -75,6 +75,20 @@ static void remap(const char *how) {
 	}
 }
 
+// Leaves no mapping of the program's file.
+static int move_all(struct dl_phdr_info *info, size_t unused, void *none) {
+	for (const ElfW(Phdr) *p = info->dlpi_phdr; p < info->dlpi_phdr + info->dlpi_phnum; p++) {
+		if (p->p_type != PT_LOAD)
+			continue;
+		char *start = (char *)((info->dlpi_addr + p->p_vaddr) & -4096);
+		size_t size = p->p_vaddr % 4096 + p->p_memsz;
+		int rights = PROT_READ | PROT_WRITE | (p->p_flags & PF_X ? PROT_EXEC : 0);
+		char *copy = memcpy(mmap(0, size, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), start, size);
+		need(mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) == start, "mremap");
+	}
+	return 1;
+}
+
 // push rbp; mov rbp,rsp; 1: dec rdi; jnz 1b; pop rbp; ret
 static const char loop[] = "\x55\x48\x89\xe5\x48\xff\xcf\x75\xfb\x5d\xc3";
 
@@ -112,6 +126,8 @@ int main(int argc, char **argv) {
 			load(path);
 		} else if (!strcmp(*step, "remap")) {
 			remap(value);
+		} else if (!strcmp(*step, "move-all")) {
+			dl_iterate_phdr(move_all, 0);
 		} else if (!strcmp(*step, "generate")) {
 			generate(value);
 		} else if (!strcmp(*step, "chroot")) {

@@ -25,6 +25,8 @@ const FileClockLag = 10 * time.Millisecond
 // and may have ended.
 type Event struct {
 	PID int
+	// Parent, unless 0, is likely to have the same mounts, and to be there for longer.
+	Parent int
 	ptrace.Mapping
 	// BuildID, if the kernel gave one, takes the place of the device and the inode.
 	BuildID []byte
@@ -46,6 +48,9 @@ func (f *Files) OfEvent(e Event) (*File, error) {
 		return nil
 	}
 	thread := living(e.PID)
+	if e.Parent != 0 && thread.HasEnded() {
+		thread = living(e.Parent)
+	}
 	named := namedPlaces(thread, e.Name)
 	openNamed := func(fits func(place) bool) *File {
 		for _, at := range named {

@@ -31,7 +31,9 @@ type File struct {
 	// Rebuilt says why the file had to be put together from memory, or is nil.
 	Rebuilt error
 
-	id identity // zero for a copy
+	id identity // zero unless it was opened at a place
+	// pin keeps a file within reach that was found through a process, which may end.
+	pin *os.File
 }
 
 // A fileKey is what the kernel says of a mapped file: its build ID, or else its inode.
@@ -135,25 +137,45 @@ func (f *Files) openAt(thread ptrace.Thread, at place, key fileKey, check func(*
 	if known != nil && known.id == at.id {
 		return known, check(known.File)
 	}
-	file, err := f.finderFor(thread).FindAt(at.path, key.path, nil)
+	file, err := f.open(thread, at, key.path)
 	if err != nil {
 		return nil, err
 	}
-	if now, _ := identify(at.path); now.device != at.id.device || now.inode != at.id.inode {
-		err = &image.NotFoundError{Path: key.path} // it was replaced just now
-	} else {
-		err = check(file)
-	}
-	if err != nil {
-		file.Close()
+	if err := check(file.File); err != nil {
+		file.discard()
 		return nil, err
 	}
 	if known != nil && known.id.size == at.id.size && known.id.modified == at.id.modified &&
 		file.BuildID != nil && bytes.Equal(file.BuildID, known.BuildID) {
-		file.Close() // only its mode or links have changed
+		file.discard() // only its mode or links have changed
 		return known, nil
 	}
-	return f.remember(key, &File{File: file, id: at.id}), nil
+	return f.remember(key, file), nil
+}
+
+func (f *Files) open(thread ptrace.Thread, at place, name string) (_ *File, err error) {
+	file, path := &File{id: at.id}, at.path
+	if strings.HasPrefix(path, "/proc/") {
+		if file.pin, err = os.OpenFile(path, unix.O_PATH, 0); err != nil {
+			return nil, err
+		}
+		path = fdPath(file.pin)
+	}
+	if file.File, err = f.finderFor(thread).FindAt(path, name, nil); err != nil {
+		file.pin.Close()
+		return nil, err
+	}
+	if now, _ := identify(path); now.device != at.id.device || now.inode != at.id.inode {
+		file.discard() // it was replaced just now
+		return nil, &image.NotFoundError{Path: name}
+	}
+	file.Path = at.path
+	return file, nil
+}
+
+func (f *File) discard() {
+	f.Close()
+	f.pin.Close()
 }
 
 func unchecked(*image.File) error { return nil }
