@@ -107,10 +107,14 @@ func (s *session) stepOver(t *thread, p *point) error {
 		}
 	}
 	t.changed = true
-	if d := p.detour; d.Emulate != nil {
+	sp, d := t.task.space, p.detour
+	if d.Emulate != nil {
 		d.Emulate(&t.regs)
-	} else {
-		t.regs.SetPC(d.At)
+		return nil
+	}
+	// A program that moves its code to other memory may leave the rest of the last page behind.
+	if t.regs.SetPC(d.At); !sp.sealed && !sp.holds(d.Code, d.At) {
+		return sp.write(d.Code, d.At)
 	}
 	return nil
 }
