@@ -1,6 +1,8 @@
 package calls
 
 import (
+	"cmp"
+
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
@@ -110,7 +112,7 @@ func (h *history) ran(runs []pt.RunID, graph *pt.Graph) {
 }
 
 func (s *stack) ending() *Ending {
-	h := &s.history
+	h := cmp.Or(s.history, &history{})
 	e := &Ending{Stack: s.places(), Space: s.space}
 	for _, c := range h.latestCalls() {
 		e.Calls = append(e.Calls, PastCall{s.functionOf(c.path), int(c.depth), s.instructions - c.instructions})
@@ -141,7 +143,7 @@ func (s *stack) place(addr uint64) Place {
 // places returns the stack, innermost first, on through the strands that it continues.
 func (s *stack) places() (list []Place) {
 	addr := s.resume
-	if s.history.stopped {
+	if s.history != nil && s.history.stopped {
 		addr = s.history.stoppedAt
 	}
 	for t, frames := s.strand, s.frames; ; frames = t.frames {

@@ -17,7 +17,7 @@ import (
 // Filter says which calls to show. The zero value shows all.
 //
 // Functions and Modules drop what they don't match. The other fields hide calls,
-// whose cost then goes to a callee named [HiddenName].
+// whose cost stays in their caller's total.
 type Filter struct {
 	// Functions keeps the calls of these, and all that they call. Each is a name as the
 	// source or the file has it, a glob, or MODULE+0xOFFSET. See docs/symbols.md.

@@ -144,6 +144,15 @@ func (f *Follower) add(s *trace.Stretch) {
 	if !f.begun {
 		f.begun, f.paced = true, (f.Timed || f.filter.MinDuration > 0 && !f.foreseen) && f.trace.HasTime()
 	}
+	for _, ended := range s.Ended {
+		if th := f.threads[ended]; th != nil {
+			f.flush(th)
+			if th.clock.held = nil; th.stack != nil {
+				th.stack.retire()
+			}
+		}
+	}
+	s.Ended = nil
 	th := f.threads[s.Thread]
 	if th == nil {
 		th = &thread{Thread: s.Thread, midway: s.Midway, clock: clock{laps: make([]lap, 1)}}
@@ -159,15 +168,20 @@ func (f *Follower) add(s *trace.Stretch) {
 // finish follows what was held back, and ends the calls that are still open.
 func (f *Follower) finish() {
 	for _, th := range f.order {
-		if c := &th.clock; c.laps[len(c.laps)-1].stamp != 0 {
-			c.laps[len(c.laps)-1].pace = c.usualPace()
-		}
-		f.release(th)
+		f.flush(th)
 	}
 	for _, th := range f.order {
 		f.leave(th)
 	}
 	f.sweep(nil)
+}
+
+// flush follows what a thread did after its last timestamp.
+func (f *Follower) flush(th *thread) {
+	if c := &th.clock; c.laps[len(c.laps)-1].stamp != 0 {
+		c.laps[len(c.laps)-1].pace = c.usualPace()
+	}
+	f.release(th)
 }
 
 // Now returns where the thread stands whose change or event is being told.

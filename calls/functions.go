@@ -11,7 +11,7 @@ import (
 
 // Function is a function of the traced program.
 type Function struct {
-	// Module is nil for code that no mapping covers, and for the marks of a gap and of hidden calls.
+	// Module is nil for code that no mapping covers, and for the mark of a gap.
 	Module *image.Module
 	// Addr is where the function starts in its module's file.
 	Addr uint64

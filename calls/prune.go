@@ -65,11 +65,13 @@ func (m *Matcher) Prune(tree *Tree) (*Tree, []string) {
 			at.node = g.child(at.node, node.Function)
 			at.node.Calls += node.Calls
 		}
-		if owner := at.node; at.counts {
-			if node.Function == hidden || !at.shows(m.filter.Depth) {
-				owner = g.child(owner, hidden)
-			}
+		switch owner := at.node; {
+		case !at.counts:
+		case node.Function == hidden || !at.shows(m.filter.Depth):
+			owner.Hidden, owner.HiddenTime = owner.Hidden+node.Self+node.Hidden, owner.HiddenTime+node.SelfTime+node.HiddenTime
+		default:
 			owner.Self, owner.SelfTime = owner.Self+node.Self, owner.SelfTime+node.SelfTime
+			owner.Hidden, owner.HiddenTime = owner.Hidden+node.Hidden, owner.HiddenTime+node.HiddenTime
 		}
 		levels = append(levels[:len(chain)], at)
 		return true
@@ -130,7 +132,7 @@ func (g *grower) finish() *Node {
 	}
 	for _, l := range slices.Backward(g.links) {
 		node := g.children[l]
-		node.Total, node.TotalTime = node.Total+node.Self, node.TotalTime+node.SelfTime
+		node.Total, node.TotalTime = node.Total+node.Self+node.Hidden, node.TotalTime+node.SelfTime+node.HiddenTime
 		if node.Total+node.Calls > 0 || node.TotalTime > 0 || len(node.Children) > 0 {
 			order(node)
 			l.parent.Total, l.parent.TotalTime = l.parent.Total+node.Total, l.parent.TotalTime+node.TotalTime
@@ -139,6 +141,7 @@ func (g *grower) finish() *Node {
 	}
 	order(g.root)
 	g.root.Self, g.root.SelfTime = 0, 0
+	g.root.Total, g.root.TotalTime = g.root.Total+g.root.Hidden, g.root.TotalTime+g.root.HiddenTime
 	return g.root
 }
 
@@ -152,10 +155,10 @@ func (w *weight) add(more weight) {
 	w.calls, w.self, w.time = w.calls+more.calls, w.self+more.self, w.time+more.time
 }
 
-// HiddenName names the callee that stands for the calls which a [Filter] hides.
-const HiddenName = "[hidden]"
+var incomplete = &Function{Symbol: IncompleteName}
 
-var incomplete, hidden = &Function{Symbol: IncompleteName}, &Function{Symbol: HiddenName}
+// hidden stands for the calls that were too short, until the tree is pruned.
+var hidden = &Function{}
 
 // account holds what a tracker has seen inside the selection.
 type account struct {
@@ -237,10 +240,10 @@ func (a *account) tree(t *trace.Trace) *Tree {
 		}
 	}
 	tree := &Tree{Root: g.finish()}
-	ran := map[int32]bool{}
+	ran := map[*trace.Thread]bool{}
 	for _, s := range a.order {
 		if a.threads[s.thread] {
-			ran[s.thread.TID] = true
+			ran[s.thread.Original()] = true
 		}
 	}
 	tree.Threads = len(ran)

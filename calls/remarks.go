@@ -101,6 +101,7 @@ func (s *stack) addCallers(u unwound, ip uint64) {
 	if s.partial = true; len(s.frames) == 1 {
 		for i := u.len() - 1; i >= 0; i-- {
 			at, f := s.callSite(u, i), s.linkOf(u, i)
+			s.shareRoot(at, false)
 			if jumper := s.tailCallerOf(u, i, at.region); jumper != nil {
 				s.enter(jumper, f, false)
 				f.resume, f.tail = 0, true

@@ -79,10 +79,11 @@ type stack struct {
 	loaded bool   // the switcher took sp from memory
 
 	instructions uint64
-	charged      uint64 // instructions that are in the call tree already
-	pace         uint64 // the time of an instruction, as in a path, or 0
-	transaction  int    // len(frames) when a transaction began, or 0
-	history      history
+	charged      uint64   // instructions that are in the call tree already
+	pace         uint64   // the time of an instruction, as in a path, or 0
+	transaction  int      // len(frames) when a transaction began, or 0
+	history      *history // nil once the thread has ended
+	newborn      bool     // the trace has all of it, and it has yet to run
 
 	results   []trace.Values // that probes have logged for the return in progress
 	resultsAt uint64         // the instructions at that point
@@ -127,6 +128,7 @@ func (s *stack) arrive(to *site) {
 	case unknown:
 		if !s.unwindTo(to) {
 			s.markGap()
+			s.shareRoot(to, s.exact && isCloned(s.thread))
 			s.join(to, to.start)
 		}
 	default:

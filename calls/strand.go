@@ -82,12 +82,16 @@ type parking struct {
 	spare          []*strand
 
 	// Those that at does not lead to are most likely dead, so only a few are kept.
-	unlisted [1024]struct {
-		*strand
-		stay uint64
-	}
+	unlisted     []unlistedStrand
 	nextUnlisted int
 }
+
+type unlistedStrand struct {
+	*strand
+	stay uint64
+}
+
+const maxUnlisted = 1024
 
 // maxParked bounds the strands that are remembered.
 const maxParked = 1 << 20
@@ -145,12 +149,15 @@ func (p *parking) displace(t *strand) {
 
 func (p *parking) unlist(t *strand) {
 	p.forgetKeys(t)
+	if p.nextUnlisted == len(p.unlisted) {
+		p.unlisted = append(p.unlisted, unlistedStrand{})
+	}
 	slot := &p.unlisted[p.nextUnlisted]
 	if slot.strand != nil && slot.strand.stay == slot.stay {
 		p.drop(slot.strand)
 	}
 	slot.strand, slot.stay = t, t.stay
-	p.nextUnlisted = (p.nextUnlisted + 1) % len(p.unlisted)
+	p.nextUnlisted = (p.nextUnlisted + 1) % maxUnlisted
 }
 
 func (p *parking) forgetKeys(t *strand) {

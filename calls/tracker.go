@@ -27,8 +27,9 @@ type Tracker struct {
 	scripts      []script // by graph slot
 	stacks       map[*trace.Thread]*stack
 	order        []*stack
-	parkings     map[int32]*parking // by process
-	strands      int                // how many have been numbered
+	parkings     map[process]*parking
+	spareHistory *history
+	strands      int // how many have been numbered
 	inferred     uint64
 	partial      bool // the trace began mid-run, so there are strands that it has not shown
 	rewinder     *rewinder
@@ -40,7 +41,7 @@ type Tracker struct {
 
 // NewTracker returns a tracker that has seen nothing yet.
 func NewTracker() *Tracker {
-	t := &Tracker{catalog: newCatalog(), paths: newPaths(), stacks: map[*trace.Thread]*stack{}, parkings: map[int32]*parking{}}
+	t := &Tracker{catalog: newCatalog(), paths: newPaths(), stacks: map[*trace.Thread]*stack{}, parkings: map[process]*parking{}}
 	t.sharedRoot = t.paths.newRoot()
 	return t
 }
@@ -48,7 +49,14 @@ func NewTracker() *Tracker {
 // Add follows the next stretch of a trace that is read at [pt.Flow] detail or more,
 // best by [trace.Trace.ReadInterleaved].
 func (t *Tracker) Add(stretch *trace.Stretch) {
+	for _, thread := range stretch.Ended {
+		if s := t.stacks[thread]; s != nil {
+			s.retire()
+		}
+	}
 	s := t.stackOf(stretch.Thread)
+	s.wake()
+	s.newborn = s.newborn && !stretch.Midway
 	t.partial = t.partial || stretch.Midway
 	graph := &stretch.Graph
 	for len(t.scripts) <= graph.Slot {
@@ -77,10 +85,7 @@ func (t *Tracker) Add(stretch *trace.Stretch) {
 func (t *Tracker) stackOf(thread *trace.Thread) *stack {
 	s := t.stacks[thread]
 	if s == nil {
-		if t.parkings[thread.PID] == nil {
-			t.parkings[thread.PID] = &parking{at: map[uint64]*strand{}}
-		}
-		s = &stack{Tracker: t, thread: thread, parked: t.parkings[thread.PID], last: unknown, sp: assumedSP, word: 8}
+		s = &stack{Tracker: t, thread: thread, parked: t.parkingOf(thread), last: unknown, sp: assumedSP, word: 8, newborn: true}
 		s.startStrand(false)
 		t.stacks[thread], t.order = s, append(t.order, s)
 	}
@@ -141,7 +146,7 @@ func (s *stack) interrupt(ip uint64) {
 }
 
 func (s *stack) gap(event *pt.Event) {
-	if event.Cause == pt.NoCode {
+	if s.newborn = false; event.Cause == pt.NoCode {
 		s.loseStub()
 	}
 	if s.last != unknown {

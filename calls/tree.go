@@ -17,6 +17,9 @@ type Node struct {
 	Self, Total uint64
 	// SelfTime and TotalTime are their time, if the tree is Timed.
 	SelfTime, TotalTime time.Duration
+	// Hidden and HiddenTime are the part of its total that is in calls which a [Filter] hides.
+	Hidden     uint64
+	HiddenTime time.Duration
 	// Children are the callees, the largest Total first.
 	Children []*Node
 }
@@ -65,10 +68,12 @@ func Build(t *trace.Trace) (*Tree, *trace.Summary, error) {
 func (t *Tracker) crashes(tr *trace.Trace) (crashes []Crash) {
 	for _, record := range tr.Crashes {
 		crash := Crash{Crash: record, Ending: &Ending{}}
-		for _, s := range slices.Backward(t.order) {
-			if s.instructions > 0 && s.thread.TID == cmp.Or(record.TID, record.PID) {
-				crash.Name, crash.Ending = s.thread.Name, s.ending()
-				break
+		if thread := tr.ThreadAt(cmp.Or(record.TID, record.PID), record.Time); thread != nil {
+			for _, s := range slices.Backward(t.order) {
+				if s.instructions > 0 && s.thread.Original() == thread.Original() {
+					crash.Name, crash.Ending = s.thread.Name, s.ending()
+					break
+				}
 			}
 		}
 		crashes = append(crashes, crash)
@@ -81,10 +86,10 @@ func (t *Tracker) Tree() *Tree {
 	t.catchUp()
 	t.catalog.nameLate()
 	merged, root := t.mergeThreads()
-	ran := map[int32]bool{}
+	ran := map[*trace.Thread]bool{}
 	for _, s := range t.order {
 		if s.instructions > 0 {
-			ran[s.thread.TID] = true
+			ran[s.thread.Original()] = true
 		}
 	}
 	return &Tree{Root: merged.nodes(root, t.catalog.functions), Threads: len(ran)}

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/explain"
 	"github.com/backtrail/backtrail/internal/text"
 )
@@ -47,7 +48,7 @@ func Write(w io.Writer, tree *calls.Tree, format Format, options Options) error 
 	if !options.JSON && format != Folded {
 		fmt.Fprint(out, explain.Crashes(tree.Crashes, options.Width))
 	}
-	writers[format](out, tree, options)
+	writers[format](out, calltree.WithHidden(tree), options)
 	return out.Flush()
 }
 

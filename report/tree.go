@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/text"
 )
 
@@ -21,8 +22,8 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 	walk := func(visit func(node *calls.Node, depth int)) {
 		tree.Walk(func(chain []*calls.Node) bool {
 			node := chain[len(chain)-1]
-			if isHidden(node) && len(chain) > 1 {
-				return false
+			if calltree.IsHidden(node) && len(chain) > 1 {
+				return false // its caller's total shows it
 			} else if shown != nil && !shown[node] {
 				hidden = true
 				return false
@@ -35,7 +36,7 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 		identity := memoized(jsonIdentity)
 		walk(func(n *calls.Node, depth int) {
 			fmt.Fprintf(w, `{"depth":%d,%s,"calls":%d,"self":%d,"total":%d`, depth, identity(n.Function), n.Calls, n.Self, n.Total)
-			if i := slices.IndexFunc(n.Children, isHidden); i >= 0 {
+			if i := slices.IndexFunc(n.Children, calltree.IsHidden); i >= 0 {
 				fmt.Fprintf(w, `,"hidden":%d`, n.Children[i].Total)
 			}
 			fmt.Fprintln(w, "}")
@@ -75,11 +76,6 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 	}
 }
 
-// isHidden reports whether a node stands for the calls that a filter hides. Their caller's total shows them.
-func isHidden(n *calls.Node) bool {
-	return n.Function.Module == nil && n.Function.Symbol == calls.HiddenName
-}
-
 // heaviest returns the limit nodes with the largest totals, or nil for all.
 func heaviest(tree *calls.Tree, limit int) map[*calls.Node]bool {
 	if limit <= 0 {
@@ -91,7 +87,7 @@ func heaviest(tree *calls.Tree, limit int) map[*calls.Node]bool {
 		node := heap.Pop(&frontier).(*calls.Node)
 		chosen[node] = true
 		for _, child := range node.Children {
-			if !isHidden(child) || node == tree.Root {
+			if !calltree.IsHidden(child) || node == tree.Root {
 				heap.Push(&frontier, child)
 			}
 		}

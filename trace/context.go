@@ -10,7 +10,10 @@ import (
 
 // contextOf returns the function that tells the decoder what ran in a buffer.
 func (t *Trace) contextOf(buffer *Buffer, h *history) func(pt.Moment) pt.Context {
-	s := h.scheduleOf(buffer)
+	return t.contextBy(buffer, h.scheduleOf(buffer), h)
+}
+
+func (t *Trace) contextBy(buffer *Buffer, s *schedule, h *history) func(pt.Moment) pt.Context {
 	buffer.born, buffer.schedule = s.slots[0].start, h.cpus[buffer.CPU]
 	first := len(t.turns)
 	timelines := make([]*spaces, len(s.slots))
@@ -44,8 +47,13 @@ func (h *history) scheduleOf(buffer *Buffer) *schedule {
 			break
 		}
 	}
+	return scheduleOfLives(tid, h.threads[tid])
+}
+
+// scheduleOfLives lists the threads that have had an ID one after another.
+func scheduleOfLives(tid int32, lives []*Thread) *schedule {
 	s := &schedule{}
-	for _, thread := range h.threads[tid] {
+	for _, thread := range lives {
 		s.add(thread, thread.born)
 	}
 	if len(s.slots) == 0 {

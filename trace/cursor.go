@@ -22,7 +22,9 @@ type cursor struct {
 	skipped uint32    // runs cut from the front of rest
 	stretch Stretch
 	context pt.Context
-	known   bool // context is of the current stream
+	known   bool    // context is of the current stream
+	thread  *Thread // that was visited last, if the buffer is a thread's
+	open    bool    // a live trace may bring more
 
 	position Position // where the next stretch to be visited can be read from again, if anywhere
 	switched int64    // the offset of the last Switch event
@@ -58,15 +60,16 @@ func (c *cursor) hold() error {
 	if c.rest != nil {
 		c.rest = c.rest.Clone()
 	}
-	for {
+	for c.reader != nil {
 		batch, err := c.reader.Next()
 		if errors.Is(err, io.EOF) {
-			return nil
+			break
 		} else if err != nil {
 			return err
 		}
 		c.held = append(c.held, batch.Clone())
 	}
+	return nil
 }
 
 func (c *cursor) nextBatch() (batch *pt.Batch, err error) {

@@ -169,7 +169,9 @@ func (h *history) rename(r *perfdata.Comm) {
 	h.startProgram(r.PID, r.Time)
 	parent := h.newest(r.TID)
 	thread := h.newThread(r.PID, r.TID, r.Name, r.Time)
-	thread.parent = parent
+	if thread.parent = parent; parent != nil {
+		thread.first = parent.Original()
+	}
 	if cpu := h.cpus[r.CPU]; cpu != nil && cpu.left == 0 {
 		cpu.add(thread, r.Time)
 	}

@@ -11,8 +11,9 @@ func (p pausedCursors) Swap(i, j int)      { p[i], p[j] = p[j], p[i] }
 func (p *pausedCursors) Push(c any)        { *p = append(*p, c.(*cursor)) }
 
 func (p *pausedCursors) Pop() any {
-	last := (*p)[len(*p)-1]
-	*p = (*p)[:len(*p)-1]
+	n := len(*p) - 1
+	last := (*p)[n]
+	(*p)[n], *p = nil, (*p)[:n]
 	return last
 }
 
@@ -22,13 +23,17 @@ const fewThreads = 4
 func (r *reading) readInterleaved(plan [][]extent) error {
 	for _, extents := range plan {
 		c := newCursor(r.decoder, extents)
-		defer c.close()
 		c.move = max(r.tscAt(extents[0].buffer.born), 1)
 		if len(plan) > fewThreads {
 			c.reader.ReadAhead = 1
 		}
 		heap.Push(&r.paused, c)
 	}
+	defer func() {
+		for _, c := range r.paused {
+			c.close()
+		}
+	}()
 	return r.resumePaused(forever)
 }
 
@@ -51,6 +56,9 @@ func (r *reading) run(c *cursor, until uint64) error {
 	for steps := 0; ; steps++ {
 		more, err := r.step(c, until)
 		if !more {
+			if !c.open {
+				c.close()
+			}
 			return err
 		}
 		if c.move != 0 {

@@ -45,7 +45,8 @@ type feedThread struct {
 	buffer  *Buffer
 	cursor  cursor
 	context func(pt.Moment) pt.Context
-	lives   int // how many threads with this ID context knows of
+	// Of the threads with this ID, context knows those from first up to lives.
+	first, lives int
 }
 
 // piece is some trace, after the records that came before it.

@@ -21,6 +21,7 @@ func (r *reading) readLive() error {
 		defer close(feed.stopped)
 	}
 	h := newHistory(newCatalog(nil, image.Finder{}))
+	r.lives = h.threads
 	var settled uint64
 	for p := range feed.pieces {
 		r.applyLive(h, p.records)
@@ -51,7 +52,7 @@ func (p inPlace) Packets() []byte { return p.packets }
 // readPiece decodes all of a piece. What comes after a move that has to wait is held.
 func (r *reading) readPiece(p piece, c *cursor, settled uint64) error {
 	p.stream.Data, p.stream.Context = inPlace{bytes.NewReader(p.data), p.data}, p.thread.context
-	c.reader = r.decoder.NewReader(p.stream)
+	c.reader, c.open = r.decoder.NewReader(p.stream), p.stream.Open
 	defer c.close()
 	if runtime.GOMAXPROCS(0) <= 2 && r.config.Workers == 1 {
 		c.reader.ReadAhead = 0 // the program has the other core, so handing work over would only cost
@@ -84,12 +85,19 @@ func (t *Trace) applyLive(h *history, records []perfdata.Record) {
 
 // resume prepares for the next piece of a thread's trace.
 func (t *Trace) resume(thread *feedThread, h *history) *cursor {
+	tid := thread.buffer.TID
+	lives := h.threads[tid]
 	if thread.context == nil {
+		// The buffer is that of the latest thread with its ID.
+		thread.first = max(len(lives)-1, 0)
+		for thread.first > 0 && lives[thread.first].first != nil {
+			thread.first--
+		}
 		t.Buffers = append(t.Buffers, thread.buffer)
 		thread.cursor.buffers = []*Buffer{thread.buffer}
 	}
-	if lives := len(h.threads[thread.buffer.TID]); thread.context == nil || lives != thread.lives {
-		thread.context, thread.lives = t.contextOf(thread.buffer, h), lives
+	if thread.context == nil || len(lives) != thread.lives {
+		thread.context, thread.lives = t.contextBy(thread.buffer, scheduleOfLives(tid, lives[thread.first:]), h), len(lives)
 	}
 	return &thread.cursor
 }

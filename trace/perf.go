@@ -67,8 +67,15 @@ func (t *Trace) loadPerf(files *perfFiles) error {
 	if t.Buffers, err = assemble(files.main.data, c.pieces, c.losses, info.Snapshot && !history.own, history.own); err != nil {
 		return err
 	}
+	// The threads that have had one ID each have a buffer, and time tells whose it is.
+	namesakes := map[int32]*Buffer{}
 	for _, buffer := range t.Buffers {
-		context := t.contextOf(buffer, history)
+		var context func(pt.Moment) pt.Context
+		if first := namesakes[buffer.TID]; first != nil && buffer.TID >= 0 {
+			context, buffer.born = first.streams[0].Context, first.born
+		} else {
+			context, namesakes[buffer.TID] = t.contextOf(buffer, history), buffer
+		}
 		for i := range buffer.streams {
 			buffer.streams[i].Context = context
 		}
@@ -93,6 +100,7 @@ func (t *Trace) loadHistory(reader *perfdata.Reader, c *contents, files *perfFil
 	t.openKernel(catalog, files.folder())
 	t.addJITCode(c, history, reader.Attrs())
 	c.replay(history)
+	t.lives = history.threads
 	t.modules, t.texts = catalog.modules, map[*image.Module][]*perfdata.Text{}
 	for _, b := range catalog.binaries {
 		t.texts[b.module] = b.texts

@@ -47,6 +47,11 @@ func (t *Trace) loadProfile(reader *perfdata.Reader, c *contents, files *perfFil
 	return nil
 }
 
+// ThreadOf returns the thread that a sample was taken in, or nil if the recording names none.
+func (p *Profile) ThreadOf(sample *perfdata.Sample) *Thread {
+	return p.trace.ThreadAt(sample.TID, sample.Time)
+}
+
 // Read gives each sample in file order, with the address space that its process
 // had then. The sample is valid during the call. Its Attr is one of Events.
 // A sample whose user stack was deferred comes later, with that stack in its Callchain,

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"runtime"
@@ -9,6 +10,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/memcap"
 	"github.com/backtrail/backtrail/internal/tally"
+	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
 )
 
@@ -24,6 +26,9 @@ type Stretch struct {
 	Midway bool
 	// Outside says that the stretch is not selected. Only [Trace.ReadAround] gives such.
 	Outside bool
+	// Ended holds other threads, which have had their last stretch and are not among the
+	// trace's Crashes. It lets a reader free memory, and may leave some out.
+	Ended []*Thread
 
 	trace    *Trace
 	position Position
@@ -39,6 +44,7 @@ func (s *Stretch) Split(event int) (head, tail Stretch) {
 	}
 	head.Runs, head.Events, tail.Runs, tail.Events = s.Runs[:runs], s.Events[:event], s.Runs[runs:], s.Events[event:]
 	tail.Totals, tail.Bytes, tail.Midway, tail.position = pt.Totals{}, 0, false, Position{}
+	tail.Ended = nil
 	tail.Events = slices.Clone(tail.Events)
 	for i := range tail.Events {
 		tail.Events[i].Index -= runs
@@ -98,6 +104,7 @@ type reading struct {
 	found   bool   // something was inside it
 	begins  uint64 // the instant before which trace is skipped, or 0
 	met     map[*Thread]bool
+	ended   []*Thread // for the next stretch
 	counter tally.Counter
 }
 
@@ -144,7 +151,9 @@ func (r *reading) step(c *cursor, until uint64) (bool, error) {
 	switched := c.switched
 	s, err := r.next(c, until)
 	if errors.Is(err, io.EOF) {
-		r.leaveExtent(&c.clipper)
+		if r.leaveExtent(&c.clipper); !c.open {
+			r.endThread(c)
+		}
 		return false, nil
 	} else if err != nil {
 		return false, err
@@ -178,7 +187,21 @@ func (r *reading) deliver(c *cursor, s *Stretch) error {
 		// It may have run on any CPU before.
 		r.met[s.Thread], s.Midway = true, s.Midway || s.Thread.born < r.begins
 	}
+	if s.Thread != c.thread && s.Buffer.TID >= 0 {
+		r.endThread(c)
+		c.thread = s.Thread
+	}
+	s.Ended, r.ended = r.ended, nil
 	return r.visit(s)
+}
+
+// endThread notes that a cursor is past the thread whose own buffer it was reading.
+func (r *reading) endThread(c *cursor) {
+	crashed := func(crash *perfdata.Crash) bool { return cmp.Or(crash.TID, crash.PID) == c.thread.TID }
+	if c.thread != nil && c.thread != unknownThread && !slices.ContainsFunc(r.Crashes, crashed) {
+		r.ended = append(r.ended, c.thread)
+	}
+	c.thread = nil
 }
 
 func (r *reading) readBuffers(plan [][]extent) error {

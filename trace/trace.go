@@ -58,13 +58,14 @@ type Image struct {
 type Range struct{ First, Last uint64 }
 
 // Thread is a thread for as long as it ran one program: exec starts another.
-// PID and TID are -1 if unknown.
+// PID and TID are -1 if unknown. Once it has ended, another may get its TID.
 type Thread struct {
 	PID, TID int32
 	Name     string
 
 	born   uint64
 	parent *Thread
+	first  *Thread // what it was before any exec, or nil
 }
 
 // Buffer is the trace of one CPU or of one thread. The other field is -1; in a
@@ -121,7 +122,8 @@ type Trace struct {
 	options Options
 	config  pt.Config
 	clock   perfdata.Clock
-	turns   []turn // indexed by pt.Context.Thread
+	turns   []turn              // indexed by pt.Context.Thread
+	lives   map[int32][]*Thread // by ID, oldest first
 	modules []*image.Module
 	texts   map[*image.Module][]*perfdata.Text // the code that is carried of each
 	probes  map[uint64]probe

@@ -18,6 +18,7 @@ type Site struct {
 // A Sample is one thread's stack at one moment.
 type Sample struct {
 	TID   int32
+	Born  uint64 // tells apart the threads that have had one TID
 	Sites []Site // innermost first
 	// Reason says why the stack cannot be called complete. It is "" if it can.
 	Reason string
@@ -31,12 +32,17 @@ type Sampler struct {
 	incomplete *calls.Function
 	functions  map[calls.Function]*calls.Function // by module and address
 	sites      map[Site]*calls.Function
-	threads    map[int32]struct{}
+	threads    map[thread]struct{}
 	ends       map[string]uint64
 
 	// Neighbouring samples share their outer frames, which need no look-up then.
 	previous []step
 	base     *calls.Node // the parent of the first of those
+}
+
+type thread struct {
+	tid  int32
+	born uint64
 }
 
 type step struct {
@@ -49,13 +55,13 @@ func NewSampler() *Sampler {
 	return &Sampler{
 		nodes: newBuilder(), incomplete: &calls.Function{Symbol: calls.IncompleteName},
 		functions: map[calls.Function]*calls.Function{}, sites: map[Site]*calls.Function{},
-		threads: map[int32]struct{}{}, ends: map[string]uint64{},
+		threads: map[thread]struct{}{}, ends: map[string]uint64{},
 	}
 }
 
 // Add counts a sample. It does not keep the sample's sites.
 func (s *Sampler) Add(sample *Sample) {
-	s.threads[sample.TID] = struct{}{}
+	s.threads[thread{sample.TID, sample.Born}] = struct{}{}
 	s.ends[sample.Reason]++
 	node := s.nodes.root
 	if sample.Cut || len(sample.Sites) == 0 {

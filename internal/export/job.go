@@ -90,7 +90,7 @@ func (j *Job) tree(timed bool) (*calls.Tree, error) {
 				r.Warnings = append(r.Warnings, fmt.Sprintf("its samples were taken at %d Hz, and count as much as those at %d Hz", s.Frequency, frequency))
 			}
 		}
-		if err := sum.Add(tree); err != nil {
+		if err := sum.Add(calltree.WithHidden(tree)); err != nil {
 			return nil, j.blame(r, err)
 		}
 	}

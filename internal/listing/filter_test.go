@@ -72,7 +72,7 @@ func TestFilteredListingsEqualTheFilteredWhole(t *testing.T) {
 		if stats, listed := number(r.list(t, "stats", helper, f)[0], "instructions"), len(r.list(t, "addresses", helper, f)); stats != instructions || listed != int(stats) {
 			t.Errorf("%s: stats counts %d instructions and %d are listed, want %d", what, stats, listed, instructions)
 		}
-		// In the tree, hidden calls count as their callers.
+		// Hidden calls stay in the tree's totals, but in no function's self.
 		outermost := f
 		outermost.Depth = 1
 		var total uint64
@@ -80,11 +80,17 @@ func TestFilteredListingsEqualTheFilteredWhole(t *testing.T) {
 			total += span.Instructions
 		}
 		tree, called := r.tree(t, helper, f, false), 0
+		var self uint64
 		for _, w := range weightsOf(tree) {
-			called += int(w.calls)
+			called, self = called+int(w.calls), self+w.self
 		}
-		if tree.Root.Total != total || called != len(want)/2 || len(r.spans(t, helper, f)) != called {
-			t.Errorf("%s: the tree has %d instructions in %d calls, want %d in %d", what, tree.Root.Total, called, total, len(want)/2)
+		if self != instructions {
+			t.Errorf("%s: the functions ran %d instructions themselves, want %d", what, self, instructions)
+		}
+		// On some CPUs, memcpy joins another variant in its middle.
+		listed := len(keep(want, func(line string) bool { return member(line, "kind") == "call" }))
+		if tree.Root.Total != total || called != listed || len(r.spans(t, helper, f)) != len(want)/2 {
+			t.Errorf("%s: the tree has %d instructions in %d calls, want %d in %d", what, tree.Root.Total, called, total, listed)
 		}
 	}
 }

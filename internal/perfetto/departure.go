@@ -139,7 +139,7 @@ func (e *exporter) trigger(took time.Duration) *remark {
 // crashOf returns the signal that killed a thread, or nil.
 func (e *exporter) crashOf(th *thread) *remark {
 	for _, crash := range e.trace.Crashes {
-		if cmp.Or(crash.TID, crash.PID) != th.TID || e.latest[th.TID] != th {
+		if e.trace.ThreadAt(cmp.Or(crash.TID, crash.PID), crash.Time) != th.Thread {
 			continue
 		}
 		signal := core.Signal{Number: int(crash.Signal), Code: int(crash.Code)}

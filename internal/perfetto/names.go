@@ -16,7 +16,7 @@ type names struct {
 	functions  map[*calls.Function]*label
 	plains     map[string]*remark
 	categories map[string]*category
-	processes  map[int32]*process
+	processes  map[processKey]*process
 
 	// recent spares most calls a look into functions.
 	recent [1021]struct {
@@ -39,7 +39,7 @@ type process struct {
 func newNames() names {
 	return names{
 		functions: map[*calls.Function]*label{}, plains: map[string]*remark{},
-		categories: map[string]*category{}, processes: map[int32]*process{},
+		categories: map[string]*category{}, processes: map[processKey]*process{},
 	}
 }
 
@@ -92,15 +92,27 @@ func (n *names) plain(name, category string, worth worth) *remark {
 	return r
 }
 
+// processKey tells apart the processes that have had one ID.
+type processKey struct {
+	pid  int32
+	born uint64
+}
+
 // processOf returns a thread's process, or nil if that is not known.
 func (e *exporter) processOf(th *trace.Thread) *process {
 	if th.PID <= 0 || th.TID <= 0 {
 		return nil
 	}
-	p := e.processes[th.PID]
+	_, born := th.Origin()
+	leader := e.trace.ThreadAt(th.PID, max(born, 1))
+	key := processKey{pid: th.PID}
+	if leader != nil {
+		_, key.born = leader.Original().Origin()
+	}
+	p := e.processes[key]
 	if p == nil {
 		p = &process{id: e.newID(), pid: th.PID, name: th.Name}
-		e.processes[th.PID] = p
+		e.processes[key] = p
 		e.store.need(&definition{packet: p.descriptor(nil)}, always)
 	}
 	return p

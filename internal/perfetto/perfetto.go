@@ -7,6 +7,7 @@ package perfetto
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -42,7 +43,6 @@ type exporter struct {
 
 	threads map[*trace.Thread]*thread
 	order   []*thread
-	latest  map[int32]*thread // by thread ID
 	owners  map[int32]*thread // by stack
 	fibers  map[int32]*fiber  // by stack
 	tracks  []*track
@@ -58,7 +58,7 @@ func Write(w io.Writer, t *trace.Trace, options Options) (notes []string, summar
 	e := &exporter{
 		timed: t.HasTime(), minDuration: uint64(options.Filter.MinDuration),
 		names: newNames(), trace: t, store: store{out: bufio.NewWriterSize(w, chunkSize), budget: options.Budget},
-		threads: map[*trace.Thread]*thread{}, latest: map[int32]*thread{}, owners: map[int32]*thread{}, fibers: map[int32]*fiber{},
+		threads: map[*trace.Thread]*thread{}, owners: map[int32]*thread{}, fibers: map[int32]*fiber{},
 	}
 	e.store.need(&definition{packet: firstPacket()}, always)
 	e.shortest = e.minDuration
@@ -76,8 +76,8 @@ func Write(w io.Writer, t *trace.Trace, options Options) (notes []string, summar
 	for _, t := range e.tracks {
 		t.cut(0, nil)
 	}
-	for _, pid := range slices.Sorted(maps.Keys(e.processes)) {
-		e.store.add(always, e.processes[pid].namePacket())
+	for _, p := range slices.SortedFunc(maps.Values(e.processes), func(a, b *process) int { return cmp.Compare(a.id, b.id) }) {
+		e.store.add(always, p.namePacket())
 	}
 	notes = e.notes()
 	e.addNotes(notes)
@@ -90,7 +90,7 @@ func (e *exporter) threadOf(of *trace.Thread) *thread {
 		own := &track{exporter: e, id: e.newID()}
 		own.definition.packet = trackPacket(own.id, e.threadDescriptor(of))
 		th = &thread{exporter: e, Thread: of, own: own, current: own}
-		e.threads[of], e.latest[of.TID] = th, th
+		e.threads[of] = th
 		e.order, e.tracks = append(e.order, th), append(e.tracks, own)
 	}
 	return th

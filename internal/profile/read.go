@@ -73,6 +73,9 @@ func ReadStacks(profile *trace.Profile, visit func(*perfdata.Sample, *calltree.S
 
 func (r *reader) read(sample *perfdata.Sample, space *image.Space) {
 	r.stack = calltree.Sample{TID: sample.TID, Sites: r.stack.Sites[:0]}
+	if thread := r.profile.ThreadOf(sample); thread != nil {
+		_, r.stack.Born = thread.Original().Origin()
+	}
 	if sample.Kernel() {
 		r.addKernel(sample)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/internal/rewind"
+	"github.com/backtrail/backtrail/trace"
 )
 
 // epoch holds what each path gained while some pieces ran: for each that changed,
@@ -83,7 +84,7 @@ type pieceRef struct {
 func (x *Index) Tree(ctx context.Context, r Range, progress func(done, total int)) (*calls.Tree, error) {
 	split := make([]bool, len(x.epochs)) // by the range's edge
 	var touched []pieceRef
-	ran := map[int32]bool{} // a thread keeps its ID through exec
+	ran := map[*trace.Thread]bool{}
 	for _, t := range x.Threads {
 		s := r.spanOf(t)
 		for i := range t.pieces {
@@ -94,7 +95,7 @@ func (x *Index) Tree(ctx context.Context, r Range, progress func(done, total int
 			split[p.epoch] = split[p.epoch] || p.start < s.from || p.end >= s.to
 		}
 		if s.from < min(s.to, t.Instructions) {
-			ran[t.TID] = true
+			ran[t.Original()] = true
 		}
 	}
 	counts := make([]count, len(x.nodes.all))

@@ -104,10 +104,14 @@ func (s *subject) loadTrace(ctx context.Context) error {
 	o := &s.overview
 	o.TimeUnit, o.Origin, o.Stretched = string(x.Unit), strconv.FormatUint(x.Origin, 10), s.trace.StretchesTime()
 	o.Notes, o.Crash = Notes(s.trace, x.Summary, nil), describeCrashes(x.Crashes)
+	var crashed *trace.Thread
+	if len(x.Crashes) > 0 {
+		crashed = s.trace.ThreadAt(cmp.Or(x.Crashes[0].TID, x.Crashes[0].PID), x.Crashes[0].Time)
+	}
 	for i, t := range x.Threads {
 		from, to := t.Extent(timeline.Time)
 		o.Threads = append(o.Threads, threadInfo{t.PID, t.TID, text.Printable(t.Name), t.Instructions, t.Depth, len(t.Gaps), from, to})
-		if len(x.Crashes) > 0 && t.TID == cmp.Or(x.Crashes[0].TID, x.Crashes[0].PID) {
+		if crashed != nil && t.Original() == crashed.Original() {
 			o.Crashed = i
 		}
 	}
