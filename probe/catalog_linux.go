@@ -98,6 +98,7 @@ func (c *catalog) choose(b *binary, p *Probe, taken map[uint64]*function) error 
 	earlier := choose.Earlier(found)
 	for _, code := range found {
 		if code.Kind == match.Variant { // the resolver will tell which one runs
+			c.warnAll(c.patterns[p].Doubts(b.File, code))
 			continue
 		}
 		if c.matched[p] = true; taken[code.Start] != nil {
@@ -113,12 +114,16 @@ func (c *catalog) choose(b *binary, p *Probe, taken map[uint64]*function) error 
 		for _, from := range earlier[code.Start] {
 			b.target.AddPasses(&f.shape, b.Code(from.Start, from.End), from.Start, code.Start)
 		}
-		for _, doubt := range append(c.patterns[p].Doubts(b.File, code), f.layout.Doubt(p.Signature, code)...) {
-			c.warn("%s", doubt)
-		}
+		c.warnAll(append(c.patterns[p].Doubts(b.File, code), f.layout.Doubt(p.Signature, code)...))
 		b.functions, taken[code.Start] = append(b.functions, f), f
 	}
 	return nil
+}
+
+func (c *catalog) warnAll(lines []string) {
+	for _, line := range lines {
+		c.warn("%s", line)
+	}
 }
 
 // newFunction prepares a function. If the symbol has no size, its bounds are looked up.

@@ -3,6 +3,7 @@ package report
 
 import (
 	"bufio"
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -12,8 +13,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/backtrail/backtrail/calls"
+	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/explain"
+	"github.com/backtrail/backtrail/internal/reach"
 	"github.com/backtrail/backtrail/internal/text"
 )
 
@@ -103,7 +106,36 @@ func memoized(label func(*calls.Function) string) func(*calls.Function) string {
 // jsonIdentity returns the members that name a function in JSON.
 func jsonIdentity(f *calls.Function) string {
 	b := text.AppendJSONString([]byte(`"function":`), f.Name())
-	return string(text.AppendJSONString(append(b, `,"module":`...), f.Module.Name()))
+	b = text.AppendJSONString(append(b, `,"module":`...), f.Module.Name())
+	if others := sharedWith(f); others != nil {
+		list, _ := json.Marshal(others) // strings never fail
+		b = append(append(b, `,"shares":`...), list...)
+	}
+	return string(b)
+}
+
+// sharedWith passes over the system's libraries, whose many names are mostly aliases.
+func sharedWith(f *calls.Function) []string {
+	if f.Module == nil || reach.IsSystemLibrary(f.Module) {
+		return nil
+	}
+	return match.SharedWith(f.Module, f.Addr, f.Symbol)
+}
+
+// writeSharing names the first few of the listed functions that were folded with others.
+func writeSharing(w *bufio.Writer, listed []*calls.Function) {
+	const most = 3
+	count := 0
+	for _, f := range listed {
+		if others := sharedWith(f); others != nil {
+			if count++; count <= most {
+				fmt.Fprintf(w, "note: %s\n", text.Printable(match.DescribeSharing(f.ShortName(), others)))
+			}
+		}
+	}
+	if count > most {
+		fmt.Fprintf(w, "note: so it is with %s; --json lists all\n", text.Counted(uint64(count-most), "more function"))
+	}
 }
 
 func pad(s string, width int) string {

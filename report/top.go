@@ -61,4 +61,9 @@ func writeTop(w *bufio.Writer, tree *calls.Tree, options Options) {
 		}
 		fmt.Fprintf(w, "%5.1f%%  in %s; --limit 0 lists all\n", percent(self, tree.Root.Total), text.Counted(uint64(len(rest)), "more function"))
 	}
+	listed := make([]*calls.Function, len(costs))
+	for i, c := range costs {
+		listed[i] = c.Function
+	}
+	writeSharing(w, listed)
 }

@@ -58,7 +58,11 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 	if options.Width > 0 {
 		deepest = min(deepest, max(options.Width-len(header)-2*text.MinNameWidth, 0))
 	}
-	whole := memoized(func(f *calls.Function) string { return text.Fit(f, 0) })
+	var listed []*calls.Function
+	whole := memoized(func(f *calls.Function) string {
+		listed = append(listed, f)
+		return text.Fit(f, 0)
+	})
 	walk(func(n *calls.Node, depth int) {
 		indent := strings.Repeat(" ", min(depth, deepest))
 		if depth > deepest {
@@ -74,6 +78,7 @@ func writeTree(w *bufio.Writer, tree *calls.Tree, options Options) {
 	if hidden {
 		fmt.Fprintln(w, "Lighter calls are left out; --limit 0 lists all.")
 	}
+	writeSharing(w, listed)
 }
 
 // heaviest returns the limit nodes with the largest totals, or nil for all.

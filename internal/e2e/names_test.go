@@ -167,7 +167,7 @@ func expectNameInFile(t *testing.T, program string, c namecases.Case) {
 	}
 	for _, line := range parseNameLines(t, commandOf(backtrail, "funcs", program, "--json", "--at", c.Func).succeed(t).stdout) {
 		isResolver := line.Name == c.Func && !slices.Contains(want, line.Start)
-		if line.Parent == "" && !isResolver {
+		if line.Parent == "" && !strings.Contains(line.Name, ".cold") && !isResolver {
 			got = append(got, line.Start)
 		}
 	}
@@ -210,6 +210,19 @@ func TestValuesOfClonesAreNotGuessed(t *testing.T) {
 	expectSame(t, "probe", got, want)
 	expectMatch(t, said, `calls of scale\.constprop\.0 are shown without values`)
 	expectSame(t, "record --probe", slices.DeleteFunc(program.probed(t, "scale(long, long)"), func(v string) bool { return v == "scale.constprop.0[]" }), want)
+}
+
+func TestReportsNoteFoldedFunctions(t *testing.T) {
+	recording, _ := buildNames(t, "c").recordWith(t)
+	report := func(flags ...string) string {
+		return commandOf(append([]string{backtrail, "report", recording, "--module", "program"}, flags...)...).succeed(t).stdout
+	}
+	for _, format := range []string{"top", "tree"} {
+		expectMatch(t, report("--format", format), `\nnote: credit shares its code with refund`)
+		if out := report("--format", format, "--json"); strings.Count(out, "shares") != 1 || !strings.Contains(out, `"shares":["refund"]`) {
+			t.Errorf("%s:\n%s", format, out)
+		}
+	}
 }
 
 func TestNamesOfTheCLibrary(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/cfi"
 	"github.com/backtrail/backtrail/internal/innards"
+	"github.com/backtrail/backtrail/internal/mangled"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -26,7 +27,7 @@ func (p *Program) Declared(addr uint64) (Part, bool) {
 	symbols := p.file.Symbols()
 	if s, ok := symbols.At(addr); ok {
 		part := Part{Start: s.Start, End: s.End}
-		if _, cold := coldStem(s.Name); cold || p.parentsGiven {
+		if _, cold := mangled.CutCold(s.Name); cold || p.parentsGiven {
 			part.Parent = p.coldByName()[s.Start]
 		}
 		return part, true
@@ -141,6 +142,15 @@ func (p *Program) branches(part Part) (list []branch) {
 	return list
 }
 
+func (p *Program) calls(part Part, target uint64) bool {
+	for addr, inst := range p.instructions(part.Start, part.End) {
+		if to, ok := inst.Target(addr); ok && to == target && inst.Op == x86.OpCall {
+			return true
+		}
+	}
+	return false
+}
+
 // SetParents ties the cold parts of a file that has no code to their functions,
 // by their starts. It must come before any other use of the Program.
 func (p *Program) SetParents(parents map[uint64]uint64) {
@@ -148,17 +158,12 @@ func (p *Program) SetParents(parents map[uint64]uint64) {
 	p.parentsGiven = true
 }
 
-// coldStem returns f for gcc's f.cold and f.cold.1.
-func coldStem(name string) (string, bool) {
-	return strings.CutSuffix(strings.TrimRight(name, ".0123456789"), ".cold")
-}
-
 // pairNames maps the start of each symbol of a cold part to that of its function.
 func (p *Program) pairNames() map[uint64]uint64 {
 	symbols := p.file.Symbols()
 	colds := map[string][]image.Symbol{}
 	for _, s := range symbols.All() {
-		if stem, ok := coldStem(s.Name); ok {
+		if stem, ok := mangled.CutCold(s.Name); ok {
 			colds[stem] = append(colds[stem], s)
 		}
 	}
@@ -175,6 +180,9 @@ func (p *Program) pairNames() map[uint64]uint64 {
 	for stem, list := range colds {
 		for _, cold := range list[:min(len(list), maxNamesakes)] {
 			for _, hot := range hots[stem] {
+				if !strings.HasSuffix(cold.Name, ".cold") && p.calls(Part{Start: hot.Start, End: hot.End}, cold.Start) {
+					continue // LLVM's f.cold.1 has a frame of its own
+				}
 				// Static functions of different files may share a name.
 				if len(hots[stem]) == 1 || slices.ContainsFunc(p.branches(Part{Start: hot.Start, End: hot.End}), func(b branch) bool {
 					return cold.Start <= b.target && b.target < cold.End

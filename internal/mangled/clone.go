@@ -34,11 +34,15 @@ func CutClone(symbol string) (stem, suffix string) {
 	return symbol[:at], symbol[at:]
 }
 
-// IsCold reports whether a suffix is that of a rarely run piece that lies apart from its function.
-func IsCold(suffix string) bool { return strings.Contains(suffix+".", ".cold.") }
+// CutCold returns f for f.cold and f.cold.1, the rarely run pieces that lie apart from their function.
+func CutCold(symbol string) (function string, cold bool) {
+	return strings.CutSuffix(strings.TrimRight(symbol, ".0123456789"), ".cold")
+}
 
 // Splits counts how often a function was split to leave the part with that suffix.
-func Splits(suffix string) int { return strings.Count(suffix, ".part.") }
+func Splits(suffix string) int {
+	return strings.Count(suffix, ".part.") + strings.Count(suffix, ".cold.")
+}
 
 // changedParameters fits the clones whose parameters or result the compiler was free to change.
 var changedParameters = regexp.MustCompile(`\.(constprop|isra|part|clone|specialized|argprom|argelim)\b`)

@@ -14,13 +14,14 @@ func (p *Pattern) Doubts(file *image.File, c Code) (lines []string) {
 	if c.Kind != Body && c.Kind != Variant {
 		return nil
 	}
-	if others := p.foldedWith(file, c); len(others) > 0 && !p.IsGlob() {
-		const most = 5
-		list := strings.Join(others[:min(len(others), most)], ", ")
-		if len(others) > most {
-			list += fmt.Sprintf(" and %d more", len(others)-most)
+	isOther := func(symbol string) bool {
+		if fit := p.rank(c.Name); fit != noFit {
+			return p.rank(symbol) < fit
 		}
-		lines = append(lines, fmt.Sprintf("%s shares its code with %s, so their calls cannot be told apart", c.Title, list))
+		return !p.fitsGlob(symbol)
+	}
+	if others := foldedWith(file, c, isOther); len(others) > 0 {
+		lines = append(lines, DescribeSharing(c.Title, others))
 	}
 	if p.versioned && c.Kind == Body && len(file.Symbols().Lookup(c.Name)) > 1 {
 		lines = append(lines, fmt.Sprintf("%s stands for every version of %s", p.Function, p.name))
@@ -28,9 +29,32 @@ func (p *Pattern) Doubts(file *image.File, c Code) (lines []string) {
 	return lines
 }
 
+// SharedWith returns the other functions whose code is that of a symbol at a link address.
+func SharedWith(module *image.Module, addr uint64, symbol string) []string {
+	if module.Opened() == nil {
+		return nil
+	}
+	own, _ := module.Opened().Symbols().At(addr)
+	if own.Name != symbol || len(FactsOf(module.Opened()).ResolvedAt(addr)) > 0 {
+		return nil
+	}
+	// A constructor's two symbols, or a generic's instances, are one function to the reader.
+	return foldedWith(module.Opened(), Code{Symbol: own}, func(other string) bool { return SourceName(other) != SourceName(symbol) })
+}
+
+// DescribeSharing says that a function's calls include those of others.
+func DescribeSharing(name string, others []string) string {
+	const most = 5
+	list := strings.Join(others[:min(len(others), most)], ", ")
+	if len(others) > most {
+		list += fmt.Sprintf(" and %d more", len(others)-most)
+	}
+	return fmt.Sprintf("%s shares its code with %s, so their calls cannot be told apart", name, list)
+}
+
 // foldedWith returns the other functions that have the same code, as linkers and
 // compilers make those that are identical. It leaves out other names for the same function.
-func (p *Pattern) foldedWith(file *image.File, c Code) (others []string) {
+func foldedWith(file *image.File, c Code, isOther func(symbol string) bool) (others []string) {
 	facts := FactsOf(file)
 	var rivals []image.Symbol
 	if c.Kind == Variant {
@@ -45,12 +69,14 @@ func (p *Pattern) foldedWith(file *image.File, c Code) (others []string) {
 		rivals = append([]image.Symbol{first}, AliasesIn(file, c.Start, c.Start+1)...)
 	}
 	for _, s := range rivals {
+		if s.Name == c.Name || facts.isAlias(s) || !isOther(s.Name) {
+			continue
+		}
 		name := SourceName(s.Name)
 		if name == SourceName(c.Name) { // an overload, or another instance
 			name = mangled.Demangle(s.Name)
 		}
-		if !facts.isAlias(s) && p.rank(s.Name) < p.rank(c.Name) && !slices.Contains(others, name) &&
-			strings.TrimSuffix(name, "64") != strings.TrimSuffix(c.Name, "64") {
+		if !slices.Contains(others, name) && strings.TrimSuffix(name, "64") != strings.TrimSuffix(c.Name, "64") {
 			others = append(others, name)
 		}
 	}
@@ -60,7 +86,8 @@ func (p *Pattern) foldedWith(file *image.File, c Code) (others []string) {
 // isAlias reports whether a symbol is of a kind that libraries give to a function besides its own name.
 func (f *Facts) isAlias(s image.Symbol) bool {
 	isLabel := s.End == s.Start
-	return isLabel || s.Name == "" || f.IsWeak(s) || strings.HasPrefix(s.Name, "_") && !mangled.Is(s.Name)
+	isBSD := s.Name == "index" || s.Name == "rindex" || s.Name == "bcmp" // weak, until a linker makes them local
+	return isLabel || isBSD || s.Name == "" || f.IsWeak(s) || strings.HasPrefix(s.Name, "_") && !mangled.Is(s.Name)
 }
 
 // UnknownVariant explains why a pattern that has found only a resolver finds no call.

@@ -120,8 +120,8 @@ func collect(file *image.File, judge func(symbol string) (title string, fit rank
 }
 
 func isCold(file *image.File, symbol image.Symbol) bool {
-	_, suffix := mangled.CutClone(symbol.Name)
-	return mangled.IsCold(suffix) && !IsGo(file, symbol.Start)
+	_, cold := mangled.CutCold(symbol.Name)
+	return cold && !IsGo(file, symbol.Start)
 }
 
 // IsGo reports whether the function at a link address is Go's.

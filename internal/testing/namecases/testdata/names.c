@@ -35,6 +35,14 @@ APART void guard(long n) {
   sink += n;
 }
 
+// LLVM calls its cold parts.
+APART void watch_rest(void) __asm__("watch.cold.1");
+APART void watch_rest(void) { sink += 37; }
+APART void watch(long n) {
+  if (n == 2) watch_rest();
+  sink += n;
+}
+
 volatile int slow;
 APART static void sum_quickly(long n) { sink += n * 17; }
 APART static void sum_slowly(long n) { sink += n * 19; }
@@ -57,7 +65,7 @@ void book(void) __attribute__((weak, alias("reserve")));
 int main(void) {
   for (long i = 0; i < 10; i++) scale(sink & 1, 7);
   for (long i = 0; i < 3; i++) scale_pointer(i, i);
-  for (long i = 0; i < 4; i++) walk(i), climb(i), guard(i), sum(i), scan(i);
+  for (long i = 0; i < 4; i++) walk(i), climb(i), guard(i), watch(i), sum(i), scan(i);
   walk_rest(1), climb_rest(1), climb_rest(2);
   promoted(), private(), reserve(), reserve();
   credit(1), refund(1), refund(2);
