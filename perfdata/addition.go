@@ -64,6 +64,13 @@ func (r *Reader) parseAddition(f *frame) (Record, error) {
 		record = parseCrash(f.header(), c)
 	case kind == perfwire.AdditionOutcome:
 		record = parseOutcome(f.header(), c)
+	case kind == perfwire.AdditionJump:
+		// Only forwards, so that reading ends.
+		if start, size := c.u64(), c.u64(); start < uint64(r.records.pos) || start > uint64(r.records.end) || size > uint64(r.records.end)-start {
+			c.short, r.records.pos = true, r.records.end
+		} else {
+			r.records.pos, r.records.end = int64(start), int64(start+size)
+		}
 	case kind == perfwire.AdditionSymbols:
 		record = parseSymbols(f.header(), c)
 	case kind == perfwire.AdditionEnding:

@@ -83,6 +83,8 @@ type Options struct {
 	Report func(*Call) error
 	// Warn, if set, gets each warning as it arises.
 	Warn func(string)
+	// Started, if set, is called once the program has been started or attached to.
+	Started func()
 	// Finished, if set, is called after the last report. The command may run on.
 	Finished func()
 }

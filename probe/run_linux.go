@@ -104,6 +104,9 @@ func (s *session) trace(ctx context.Context) error {
 	if err := begin(); err != nil {
 		return err
 	}
+	if s.failure == nil && s.Started != nil {
+		s.Started()
+	}
 	s.tracer.Hurry()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

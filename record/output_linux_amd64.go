@@ -1,9 +1,11 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,6 +28,8 @@ type output struct {
 	file     *standin.Output
 	err      error
 	ringSize uint64 // 0 keeps all of each trace
+	tail     *tail  // nil unless there are rings, and a file that outlasts us
+	begun    bool   // code has been recorded, and so is about to run
 
 	streams     map[*stream]struct{}
 	streamCount uint32
@@ -67,7 +71,12 @@ func createOutput(options Options, engine Engine) (*output, error) {
 		info := &perfdata.AuxtraceInfo{Kind: perfdata.KindIntelPT, IntelPT: &perfdata.IntelPT{Clock: o.conversion}}
 		err = errors.Join(o.sink.Write(&perfdata.Recorder{Engine: string(engine)}), o.sink.Write(info))
 	} else if o.file, err = standin.Create(options.Output); err == nil {
-		o.writer, err = perfwrite.NewWriter(o.file, string(engine), o.conversion)
+		if o.ringSize != 0 && o.file.IsNew() {
+			o.tail = &tail{written: time.Now()}
+			o.writer, err = perfwrite.NewTailWriter(o.file, string(engine), o.conversion)
+		} else {
+			o.writer, err = perfwrite.NewWriter(o.file, string(engine), o.conversion)
+		}
 		o.sink = o.writer
 	}
 	if err != nil {
@@ -79,6 +88,12 @@ func createOutput(options Options, engine Engine) (*output, error) {
 
 // discard undoes createOutput, as far as it can.
 func (o *output) discard() { o.file.Discard() }
+
+// begin gives up what discard would bring back.
+func (o *output) begin() {
+	o.begun = true
+	o.file.Keep()
+}
 
 func (o *output) check(err error) {
 	if err != nil && o.err == nil {
@@ -94,6 +109,15 @@ func (o *output) write(pid, tid int, record perfdata.Record) uint64 {
 		o.hasBuildID[m.Filename] = true
 		o.buildIDs = append(o.buildIDs, perfdata.BuildID{Filename: m.Filename, ID: m.BuildID})
 	}
+	switch r := record.(type) {
+	case *perfdata.Text:
+		o.begin()
+	case *perfdata.Code:
+		if r.Name != "[vdso]" { // which is saved before it runs
+			o.begin()
+		}
+	}
+	o.tail.outdate()
 	o.check(o.sink.Write(record))
 	if _, exits := record.(*perfdata.Exit); exits {
 		o.noteThreadExit(pid)
@@ -121,6 +145,7 @@ func (o *output) append(s *stream, packets []byte) {
 	case len(packets) == 0:
 	case s.ring != nil:
 		s.ring.add(packets)
+		o.tail.outdate()
 	case o.err == nil:
 		o.writeSymbols()
 		o.check(o.sink.WriteTrace(s.index, s.tid, o.ticks(), packets))
@@ -137,6 +162,7 @@ func (o *output) saveRing(s *stream) {
 	o.writer.SkipTrace(s.index, dropped)
 	o.check(o.writer.WriteTrace(s.index, s.tid, o.ticks(), older, newer))
 	s.ring.total = 0
+	o.tail.outdate()
 }
 
 func (o *output) closeStream(s *stream) {
@@ -159,9 +185,18 @@ func (o *output) flush() {
 	if o.writer != nil {
 		o.check(o.writer.Flush())
 	}
+	o.renewTail()
 }
 
-func (o *output) finish() error {
+// finish completes the recording, and returns failure or else its own. If that has
+// come before the recording began, the files are left as they were.
+func (o *output) finish(failure error) error {
+	if failure != nil && !o.begun {
+		defer o.discard()
+	} else {
+		o.begin()
+	}
+	o.tail = nil
 	for s := range o.streams {
 		o.closeStream(s)
 	}
@@ -171,7 +206,7 @@ func (o *output) finish() error {
 	o.writeUnfinished()
 	o.flush()
 	if o.writer == nil {
-		return o.err
+		return cmp.Or(failure, o.err)
 	}
 	for _, m := range o.modules {
 		m.awaitLoad()
@@ -185,5 +220,5 @@ func (o *output) finish() error {
 	}
 	features.Arch = "x86_64" // uname lies under a 32-bit personality
 	o.check(errors.Join(o.writer.Finish(features), o.file.Close()))
-	return o.err
+	return cmp.Or(failure, o.err)
 }

@@ -36,13 +36,22 @@ func (r *ring) add(packets []byte) {
 
 func (r *ring) overflowed() bool { return r.total > uint64(len(r.memory)) }
 
+// size returns how many bytes are kept.
+func (r *ring) size() uint64 { return min(r.total, uint64(len(r.memory))) }
+
 // contents returns what is kept, from its first PSB on, and how much came before.
-func (r *ring) contents() (older, newer []byte, dropped uint64) {
-	if !r.overflowed() {
+func (r *ring) contents() (older, newer []byte, dropped uint64) { return r.newest(r.size()) }
+
+// newest is contents for at most limit bytes.
+func (r *ring) newest(limit uint64) (older, newer []byte, dropped uint64) {
+	if limit = min(limit, r.size()); limit == r.total {
 		return r.memory[:r.total], nil, 0
 	}
-	end := r.total % uint64(len(r.memory))
-	older, newer = r.memory[end:], r.memory[:end]
+	if end := r.total % uint64(len(r.memory)); limit <= end {
+		newer = r.memory[end-limit : end]
+	} else {
+		older, newer = r.memory[uint64(len(r.memory))-(limit-end):], r.memory[:end]
+	}
 	// A payload can end like a PSB begins, so a match at the very end may be misplaced.
 	if i := packet.IndexPSB(older); i >= 0 && i+packet.PSBSize+2 <= len(older) {
 		older = older[i:]

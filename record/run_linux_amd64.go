@@ -76,7 +76,7 @@ func runOnThread(options Options) (_ Result, err error) {
 		failure = newTranslator(s).run(attached)
 	}
 	stopTicking()
-	failure = cmp.Or(failure, s.out.finish())
+	failure = s.out.finish(failure)
 	var status unix.WaitStatus
 	if options.PID == 0 {
 		if status, err = s.tracer.ExitStatus(); err != nil {

@@ -3,12 +3,12 @@ package calllog
 
 import (
 	"context"
-	"io"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/base/spool"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/probe"
 )
@@ -19,16 +19,18 @@ type Options struct{ JSON, Summary bool }
 // A Log prints calls. Its methods belong to one goroutine at a time.
 type Log struct {
 	Options
-	out   *spool
+	out *spool.Spool
+	// dropped counts the calls that were not written, and unnoted those since the last note of that.
+	dropped, unnoted int
+
 	line  []byte
 	sums  map[function]*sum
 	names map[string][]byte
 }
 
-// New returns a log that writes to w soon after each call. A slow w holds up
-// [Log.Add] only until ctx is done, so that it can't keep a program from being let go.
-func New(ctx context.Context, w io.Writer, options Options) *Log {
-	return &Log{Options: options, out: newSpool(ctx, w), sums: map[function]*sum{}, names: map[string][]byte{}}
+// New returns a log that writes to out. While that is full, calls are only counted.
+func New(out *spool.Spool, options Options) *Log {
+	return &Log{Options: options, out: out, sums: map[function]*sum{}, names: map[string][]byte{}}
 }
 
 // Add prints or counts a call.
@@ -37,20 +39,53 @@ func (l *Log) Add(c *probe.Call) error {
 	case l.Summary:
 		l.count(c)
 		return nil
+	case l.out.Full():
+		l.dropped++
+		l.unnoted++
+		return nil
 	case l.JSON:
-		l.line = l.appendJSON(l.line[:0], c)
+		l.line = l.appendJSON(l.appendNote(l.line[:0]), c)
 	default:
-		l.line = l.appendText(l.line[:0], c)
+		l.line = l.appendText(l.appendNote(l.line[:0]), c)
 	}
-	return l.out.write(l.line)
+	return l.out.Add(l.line, 1)
 }
 
-// Close prints the summary, if any, and waits until all is written.
-func (l *Log) Close() error {
-	if l.Summary {
-		_ = l.out.write(l.appendSummary(nil)) // close reports a failure
+// NotWritten says why calls are missing.
+func NotWritten(calls int) string {
+	return text.Counted(uint64(calls), "call") + " not written, because the output was not read in time"
+}
+
+// appendNote marks the place of the calls that were just dropped, if any.
+func (l *Log) appendNote(b []byte) []byte {
+	switch {
+	case l.unnoted == 0:
+	case l.JSON:
+		b = append(appendNumber(b, `{"not_written":`, l.unnoted), "}\n"...)
+	default:
+		b = append(append(append(b, '('), NotWritten(l.unnoted)...), ")\n"...)
 	}
-	return l.out.close()
+	l.unnoted = 0
+	return b
+}
+
+// patience is how long the last calls wait for a reader that takes none.
+const patience = 2 * time.Second
+
+// Close prints the summary, if any, and closes the spool. It returns how many calls were not written.
+func (l *Log) Close(ctx context.Context) (notWritten int, err error) {
+	end, calls := l.appendNote(nil), 0
+	if l.Summary {
+		end = l.appendSummary(nil)
+		for _, sum := range l.sums {
+			calls += int(sum.calls)
+		}
+	}
+	if len(end) > 0 {
+		_ = l.out.Add(end, calls) // closing reports a failure
+	}
+	left, err := l.out.Close(ctx, patience)
+	return l.dropped + left, err
 }
 
 // name returns a name in the form that the output needs.

@@ -3,12 +3,14 @@ package calllog
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/base/spool"
 	_ "github.com/backtrail/backtrail/internal/testenv" // keeps the user's debuginfod servers out
 	"github.com/backtrail/backtrail/probe"
 )
@@ -53,13 +55,13 @@ f in a
 `,
 	} {
 		var out strings.Builder
-		log := New(t.Context(), &out, options)
+		log := New(spool.New(&out), options)
 		for _, c := range calls {
 			if err := log.Add(&c); err != nil {
 				t.Fatal(err)
 			}
 		}
-		if err := log.Close(); err != nil || out.String() != want {
+		if left, err := log.Close(t.Context()); left != 0 || err != nil || out.String() != want {
 			t.Errorf("%+v gave %v and\n%swant\n%s", options, err, &out, want)
 		}
 	}
@@ -69,8 +71,8 @@ func TestAStalledReaderHoldsUpOnlyUntilTheEnd(t *testing.T) {
 	reader, writer := io.Pipe()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	log := New(ctx, writer, Options{})
-	for range 4 * spoolPiece / 20 {
+	log := New(spool.NewWaiting(ctx, writer), Options{})
+	for range 100_000 {
 		if err := log.Add(&calls[2]); err != nil {
 			t.Fatal(err)
 		}
@@ -79,7 +81,31 @@ func TestAStalledReaderHoldsUpOnlyUntilTheEnd(t *testing.T) {
 		t.Error("the output was not held up")
 	}
 	reader.CloseWithError(io.ErrShortWrite)
-	if err := log.Close(); !errors.Is(err, io.ErrShortWrite) {
+	if _, err := log.Close(t.Context()); !errors.Is(err, io.ErrShortWrite) {
 		t.Errorf("closing gave %v", err)
+	}
+}
+
+func TestCallsThatAreNotReadAreCounted(t *testing.T) {
+	const total = 2 * spool.Limit / 100
+	reader, writer := io.Pipe()
+	log := New(spool.New(writer), Options{JSON: true})
+	for range total {
+		if err := log.Add(&calls[2]); err != nil {
+			t.Fatal(err)
+		}
+	}
+	output := make(chan []byte)
+	go func() {
+		all, _ := io.ReadAll(reader)
+		output <- all
+	}()
+	notWritten, err := log.Close(t.Context())
+	writer.Close()
+	all := string(<-output)
+	written := strings.Count(all, `"function"`)
+	if err != nil || written+notWritten != total || len(all) < spool.Limit || len(all) > spool.Limit+200 ||
+		!strings.HasSuffix(all, fmt.Sprintf("}\n{\"not_written\":%d}\n", notWritten)) {
+		t.Errorf("%v; of %d calls, %d were written in %d bytes and %d not; the end is %q", err, total, written, len(all), notWritten, all[len(all)-50:])
 	}
 }

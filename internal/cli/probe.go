@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 	"syscall"
 	"time"
@@ -109,27 +107,53 @@ func (f *probeFlags) parse(cmd *cobra.Command, signatures []string) error {
 func (f *probeFlags) run(cmd *cobra.Command) (status int, err error) {
 	ctx := context.Background()
 	if f.PID != 0 {
+		spoolStderr(cmd)
 		var isGuardian bool
 		if ctx, isGuardian = guardian.Enter(); !isGuardian {
 			return guardian.Spawn()
 		}
 	}
+	told := ctx
 	if f.duration > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, f.duration)
 		defer cancel()
 	}
-	out, closeOut, err := f.openOutput(cmd)
+	out, err := openCallOutput(ctx, cmd, f.output)
 	if err != nil {
 		return 0, err
 	}
-	log := calllog.New(ctx, out, f.log)
+	defer func() { _ = out.close() }()
 	var logErr error
-	f.Report, f.RelaySignals = log.Add, true
-	f.Finished = func() { logErr = cmp.Or(log.Close(), closeOut()) }
+	log := calllog.New(out.spool(ctx, f.PID != 0), f.log)
+	started := false
+	f.Started = func() {
+		started = true
+		out.begin()
+	}
+	f.Report = func(call *probe.Call) error {
+		f.Started() // an attach that fails halfway may have caught some
+		return log.Add(call)
+	}
+	finish := func() {
+		if !started {
+			return
+		}
+		var notWritten int
+		if notWritten, logErr = log.Close(after(told, slowReaderGrace)); notWritten > 0 && logErr == nil {
+			f.Warn(calllog.NotWritten(notWritten))
+		}
+		logErr = cmp.Or(logErr, out.close())
+	}
+	if f.RelaySignals = true; f.PID == 0 {
+		f.Finished = finish // the program may run on for long
+	}
 	f.Warn = func(warning string) { warn(cmd.ErrOrStderr(), []string{warning}) }
 	defer tend()()
 	result, err := probe.Run(ctx, f.Options)
+	if f.PID != 0 {
+		finish() // only now is every thread let go
+	}
 	if err = cmp.Or(err, logErr); err != nil && !errors.Is(err, syscall.EPIPE) { // the reader has seen enough
 		return 0, err
 	}
@@ -147,15 +171,4 @@ func (f *probeFlags) run(cmd *cobra.Command) (status int, err error) {
 		f.Warn(message)
 	}
 	return result.Status, nil
-}
-
-func (f *probeFlags) openOutput(cmd *cobra.Command) (out io.Writer, closeOut func() error, err error) {
-	switch nothing := func() error { return nil }; f.output {
-	case "":
-		return cmd.ErrOrStderr(), nothing, nil
-	case "-":
-		return cmd.OutOrStdout(), nothing, nil
-	}
-	file, err := os.OpenFile(f.output, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600) // arguments may be secrets
-	return file, file.Close, err
 }

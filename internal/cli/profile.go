@@ -29,6 +29,9 @@ itself failed.`,
 			if err := checkProfile(cmd, options); err != nil {
 				return err
 			}
+			if options.PID != 0 {
+				spoolStderr(cmd)
+			}
 			stderr := cmd.ErrOrStderr()
 			if _, onTerminal := terminalWidth(stderr); onTerminal && options.Duration == 0 {
 				options.Attached = func() { fmt.Fprintf(stderr, "backtrail: sampling process %d; Ctrl-C stops\n", options.PID) }

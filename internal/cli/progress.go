@@ -62,7 +62,7 @@ func (p *progress) stop() {
 
 // terminalWidth returns the columns of w, and whether it is a terminal.
 func terminalWidth(w io.Writer) (int, bool) {
-	file, ok := w.(*os.File)
+	file, ok := unspooled(w).(*os.File)
 	if !ok || !term.IsTerminal(int(file.Fd())) {
 		return 0, false
 	}

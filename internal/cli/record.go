@@ -30,6 +30,7 @@ Otherwise the exit status is the program's, or 128+N if signal N killed it. It i
 		Annotations:           withHugePages(),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("pid") {
+				spoolStderr(cmd)
 				// A process in translated code needs its recorder, so ours must outlive this command.
 				ctx, isGuardian := guardian.Enter()
 				if !isGuardian {

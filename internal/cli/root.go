@@ -91,8 +91,10 @@ func executeRoot(root *cobra.Command, args []string, stdout, stderr io.Writer) i
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	debuginfod.SetLog(func(line string) { fmt.Fprintf(stderr, "backtrail: %s\n", text.Printable(line)) })
+	debuginfod.SetLog(func(line string) { fmt.Fprintf(root.ErrOrStderr(), "backtrail: %s\n", text.Printable(line)) })
+	defer flushStderr(root)
 	cmd, err := root.ExecuteC()
+	stderr = root.ErrOrStderr()
 	if err == nil {
 		return 0
 	}

@@ -90,6 +90,7 @@ func (s *session) disable() error { return each(s.buffers, (*buffer).disable) }
 
 // record runs until descriptor wake can be read, isOver says so, or the options do.
 func (s *session) record(wake int, isOver func() bool) {
+	s.out.file.Keep()
 	start, shown := time.Now(), uint64(0)
 	for ticked, woken := start, false; !woken && s.out.err == nil && !s.isDone(); {
 		timeout := passPeriod

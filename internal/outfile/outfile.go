@@ -109,6 +109,11 @@ func fillAndClose(file *os.File, fill func(io.Writer) error) error {
 	return err
 }
 
+// TemporaryName returns a name for a hidden file that no other has.
+func TemporaryName() string {
+	return fmt.Sprintf(".backtrail-%016x.tmp", rand.Uint64()) //nolint:gosec // only to differ
+}
+
 // replace puts a new file at target. old is what is there, or nil.
 func replace(target string, old fs.FileInfo, fill func(io.Writer) error) error {
 	guard := newGuard()
@@ -118,7 +123,7 @@ func replace(target string, old fs.FileInfo, fill func(io.Writer) error) error {
 		mode = 0o600 // until it has the old file's
 	}
 	dir, _ := filepath.Split(target)
-	name := fmt.Sprintf(".backtrail-%016x.tmp", rand.Uint64()) //nolint:gosec // only to differ, since it is created exclusively
+	name := TemporaryName()
 	file, err := guard.create(dir+name, mode)
 	isBeside := err == nil
 	if old != nil && errors.Is(err, fs.ErrPermission) {

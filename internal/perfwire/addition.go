@@ -19,6 +19,7 @@ const (
 	AdditionProbe    = 7
 	AdditionCrash    = 8
 	AdditionOutcome  = 9
+	AdditionJump     = 10
 
 	AdditionEnding = 16
 )

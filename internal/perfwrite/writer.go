@@ -32,6 +32,7 @@ var errFinished = errors.New("perfdata: the recording is finished")
 // After a failed write, all methods return that error.
 type Writer struct {
 	file   io.WriterAt
+	tailed *tailedFile // the file, if it can have a tail
 	out    *bufio.Writer
 	offset uint64
 	err    error
@@ -65,13 +66,15 @@ func newWriter(file io.WriterAt, engine string, event perfdata.Attr) *Writer {
 		file:       file,
 		event:      event,
 		cpus:       int32(runtime.NumCPU()),
-		out:        bufio.NewWriterSize(io.NewOffsetWriter(file, 0), 64<<10),
+		out:        newBuffer(io.NewOffsetWriter(file, 0)),
 		traceSizes: map[uint32]uint64{},
 	}
 	w.write(fileHeader(0, 0).u64(writerEventID).attr(&event).u64(writerIDOffset, 8))
 	w.record(perfwire.TypeEventType, 0, fields{}.addition(perfwire.AdditionRecorder).text(engine))
 	return w
 }
+
+func newBuffer(w io.Writer) *bufio.Writer { return bufio.NewWriterSize(w, 64<<10) }
 
 func fileHeader(dataSize, features uint64) fields {
 	const entrySize = writerAttrSize + perfwire.SectionSize
@@ -181,6 +184,9 @@ func (w *Writer) Flush() error {
 
 // Finish writes the features and completes the header. It leaves the file open.
 func (w *Writer) Finish(features perfdata.Features) error {
+	if w.Flush() == nil {
+		w.err = w.tailed.dropTail(int64(w.offset))
+	}
 	dataSize := w.offset - writerDataOffset
 	sections := w.featureSections(features)
 	var present, count uint64

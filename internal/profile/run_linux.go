@@ -134,6 +134,7 @@ func (s *session) stop() {
 // sample records until stop is called, the time is up or isOver says so.
 func (s *session) sample(isOver func() bool) (Result, error) {
 	const checkPeriod = 100 * time.Millisecond
+	s.recorder.file.Keep()
 	drain, recorded := newDrain(s.source, s.options.PID != 0), make(chan struct{})
 	go func() {
 		defer close(recorded)
