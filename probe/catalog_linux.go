@@ -45,14 +45,14 @@ type catalog struct {
 	probes   []*Probe // names before globs
 	patterns map[*Probe]*match.Pattern
 	matched  map[*Probe]bool
-	files    mapped.Files
+	files    *mapped.Files
 	binaries map[*image.File]*binary
 	follows  bool // some probe follows calls to their end
 	warn     func(string, ...any)
 }
 
 func newCatalog(probes []Probe, warn func(string, ...any)) catalog {
-	c := catalog{patterns: map[*Probe]*match.Pattern{}, matched: map[*Probe]bool{}, binaries: map[*image.File]*binary{}, warn: warn}
+	c := catalog{files: new(mapped.Files), patterns: map[*Probe]*match.Pattern{}, matched: map[*Probe]bool{}, binaries: map[*image.File]*binary{}, warn: warn}
 	for _, globs := range []bool{false, true} {
 		for _, p := range probes {
 			if p.Timed = p.Timed || len(p.Results) > 0; p.IsGlob() == globs {

@@ -46,7 +46,7 @@ type space struct {
 
 func (s *session) openSpace(id ptrace.Thread) (*space, error) {
 	sp := &space{points: map[uint64]*point{}, detours: map[uint64]*isa.Detour{}, blind: true}
-	if err := sp.open(&s.catalog.files, id); err != nil {
+	if err := sp.open(s.catalog.files, id); err != nil {
 		return nil, err
 	}
 	arch, err := sp.view.Arch()
@@ -160,7 +160,7 @@ func (s *session) copySpace(parent *space, id ptrace.Thread) *space {
 		points: make(map[uint64]*point, len(parent.points)), detours: maps.Clone(parent.detours),
 		sampled: slices.Clone(parent.sampled), loading: parent.loading, blind: parent.blind, syscallSite: parent.syscallSite,
 	}
-	sp.sealed = errors.Is(sp.open(&s.catalog.files, id), fs.ErrPermission)
+	sp.sealed = errors.Is(sp.open(s.catalog.files, id), fs.ErrPermission)
 	readable := sp.file != nil
 	for addr, original := range parent.points {
 		p := new(*original)

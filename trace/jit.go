@@ -44,12 +44,6 @@ func (t *Trace) addJITCode(c *contents, h *history, events []*perfdata.Attr) {
 			}
 		}
 	}
-	// A recorder that has read a log dates its names by the log's mapping.
-	for _, marker := range markers {
-		if slices.ContainsFunc(c.symbols, func(s *perfdata.Symbols) bool { return s.Binary == 0 && s.PID == marker.PID && s.Born == marker.Time }) {
-			delete(latest, marker.Filename)
-		}
-	}
 	const clockMonotonic = 1
 	monotonic := slices.ContainsFunc(events, func(e *perfdata.Attr) bool { return e.HasClockID && e.ClockID == clockMonotonic })
 	var problems []error
@@ -78,8 +72,7 @@ func (t *Trace) addDump(c *contents, h *history, marker *perfdata.Mmap, monotoni
 	case err != nil:
 		return fmt.Errorf("%w; generated code is missing without it", err)
 	case h.own:
-		// The code is in the recording.
-		c.symbols = append(c.symbols, &perfdata.Symbols{Header: perfdata.Header{PID: marker.PID}, Born: marker.Time, List: dump.Names()})
+		c.addLoggedNames(dump.Names(), marker) // the code is in the recording
 		return nil
 	case len(dump.Placements) == 0:
 		return nil
@@ -104,6 +97,20 @@ func (t *Trace) addDump(c *contents, h *history, marker *perfdata.Mmap, monotoni
 			" (samples share its clock with 'perf record -k mono')", file.Path)
 	}
 	return nil
+}
+
+// addLoggedNames adds the names in a log, which may have grown since the recorder
+// read it. If the two have another first name, the file is another process's.
+func (c *contents) addLoggedNames(names []image.Symbol, marker *perfdata.Mmap) {
+	var carried []image.Symbol
+	for _, s := range c.symbols {
+		if s.Binary == 0 && s.PID == marker.PID && s.Born == marker.Time {
+			carried = append(carried, s.List...)
+		}
+	}
+	if len(carried) == 0 || len(names) > 0 && slices.Contains(carried, names[0]) {
+		c.symbols = append(c.symbols, &perfdata.Symbols{Header: perfdata.Header{PID: marker.PID}, Born: marker.Time, List: names})
+	}
 }
 
 // findLog finds a file that a process wrote, which may also be beside the recording.

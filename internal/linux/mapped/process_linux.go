@@ -31,6 +31,7 @@ type Process struct {
 	reading sync.Mutex // of maps
 
 	mu       sync.Mutex
+	hadFiles *image.Space // wherever CodeMappings has seen a file's code; nil before its first call
 	modules  map[moduleKey]*image.Module
 	mappings map[mappingKey]*image.Mapping
 	warnings []string
@@ -140,11 +141,21 @@ func (p *Process) CodeMappings(ignore func(start uint64) bool) ([]ptrace.Mapping
 		return slices.DeleteFunc(maps, func(m ptrace.Mapping) bool { return ignore != nil && ignore(m.Start) }), err
 	}
 	maps, err := parse(true)
-	if err != nil || !slices.ContainsFunc(maps, func(m ptrace.Mapping) bool { return regionOf(m).MayBeCopy() }) {
-		return maps, err
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// A JIT compiler makes many mappings, of which few lie where a file's code was.
+	if err == nil && slices.ContainsFunc(maps, func(m ptrace.Mapping) bool {
+		return (p.hadFiles == nil || p.hadFiles.Overlaps(m.Start, m.End)) && regionOf(m).MayBeCopy()
+	}) {
+		maps, err = parse(false)
+		maps = slices.DeleteFunc(p.nameCopies(maps), func(m ptrace.Mapping) bool { return !isCode(m) })
 	}
-	maps, err = parse(false)
-	return slices.DeleteFunc(p.nameCopies(maps), func(m ptrace.Mapping) bool { return !isCode(m) }), err
+	for _, m := range maps {
+		if m.Inode != 0 && !loaded.IsMemory(m.Name) && (p.hadFiles.Find(m.Start) == nil || p.hadFiles.Find(m.End-1) == nil) {
+			p.hadFiles = p.hadFiles.With(&image.Mapping{Start: m.Start, End: m.End})
+		}
+	}
+	return maps, err
 }
 
 func (p *Process) readMaps() (string, error) {
