@@ -54,12 +54,12 @@ func (k ChangeKind) String() string { return [...]string{"call", "join", "return
 
 // reportEntry reports the new top frame.
 func (s *stack) reportEntry(called bool) {
-	kind, probed := Join, trace.Values{}
+	kind, probed := Join, (*trace.Values)(nil)
 	if called {
 		kind = Call
 	}
 	if s.probed.Probe != nil {
-		if probed = s.probed; len(probed.Probe.Results) > 0 {
+		if probed = &s.probed; len(probed.Probe.Results) > 0 {
 			s.top().probe = uint8(probed.Number)
 		}
 	}
@@ -73,7 +73,7 @@ func (s *stack) reportReturn() {
 	s.report(Return, s.top().path, s.depth, s.resultOf(s.top()))
 }
 
-func (s *stack) reportSwitch() { s.report(Switch, s.top().path, s.depth-1, trace.Values{}) }
+func (s *stack) reportSwitch() { s.report(Switch, s.top().path, s.depth-1, nil) }
 
 // announce reports all of a stack that has not been seen in this form.
 func (s *stack) announce() {
@@ -88,11 +88,11 @@ func (s *stack) announcePath(last pathID) {
 		chain = append(chain, id)
 	}
 	for i, path := range slices.Backward(chain) {
-		s.report(Join, path, len(chain)-1-i, trace.Values{})
+		s.report(Join, path, len(chain)-1-i, nil)
 	}
 }
 
-func (s *stack) report(kind ChangeKind, path pathID, depth int, probed trace.Values) {
+func (s *stack) report(kind ChangeKind, path pathID, depth int, probed *trace.Values) {
 	if s.strand.user != s {
 		// Another thread has taken the stack that this one's frames continued, as
 		// happens to a goroutine once it has called the scheduler.
@@ -113,6 +113,10 @@ func (s *stack) report(kind ChangeKind, path pathID, depth int, probed trace.Val
 			c.Borrowed++
 		}
 	}
-	c.Probe, c.Values = probed.Probe, probed.List
+	if probed != nil {
+		c.Probe, c.Values = probed.Probe, probed.List
+	} else if c.Probe != nil {
+		c.Probe, c.Values = nil, nil
+	}
 	s.OnChange(c)
 }

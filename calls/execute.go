@@ -85,7 +85,13 @@ func (s *stack) arrivePlainly(p *piece) bool {
 		if s.last != jumps || !starts || p.stub || s.sp != top.entry || top.tail && s.sp > s.frames[n-2].entry {
 			return false
 		}
-		s.forward(n-1, &p.site)
+		if top.tail {
+			s.forward(n-1, &p.site)
+		} else {
+			s.charge()
+			top.kind = functionFrame
+			s.callPlainly(top, top.path, p)
+		}
 	case top.kind != functionFrame:
 		return false
 	case s.last == returns:
@@ -93,16 +99,40 @@ func (s *stack) arrivePlainly(p *piece) bool {
 		if below := &s.frames[i-1]; s.frames[i].resume != p.addr || below.region != p.region || below.kind != functionFrame {
 			return false
 		}
-		s.settleSP(&s.frames[i])
-		s.cut(i)
+		if s.settleSP(&s.frames[i]); i < n-1 || top.probe != 0 {
+			s.cut(i)
+			break
+		}
+		s.charge()
+		if s.depth--; s.OnChange != nil {
+			s.report(Return, top.path, s.depth, nil)
+		}
+		s.frames = s.frames[:i]
+	case starts && s.last == calls && p.stub:
+		s.pushStub(&p.site, s.resume, s.sp, false)
 	case starts && s.last == calls:
-		s.enter(&p.site, frame{resume: s.resume, entry: s.sp}, true)
+		s.charge()
+		s.frames = append(s.frames, frame{})
+		callee := &s.frames[n]
+		callee.resume, callee.entry = s.resume, s.sp
+		s.callPlainly(callee, top.path, p)
 	case starts && s.last <= jumps && s.sp <= top.entry:
 		s.tailCall(&p.site, s.last == jumps)
 	default:
 		return false
 	}
 	return true
+}
+
+// callPlainly makes the top frame that of a piece's function.
+func (s *stack) callPlainly(top *frame, caller pathID, p *piece) {
+	top.path, top.region = s.paths.child(caller, p.function), p.region
+	s.paths.all[top.path].calls++
+	s.history.called(top.path, s.depth, s.instructions)
+	if s.OnChange != nil {
+		s.report(Call, top.path, s.depth, nil)
+	}
+	s.depth++
 }
 
 // setSP follows a piece that does more than add to the stack pointer. In an exact

@@ -48,7 +48,7 @@ func (s *stack) addResult(result trace.Values, ip uint64) {
 	}
 	s.results = append(s.results, result)
 	for i := cmp.Or(findReturn(s.frames, ip), chainStart(s.frames)); i < len(s.frames); i++ {
-		if f := &s.frames[i]; f.probe != 0 && s.resultOf(f).Probe == nil {
+		if f := &s.frames[i]; f.probe != 0 && s.resultOf(f) == nil {
 			return
 		}
 	}
@@ -56,13 +56,13 @@ func (s *stack) addResult(result trace.Values, ip uint64) {
 	s.results = s.results[:0]
 }
 
-func (s *stack) resultOf(f *frame) trace.Values {
-	for _, result := range s.results {
+func (s *stack) resultOf(f *frame) *trace.Values {
+	for i, result := range s.results {
 		if result.Number == int(f.probe) && s.resultsAt == s.instructions {
-			return result
+			return &s.results[i]
 		}
 	}
-	return trace.Values{}
+	return nil
 }
 
 // unwound is a stack from the unwinder: an address and a stack pointer for each

@@ -194,15 +194,10 @@ func (s *script) fetch(runs []pt.RunID) {
 
 // differences is 0 if two frames are of the same function, reached in the same way.
 func (f *frame) differences(other *frame) uint64 {
-	return uint64(uint32(f.path^other.path) | uint32(f.region^other.region) | (f.traits() ^ other.traits()))
-}
-
-func (f *frame) traits() uint32 {
-	var tail uint32
-	if f.tail {
-		tail = 1
+	if f.tail != other.tail {
+		return 1
 	}
-	return uint32(f.kind) | uint32(f.probe)<<8 | tail<<16 | uint32(f.loops)<<24
+	return uint64(uint32(f.path^other.path) | uint32(f.region^other.region) | uint32(uint8(f.kind^other.kind)|(f.probe^other.probe)|(f.loops^other.loops)))
 }
 
 // catchUpCalls adds to the tree the calls that shortcuts have put off.

@@ -178,8 +178,7 @@ func (s *stack) join(to *site, called bool) {
 // the function at a site.
 func (s *stack) enter(to *site, f frame, called bool) {
 	if to.stub && len(s.frames) > 1 {
-		f.path, f.region, f.kind = s.top().path, to.region, stubFrame
-		s.frames = append(s.frames, f)
+		s.pushStub(to, f.resume, f.entry, f.tail)
 		return
 	} else if to.stub {
 		f.kind = passingFrame

@@ -112,8 +112,7 @@ func (s *stack) strideJump(p *piece, last transfer, sp, instructions uint64) *fr
 		return nil
 	}
 	if p.stub {
-		s.frames = s.frames[:n+1]
-		s.frames[n] = frame{resume: resume, entry: sp, path: top.path, region: p.region, kind: stubFrame, tail: true}
+		s.pushStub(&p.site, resume, sp, true)
 		return &s.frames[n]
 	}
 	at, goesBack := n, false

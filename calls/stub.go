@@ -21,6 +21,13 @@ func isStub(symbol string, m *image.Mapping, addr uint64) bool {
 	return addr-m.Start < uint64(len(code)) && flow.StartsStub(code[addr-m.Start:]) && !isGenerated(m.Module)
 }
 
+func (s *stack) pushStub(to *site, resume, entry uint64, tail bool) {
+	path := s.top().path
+	s.frames = append(s.frames, frame{})
+	top := s.top()
+	top.resume, top.entry, top.path, top.region, top.kind, top.tail = resume, entry, path, to.region, stubFrame, tail
+}
+
 // runningStub returns the index of the frame of the stub that is running, or 0.
 func (s *stack) runningStub() int {
 	i := len(s.frames) - 1
