@@ -81,6 +81,8 @@ linters:
           deny:
             - pkg: github.com/backtrail/backtrail/internal/ptrace$
             - pkg: github.com/backtrail/backtrail/internal/linux/mapped$
+            - pkg: github.com/backtrail/backtrail/internal/linux/signals$
+            - pkg: github.com/backtrail/backtrail/internal/linux/launch$
             - pkg: github.com/backtrail/backtrail/internal/perfevent$
             - pkg: github.com/backtrail/backtrail/internal/translate$
             - pkg: github.com/backtrail/backtrail/internal/standin$
@@ -92,7 +94,7 @@ linters:
         before-meaning:
           files:
             - &linux1 "**/{process,record,probe}/**"
-            - &linux2 "**/internal/{ptrace,linux/mapped,perfevent,translate,standin,guardian,hardware}/**"
+            - &linux2 "**/internal/{ptrace,linux/mapped,linux/signals,linux/launch,perfevent,translate,standin,guardian,hardware}/**"
             - *facts1
             - *facts2
             - *formats1

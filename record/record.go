@@ -68,8 +68,10 @@ type Options struct {
 	Hardware Hardware
 	// Stdin, Stdout and Stderr default to this process's own.
 	Stdin, Stdout, Stderr *os.File
-	// RelaySignals makes this process stand in for the program. It passes on
-	// the signals that would end it, and stops when Ctrl-Z stops the program.
+	// RelaySignals makes this process stand in for the program. It passes on the
+	// signals that others send it, in place of os/signal, gives the program its
+	// interval timers, and stops when Ctrl-Z stops the program. It can do that for
+	// one program at a time.
 	RelaySignals bool
 	// Progress, if set, is called a few times a second while the program is
 	// busy, from another goroutine, and never after Run has returned.

@@ -77,7 +77,7 @@ info, no rebuild and no special CPU. To begin: backtrail run -- CMD`,
 // Main runs the command line and returns the exit status.
 func Main(args []string) int {
 	memcap.SpareAddresses()
-	go ending.Quietly() // two thread switches for each signal
+	ending.Quietly()
 	root := Root()
 	if cmd, _, err := root.Find(args); err == nil && cmd.Annotations[hugePages] != "" {
 		useHugePages()

@@ -104,6 +104,12 @@ func TestRelaysQuickSignals(t *testing.T) {
 		if slices.Contains(launcher, "step") {
 			count = 30
 		}
+		for range count {
+			check(t, unix.Kill(-l.backtrail, 40))
+		}
+		for range count {
+			l.expect(40, 0)
+		}
 		for _, to := range []unix.Signal{signals.FirstRealTime, signals.Last} {
 			for i := range count {
 				check(t, signals.Send(l.backtrail, &signals.Info{Signal: int32(to), Code: -1, Sender: int32(os.Getpid()), Value: uintptr(i)}))

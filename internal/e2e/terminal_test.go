@@ -121,6 +121,16 @@ func TestTerminal(t *testing.T) {
 			term.press(ctrlD)
 			term.expectStatus(7)
 		}},
+		{"input in the background", "doubles_numbers", func(term *terminal) {
+			term.press(ctrlZ)
+			term.await("Stopped(?s:.*)" + prompt)
+			term.press("bg; wait %1; fg\n")
+			term.await("Stopped(?s:.*)doubles_numbers(?s:.*)doubles_numbers")
+			term.press("21\n")
+			term.await("doubled: 42")
+			term.press(ctrlD)
+			term.expectStatus(7)
+		}},
 		{"Ctrl-Z and bg", "busy", func(term *terminal) {
 			term.press(ctrlZ)
 			term.await("Stopped(?s:.*)" + prompt)

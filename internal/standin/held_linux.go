@@ -22,7 +22,7 @@ type observer int
 const (
 	inGroup      observer = iota // the witness in our process group
 	outsideGroup                 // the one in a group of its own
-	program                      // if it is traced, and has a handler or none
+	program                      // if it is traced, and does not use sigwait or signalfd
 	observers
 )
 

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/base/ending"
 	"github.com/backtrail/backtrail/internal/linux/launch"
 	"github.com/backtrail/backtrail/internal/linux/signals"
 	"github.com/backtrail/backtrail/internal/ptrace"
@@ -53,6 +54,7 @@ func NewRelay(on bool) *Relay {
 	r.begin = sync.OnceFunc(func() { close(r.begun) })
 	r.prepare = sync.OnceFunc(func() {
 		<-r.ready
+		ending.Settle()
 		r.catcher.KeepOrder()
 		for i := range r.witnesses {
 			r.witnesses[i].ask(func(*signals.Info) {}) // the program was not there to get those

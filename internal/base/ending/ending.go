@@ -18,15 +18,21 @@ var quiet struct {
 }
 
 // Quietly makes SIGQUIT and its kin, if another process sends them, end this one
-// without the list of goroutines that Go would print.
+// without the list of goroutines that Go would print. It must come before any Notify.
 func Quietly() {
 	quiet.Lock()
-	defer quiet.Unlock()
 	quiet.signals = make(chan os.Signal, 1)
-	if quiet.catchers == 0 {
-		signal.Notify(quiet.signals, dumping...)
-	}
-	go func() { Die(<-quiet.signals) }()
+	go func() {
+		signal.Notify(quiet.signals, dumping...) // two thread switches for each
+		quiet.Unlock()
+		Die(<-quiet.signals)
+	}()
+}
+
+// Settle waits until Quietly has taken effect. Until then, Go may reset the mask of one of its threads.
+func Settle() {
+	quiet.Lock()
+	defer quiet.Unlock()
 }
 
 // Notify sends c the signals that would end the process, until stop is called.
