@@ -175,7 +175,7 @@ func (s *session) awaitStop(quit <-chan struct{}, wake func()) {
 }
 
 func (s *session) tick() {
-	if s.onTick != nil {
+	if s.onTick != nil && s.out.wantsTraces() {
 		s.onTick()
 	}
 }

@@ -48,9 +48,7 @@ func newTranslator(s *session) *translator {
 func (s *translator) run(attached []ptrace.Thread) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.options.Last == 0 || s.out.tail != nil { // or else nothing is saved before its time
-		s.onTick = s.collectAll
-	}
+	s.onTick = s.collectAll
 	if attached != nil {
 		s.adoptAttached(attached)
 	} else {

@@ -66,8 +66,8 @@ func (q *heldSignals) add(info *signals.Info, now time.Time) {
 	if !h.queues() && q.count[h.Signal] >= maxRepeats {
 		return
 	}
+	q.forgetEarly(program, now)
 	for o := range observers {
-		q.forgetEarly(o, now)
 		if i := slices.IndexFunc(q.early[o], func(e heldSignal) bool { return e.matches(o, info) }); i >= 0 {
 			q.early[o], h.seenBy[o] = slices.Delete(q.early[o], i, i+1), true
 		}
@@ -76,6 +76,7 @@ func (q *heldSignals) add(info *signals.Info, now time.Time) {
 	q.count[h.Signal]++
 }
 
+// forgetEarly stops expecting our copies of the signals that an observer got well before now.
 func (q *heldSignals) forgetEarly(o observer, now time.Time) {
 	for len(q.early[o]) > 0 && now.Sub(q.early[o][0].came) > relayDelay {
 		q.early[o] = q.early[o][1:]
@@ -102,7 +103,7 @@ func (q *heldSignals) saw(o observer, info *signals.Info, now time.Time) {
 	} else if i := slices.IndexFunc(q.awaited, func(h heldSignal) bool { return h.matches(o, info) }); o == program && i >= 0 {
 		q.awaited = slices.Delete(q.awaited, i, i+1)
 	} else {
-		q.forgetEarly(o, now)
+		q.forgetEarly(program, now)
 		q.early[o] = append(q.early[o], heldSignal{Info: *info, came: now})
 	}
 }
@@ -153,11 +154,17 @@ func (q *heldSignals) drop(set signals.Set) {
 	}
 }
 
-// untilNext returns how long until release has work, which is never less than a
+// untilNext returns how long until a signal is to be released or forgotten, which is never less than a
 // millisecond, or a negative time if nothing is held.
 func (q *heldSignals) untilNext(now time.Time) time.Duration {
-	if len(q.waiting) == 0 {
+	var waits []time.Duration
+	for _, list := range [][]heldSignal{q.waiting, q.early[inGroup], q.early[outsideGroup]} {
+		if len(list) > 0 {
+			waits = append(waits, max(list[0].came.Add(relayDelay).Sub(now), 0)+time.Millisecond)
+		}
+	}
+	if waits == nil {
 		return -time.Millisecond
 	}
-	return max(q.waiting[0].came.Add(relayDelay).Sub(now), 0) + time.Millisecond
+	return slices.Min(waits)
 }

@@ -132,9 +132,7 @@ func (r *Relay) await(timeout time.Duration) {
 
 // pass takes in what has come, and passes on what is due. It returns when to call it again.
 func (r *Relay) pass() (timeout time.Duration, more bool) {
-	if !r.receive() {
-		return 0, false
-	}
+	r.receive()
 	// The kernel signals a group's newest process first, so the witness has all that we have.
 	type report struct {
 		observer
@@ -145,12 +143,18 @@ func (r *Relay) pass() (timeout time.Duration, more bool) {
 	for o := range program {
 		r.witnesses[o].ask(func(info *signals.Info) { reports = append(reports, report{o, *info}) })
 	}
-	if !r.receive() { // and we have all that it may have merged
-		return 0, false
-	}
+	caughtUp := r.receive() == 0 // and we have all that it may have merged
 
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	if r.retired {
+		return 0, false
+	}
+	for o := range program {
+		if caughtUp { // or our copies may still be in the queue
+			r.held.forgetEarly(o, asked)
+		}
+	}
 	r.held.round++
 	for _, report := range reports {
 		r.held.saw(report.observer, &report.Info, time.Now())
@@ -170,8 +174,8 @@ func (r *Relay) pass() (timeout time.Duration, more bool) {
 	return r.held.untilNext(time.Now()), true
 }
 
-// receive holds the signals that we have got. It reports false if the relay has retired.
-func (r *Relay) receive() bool {
+// receive holds the signals that we have got. It returns their number.
+func (r *Relay) receive() int {
 	infos := r.catcher.Read(nil)
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
@@ -181,7 +185,7 @@ func (r *Relay) receive() bool {
 		}
 		r.held.add(&infos[i], time.Now())
 	}
-	return !r.retired
+	return len(infos)
 }
 
 func (r *Relay) release(now time.Time, witness observer) {
