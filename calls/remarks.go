@@ -173,5 +173,5 @@ func (s *stack) addOutermost(to *site) {
 	old, root := s.frames[0].path, s.newRoot(false)
 	s.paths.attach(old, root, s.catalog.entered(to))
 	s.frames[0].region, s.frames[0].entry = to.region, 0
-	s.frames = slices.Insert(s.frames, 0, frame{path: root})
+	s.frames = slices.Insert(s.frames, 0, frame{role: role{path: root}})
 }

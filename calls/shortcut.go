@@ -144,21 +144,19 @@ func (s *stack) take(c *shortcut) bool {
 	}
 	frames := s.frames[base:]
 	f, want := &frames[0], &c.frames[0]
-	differs := f.differences(want)
-	if !c.anyEntry {
-		differs |= (f.entry - sp) ^ want.entry
+	if f.role != want.role || !c.anyEntry && f.entry-sp != want.entry {
+		return false
 	}
 	for i := 1; i < len(frames); i++ {
 		f, want := &frames[i], &c.frames[i%maxShortcutFrames]
-		differs |= ((f.entry - sp) ^ want.entry) | f.differences(want) | (f.resume ^ want.resume)
-	}
-	if differs != 0 {
-		return false
+		if ((f.entry-sp)^want.entry)|(f.resume^want.resume) != 0 || f.role != want.role {
+			return false
+		}
 	}
 
 	s.frames = s.frames[:base+left]
 	frames, leaves := s.frames[base:], c.frames[found:][:left]
-	f.path, f.region, f.kind, f.probe, f.loops = leaves[0].path, leaves[0].region, leaves[0].kind, leaves[0].probe, leaves[0].loops
+	f.role = leaves[0].role
 	for i := 1; i < len(leaves); i++ {
 		frames[i] = leaves[i]
 		frames[i].entry = leaves[i].entry + sp
@@ -190,14 +188,6 @@ func (s *script) fetch(runs []pt.RunID) {
 		}
 	}
 	s.fetched = sum
-}
-
-// differences is 0 if two frames are of the same function, reached in the same way.
-func (f *frame) differences(other *frame) uint64 {
-	if f.tail != other.tail {
-		return 1
-	}
-	return uint64(uint32(f.path^other.path) | uint32(f.region^other.region) | uint32(uint8(f.kind^other.kind)|(f.probe^other.probe)|(f.loops^other.loops)))
 }
 
 // catchUpCalls adds to the tree the calls that shortcuts have put off.
@@ -232,10 +222,13 @@ func (t *Tracker) catchUp() {
 
 // learn executes some runs, and returns their shortcut, or nil if they do more than one can.
 func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
-	c := &shortcut{manner: s.manner(), anyEntry: true}
+	// The draft's lists have grown already, so only those of the result are allocated.
+	c := &s.draft
+	*c = shortcut{manner: s.manner(), anyEntry: true, charges: c.charges[:0], calls: c.calls[:0]}
 	if s.last == calls || s.last <= jumps && script.first[parts[0]].region != s.watched() {
 		c.resume = s.resume
 	}
+	var own *charge
 	var before [maxShortcutFrames]frame
 	height := len(s.frames)
 	known := copy(before[:], s.frames[max(height-len(before), 0):])
@@ -255,7 +248,9 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 			if len(s.frames) <= base {
 				base, c.anyEntry = len(s.frames)-1, true
 			}
-			own := c.chargeOf(s.top().path)
+			if own == nil || own.path != s.top().path {
+				own = c.chargeOf(s.top().path)
+			}
 			if own.self += p.count; s.history.callCount != callCount {
 				own.calls++
 				c.calls = append(c.calls, pastCall{own.path, int32(s.depth - 1 - depth), s.instructions - instructions})
@@ -292,7 +287,9 @@ func (s *stack) learn(parts []pt.RunID, script *script) *shortcut {
 		}
 	}
 	c.exit, c.endResume, c.delta, c.instructions = s.last, s.resume, s.sp-sp, uint32(s.instructions-instructions)
-	return c
+	kept := *c
+	kept.charges, kept.calls = slices.Clone(c.charges), slices.Clone(c.calls)
+	return &kept
 }
 
 func (c *shortcut) chargeOf(path pathID) *charge {

@@ -9,6 +9,11 @@ import (
 type frame struct {
 	resume uint64 // where the frame below goes on or, if tail, the end of its jump; 0 if unknown
 	entry  uint64 // the stack pointer at its first instruction, as if it was called; 0 if unknown
+	role
+}
+
+// role is what frames of the same function, reached in the same way, have in common.
+type role struct {
 	path   pathID
 	region region
 	kind   frameKind
@@ -110,7 +115,7 @@ func (s *stack) arrive(to *site) {
 	switch s.last {
 	case calls:
 		if top := s.top(); to.named && !to.start && to.region == top.region || top.kind == stubFrame {
-			s.frames = append(s.frames, frame{resume: s.resume, entry: s.sp, path: top.path, region: to.region, kind: innerFrame})
+			s.frames = append(s.frames, frame{resume: s.resume, entry: s.sp, role: role{path: top.path, region: to.region, kind: innerFrame}})
 			break
 		}
 		s.enter(to, frame{resume: s.resume, entry: s.sp}, true)
@@ -120,7 +125,7 @@ func (s *stack) arrive(to *site) {
 		s.jump(to, s.last == jumps)
 	case traps:
 		s.sp -= s.word
-		s.frames = append(s.frames, frame{resume: s.resume, entry: s.sp, path: s.top().path, kind: syscallFrame})
+		s.frames = append(s.frames, frame{resume: s.resume, entry: s.sp, role: role{path: s.top().path, kind: syscallFrame}})
 		s.enter(to, frame{entry: s.sp}, true)
 	case interrupts:
 		s.sp -= s.word
@@ -139,7 +144,7 @@ func (s *stack) arrive(to *site) {
 // comeBack handles the first instruction after tracing was off.
 func (s *stack) comeBack(to *site) {
 	if s.last != departed {
-		away := frame{resume: s.resume, entry: s.awaySP - s.word, path: s.top().path, kind: untracedFrame}
+		away := frame{resume: s.resume, entry: s.awaySP - s.word, role: role{path: s.top().path, kind: untracedFrame}}
 		if s.last == restarts {
 			away.kind = syscallFrame
 		}
@@ -393,7 +398,7 @@ func (s *stack) markGap() {
 		s.cut(innermost + 1)
 		return
 	}
-	s.enter(&site{function: gapFunction}, frame{kind: gapFrame}, false)
+	s.enter(&site{function: gapFunction}, frame{role: role{kind: gapFrame}}, false)
 }
 
 // suspend handles the end of tracing.

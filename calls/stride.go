@@ -64,8 +64,7 @@ strides:
 					}
 					s.frames = s.frames[:n+1]
 					top = &s.frames[n]
-					top.resume, top.entry, top.path, top.region = s.resume, sp, callee, p.region
-					top.kind, top.probe, top.tail, top.loops = kind, 0, false, 0
+					top.resume, top.entry, top.role = s.resume, sp, role{path: callee, region: p.region, kind: kind}
 				} else if next := s.strideJump(p, last, sp, instructions); next != nil {
 					top = next
 				} else {
@@ -130,8 +129,7 @@ func (s *stack) strideJump(p *piece, last transfer, sp, instructions uint64) *fr
 		if at == n {
 			f.resume = resume
 		}
-		f.entry, f.path, f.region = top.entry, callee, p.region
-		f.kind, f.probe, f.tail, f.loops = functionFrame, 0, true, 0
+		f.entry, f.role = top.entry, role{path: callee, region: p.region, tail: true}
 	}
 	s.frames, s.depth = s.frames[:at+1], s.depth+at+1-n
 	s.paths.all[f.path].calls++

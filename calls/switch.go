@@ -56,7 +56,7 @@ func (s *stack) nest(low uint64) {
 	} else if home.borrows {
 		keys[0] = returning(s.frames).resume // a scheduler's stack is left in the same place time and again
 	}
-	root := frame{path: s.frames[n-2].path}
+	root := frame{role: role{path: s.frames[n-2].path}}
 	s.strand = s.parked.newStrand()
 	s.parked.add(home, keys)
 	*s.strand = strand{frames: s.strand.frames, identity: home.identity, borrows: true, from: home, fromStay: home.stay, base: s.depth}
@@ -64,7 +64,7 @@ func (s *stack) nest(low uint64) {
 		s.strand.base = home.base
 	}
 	s.frames = s.strand.frames
-	s.frames = append(s.frames, root, frame{entry: top.entry, path: top.path, region: top.region, kind: switcherFrame})
+	s.frames = append(s.frames, root, frame{entry: top.entry, role: role{path: top.path, region: top.region, kind: switcherFrame}})
 }
 
 // land handles a switcher's return or jump.
@@ -237,7 +237,7 @@ func (s *stack) startStrand(atStart bool) {
 		root = s.newRoot(true)
 	}
 	s.frames, s.depth = s.strand.frames, 0
-	s.frames = append(s.frames, frame{path: root})
+	s.frames = append(s.frames, frame{role: role{path: root}})
 }
 
 func (s *stack) newIdentity() *identity {

@@ -58,7 +58,7 @@ func (f *frame) loopBack(over int) {
 // tailCall handles a jump from the top frame's function into another.
 func (s *stack) tailCall(to *site, indirect bool) {
 	n, called := len(s.frames), to.start || !to.named
-	f := frame{resume: s.resume, entry: s.top().entry, tail: true}
+	f := frame{resume: s.resume, entry: s.top().entry, role: role{tail: true}}
 	if to.stub {
 		f.entry = s.sp
 		s.enter(to, f, called)

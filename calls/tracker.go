@@ -29,7 +29,8 @@ type Tracker struct {
 	order        []*stack
 	parkings     map[process]*parking
 	spareHistory *history
-	strands      int // how many have been numbered
+	draft        shortcut // the one being learned
+	strands      int      // how many have been numbered
 	inferred     uint64
 	partial      bool // the trace began mid-run, so there are strands that it has not shown
 	rewinder     *rewinder
