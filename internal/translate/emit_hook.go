@@ -39,6 +39,9 @@ func (e *emitter) hook(h *Hook) {
 	e.store(slotCursor, r8)
 	e.state.flags |= pastHook
 	e.sync()
+	if h.returnsTo != 0 {
+		k.forgetStart(h)
+	}
 	if h.timed {
 		k.checkDuration(h)
 	}
@@ -118,7 +121,16 @@ func (k hookEmitter) countCall(h *Hook) {
 		return
 	}
 	skipped := k.branchFarIf(ifBelow)
+	k.emit(rexW, opLoad, 0x04, 0x24) // mov rax, [rsp]
+	k.emit(rexW, 0x3b, 0x42, byte(unsafe.Offsetof(board{}.uncalled)))
+	k.emit(0x0f, 0x94, 0xc2) // sete dl
 	k.findStarts(0, h.Goroutine)
+	// A call that is being timed goes on through its tail calls.
+	untimed := k.searchStarts()
+	k.emit(0x84, 0xd2) // test dl, dl
+	goesOn := k.branchFarIf(ifEqual)
+	k.land(untimed)
+	k.emit(rexW, 0x83, 0xe1, -startWays*startSize&0xff) // and rcx, …
 	var taken []label
 	for range startWays - 1 {
 		k.emit(0x31, 0xc0)                   // xor eax, eax
@@ -134,11 +146,20 @@ func (k hookEmitter) countCall(h *Hook) {
 	k.readTSC()
 	k.emit(rexW, opStore, 0x41, 8) // mov [rcx+8], rax
 	k.landFar(skipped)
+	k.landFar(goesOn)
 }
 
-// checkDuration fires the trigger if a timed call has just returned, and was slow.
-func (k hookEmitter) checkDuration(h *Hook) {
+// forgetStart drops the start that an earlier call from the same place and depth has left, if it never returned.
+func (k hookEmitter) forgetStart(h *Hook) {
+	k.loadConstant(rax, h.returnsTo)
 	k.findStarts(-8, h.Goroutine)
+	none := k.searchStarts()
+	k.emit(rexW, 0xc7, 0x01, 0, 0, 0, 0) // mov qword [rcx], 0
+	k.land(none)
+}
+
+// searchStarts moves rcx on to the place that holds r8. It returns the branch that is taken if none does.
+func (k hookEmitter) searchStarts() (missing label) {
 	var found []label
 	for range startWays - 1 {
 		k.emit(0x4c, 0x3b, 0x01) // cmp r8, [rcx]
@@ -146,8 +167,16 @@ func (k hookEmitter) checkDuration(h *Hook) {
 		k.nextStart()
 	}
 	k.emit(0x4c, 0x3b, 0x01) // cmp r8, [rcx]
-	untimed := k.branchIf(ifNotEqual)
+	missing = k.branchIf(ifNotEqual)
 	k.landAll(found)
+	return missing
+}
+
+// checkDuration fires the trigger if a timed call has just returned, and was slow.
+func (k hookEmitter) checkDuration(h *Hook) {
+	k.loadConstant(rax, k.start)
+	k.findStarts(-8, h.Goroutine)
+	untimed := k.searchStarts()
 	k.readTSC()
 	k.emit(rexW, 0x2b, 0x41, 8)          // sub rax, [rcx+8]
 	k.emit(rexW, 0xc7, 0x01, 0, 0, 0, 0) // mov qword [rcx], 0
@@ -161,7 +190,7 @@ func (k hookEmitter) checkDuration(h *Hook) {
 
 // findStarts sets r8 to what tells a call from all others under way, and rcx to its first
 // place in the board's starts. That is the stack pointer at the call's entry, which lies at
-// offset from the present one. Go moves stacks, so there it is the goroutine and the depth.
+// offset from the present one, mixed with its return address, from rax. Go moves stacks, so there it is the goroutine and the depth.
 func (k hookEmitter) findStarts(offset int8, goroutine bool) {
 	k.emit(0x4c, opLea, 0x44, 0x24, byte(offset)) // lea r8, [rsp+offset]
 	if goroutine {
@@ -170,6 +199,8 @@ func (k hookEmitter) findStarts(offset int8, goroutine bool) {
 		k.emit(0x4d, 0x01, 0xf0)     // add r8, r14
 	}
 	k.loadConstant(rcx, 0x9e3779b97f4a7c15)
+	k.emit(rexW, 0x0f, 0xaf, 0xc1)          // imul rax, rcx
+	k.emit(0x49, 0x01, 0xc0)                // add r8, rax
 	k.emit(0x49, 0x0f, 0xaf, 0xc8)          // imul rcx, r8
 	k.emit(rexW, 0xc1, 0xe9, 64-startBits)  // shr rcx, …
 	k.emit(0x6b, 0xc9, startWays*startSize) // imul ecx, ecx, …

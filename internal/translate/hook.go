@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/x86"
 )
 
 // MaxValues bounds the arguments, and the results, that are logged at one address.
@@ -29,7 +30,10 @@ type Hook struct {
 	Returns []*Probe
 	timed   bool
 
-	// Goroutine applies to both: r14 holds the running goroutine, as in Go's register convention.
+	// This applies to a call: it is the return address, if that is timed.
+	returnsTo uint64
+
+	// Goroutine applies to all: r14 holds the running goroutine, as in Go's register convention.
 	Goroutine bool
 
 	id uint64
@@ -45,7 +49,9 @@ func hasResults(p *Probe) bool { return len(p.Plan.Results) > 0 }
 type board struct {
 	calls, skip atomic.Uint64 // a call triggers if more than skip have been made
 	slow        atomic.Uint64 // or, unless this is 0, its return does after this many ticks
-	_           [5]uint64
+	// uncalled is a return address that follows no call, as that of a signal handler.
+	uncalled atomic.Uint64
+	_        [4]uint64
 	// starts holds the time of each call in progress, in one of a few places that its hash picks.
 	starts [1 << startBits][startWays]struct{ call, tsc uint64 }
 	// sites holds the return addresses that are hooked, each in one of two places.
@@ -116,7 +122,7 @@ func (c *Cache) Unhook(start, end uint64) {
 }
 
 // hookReturn makes a return address follow up on the calls of a hooked function.
-func (c *Cache) hookReturn(function *Hook, addr uint64) {
+func (c *Cache) hookReturn(guest Guest, function *Hook, addr uint64) {
 	site := c.hooks[addr]
 	if site == nil {
 		site = &Hook{}
@@ -131,6 +137,9 @@ func (c *Cache) hookReturn(function *Hook, addr uint64) {
 		}
 	}
 	timed := site.timed || function.Trigger && c.timing()
+	if timed && !site.timed {
+		c.hookCall(guest, function, addr)
+	}
 	if len(returns) > len(site.Returns) || timed != site.timed {
 		site = c.EditHook(addr)
 		site.Returns, site.timed, site.Goroutine = returns, timed, site.Goroutine || function.Goroutine
@@ -138,6 +147,23 @@ func (c *Cache) hookReturn(function *Hook, addr uint64) {
 	places := c.board.sites[uint16(addr+2*function.id):][:2]
 	places[1].Store(places[0].Load())
 	places[0].Store(addr + function.id<<idShift)
+}
+
+// hookCall makes the call before a return address forget any earlier one that never returned.
+// A start that a function then finds is that of a call which has come to it by a tail call.
+func (c *Cache) hookCall(guest Guest, function *Hook, returnAddr uint64) {
+	found := false
+	// Several places may decode as that call. A hook in the middle of an instruction never runs.
+	for size := uint64(2); size <= x86.MaxLen; size++ {
+		var inst x86.Inst
+		if _, ok := c.fetch(guest, returnAddr-size, &inst); ok && inst.Op == x86.OpCall && uint64(inst.Len) == size {
+			call := c.EditHook(returnAddr - size)
+			call.returnsTo, call.Goroutine, found = returnAddr, call.Goroutine || function.Goroutine, true
+		}
+	}
+	if !found {
+		c.board.uncalled.Store(returnAddr)
+	}
 }
 
 func (c *Cache) timing() bool { return c.board.slow.Load() != 0 }

@@ -168,7 +168,7 @@ func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 func (t *Thread) Enter(guest Guest, regs *Registers, tsc func() uint64) (obstacle *x86.Inst, err error) {
 	c, pc, kind := t.cache, regs.IP, checkedEntry
 	if h := c.hooks[pc]; t.wish.reason == newReturnAddress && t.wish.pc == pc && h != nil {
-		c.hookReturn(h, t.slot(slotReturn).Load())
+		c.hookReturn(guest, h, t.slot(slotReturn).Load())
 	}
 	if t.wish.reason == stale {
 		c.reread(guest, t.wish.pc)
