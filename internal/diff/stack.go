@@ -55,8 +55,14 @@ func callersBefore(tracker *calls.Tracker, stretch *trace.Stretch, index int, mo
 
 // describe follows a run from its start, where the callers are known, to one of its instructions.
 func (r *run) describe(p *Parting, callers []calls.Place, g *pt.Graph, run pt.RunID, index uint64) {
+	var called []int // how many callers there were before each call that is under way
+	var previous *pt.Block
 	for _, id := range g.Path(run) {
 		b := g.Block(id)
+		if previous != nil && isTailCall(previous, b) {
+			callers = append(callers, calls.Place{Addr: previous.End(), Mapping: previous.Mapping})
+		}
+		previous = b
 		if index < uint64(b.Count) {
 			for addr, inst := range b.Instructions() {
 				if index == 0 {
@@ -68,7 +74,9 @@ func (r *run) describe(p *Parting, callers []calls.Place, g *pt.Graph, run pt.Ru
 			break
 		}
 		if index -= uint64(b.Count); b.Calls() {
-			callers = append(callers, calls.Place{Addr: b.End(), Mapping: b.Mapping})
+			called, callers = append(called, len(callers)), append(callers, calls.Place{Addr: b.End(), Mapping: b.Mapping})
+		} else if n := len(called) - 1; b.Exit == pt.ExitReturn && n >= 0 {
+			called, callers = called[:n], callers[:called[n]]
 		} else if b.Exit == pt.ExitReturn && len(callers) > 0 {
 			callers = callers[:len(callers)-1]
 		}
@@ -80,4 +88,14 @@ func (r *run) describe(p *Parting, callers []calls.Place, g *pt.Graph, run pt.Ru
 			p.Stack = append(p.Stack, Place{Function: name(f.Name()), Module: name(f.Module.Name())})
 		}
 	}
+}
+
+// isTailCall reports whether a block jumps to the start of another function.
+func isTailCall(from, to *pt.Block) bool {
+	if from.Op != x86.OpJmp && from.Op != x86.OpJcc {
+		return false
+	}
+	caller := calls.FunctionAt(from.Mapping.Module, from.Last()-from.Mapping.Bias())
+	callee := calls.FunctionAt(to.Mapping.Module, to.Addr-to.Mapping.Bias())
+	return caller != nil && callee != nil && *caller != *callee && callee.Addr == to.Addr-to.Mapping.Bias()
 }

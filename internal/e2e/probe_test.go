@@ -73,7 +73,7 @@ func TestProbesThatShareAReturnAddress(t *testing.T) {
 	got := commandOf(compile(t, "testdata/probed.c", "-O2"), "one_return_address").probed(t,
 		"factorial(int) int", "twice(int) int", "twice_by_tail_call(int) int", "halve_by_tail_call(int) double", "halve(double)")
 	const factorial = "factorial[1] factorial[0] factorial=1 factorial=1"
-	expectSame(t, "values", got, strings.Fields(factorial+" twice[1] twice=2 twice_by_tail_call[1] twice[2] twice=4 "+
+	expectSame(t, "values", got, strings.Fields(factorial+" twice[1] twice=2 twice_by_tail_call[1] twice[2] twice=4 twice_by_tail_call=4 "+
 		factorial+" halve_by_tail_call[5] halve[5.0] halve_by_tail_call=2.5"))
 }
 
