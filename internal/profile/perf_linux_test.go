@@ -5,10 +5,12 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/backtrail/backtrail/internal/calltree"
 	"github.com/backtrail/backtrail/internal/profile"
@@ -161,5 +163,21 @@ func TestReportsPerfsOtherProfiles(t *testing.T) {
 	check(t, os.Remove(work))
 	if out, errs := backtrail(t, "report", path); !strings.Contains(errs, "not found") || !strings.Contains(out, "is missing") {
 		t.Errorf("without the binary:\n%s%s", out, errs)
+	}
+}
+
+func TestPerfsBinaryWithoutABuildIDMustBeOlder(t *testing.T) {
+	program := compile(t, "work", "-Wl,--build-id=none")
+	path := perfRecord(t, "", program, "chain")
+	if all := stacksOf(t, path); all.count(`leaf$`) == 0 {
+		t.Fatalf("the program has no names: %v", all)
+	}
+	later := time.Now().Add(time.Minute)
+	check(t, os.Chtimes(program, later, later))
+	if report, warnings := backtrail(t, "report", path); strings.Contains(report, "leaf") || !strings.Contains(warnings, "is newer than the recording") {
+		t.Errorf("after a rebuild:\n%s%s", report, warnings)
+	}
+	if all := stacksOf(t, path, "--binaries", filepath.Dir(program)); all.count(`leaf$`) == 0 {
+		t.Errorf("with --binaries: %v", all)
 	}
 }
