@@ -122,10 +122,21 @@ func TestRelaysQuickSignals(t *testing.T) {
 	})
 }
 
+func TestSignalToEveryBacktrailIsPassedOn(t *testing.T) {
+	l := listen(t, commandOf(compile(t, "testdata/relayed.c"), "handler").recordedTo(os.DevNull).args)
+	for _, pid := range family(t, l.backtrail) {
+		if pid != l.program {
+			check(t, unix.Kill(pid, unix.SIGTERM))
+		}
+	}
+	l.expect(unix.SIGTERM, 0)
+	l.finish()
+}
+
 func TestSharedSignalsArriveOnce(t *testing.T) {
 	program := compile(t, "testdata/relayed.c", "-static")
 	forEachLauncher(t, func(t *testing.T, launcher []string) {
-		for _, args := range [][]string{{"handler"}, {"signalfd"}, {"handler", "alone"}, {"signalfd", "alone"}} {
+		for _, args := range [][]string{{"handler"}, {"signalfd"}, {"handler", "alone"}, {"sigwait", "alone"}} {
 			l := listen(t, launcher, []string{program}, args)
 			everyone, backwards := family(t, l.backtrail), family(t, l.backtrail)
 			slices.Reverse(backwards)

@@ -108,11 +108,9 @@ func (q *heldSignals) saw(o observer, info *signals.Info, now time.Time) {
 	}
 }
 
-// release passes each signal whose time has come to send, unless the program has
-// got it by itself, as it has all that witness saw. If send reports false, that
-// signal and its later copies stay.
-func (q *heldSignals) release(now time.Time, witness observer, send func(*heldSignal) bool) {
-	arrived := func(h *heldSignal) bool { return h.seenBy[witness] || h.seenBy[program] }
+// release passes each signal whose time has come to send, unless it has arrived
+// by itself. If send reports false, that signal and its later copies stay.
+func (q *heldSignals) release(now time.Time, arrived, send func(*heldSignal) bool) {
 	var stuck signals.Set
 	kept := q.waiting[:0]
 	for i, h := range q.waiting {

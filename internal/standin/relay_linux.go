@@ -1,7 +1,9 @@
 package standin
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"runtime"
 	"sync"
@@ -19,6 +21,9 @@ import (
 // repeatPatience is how long a signal waits for the program to take its last copy,
 // with which the kernel would merge it.
 const repeatPatience = 100 * time.Millisecond
+
+// deliveryPatience is how long the tracer may take to see a signal that the program has probably got.
+const deliveryPatience = 500 * time.Millisecond
 
 // A Relay lets the recorder stand in for the program: a signal sent to both
 // arrives once, and one sent to the recorder alone is passed on.
@@ -166,11 +171,7 @@ func (r *Relay) pass() (timeout time.Duration, more bool) {
 		_ = unix.Kill(int(r.self), unix.SIGSTOP)
 		return 0, true
 	}
-	witness := inGroup
-	if group, _ := unix.Getpgid(r.pid); group != unix.Getpgrp() {
-		witness = outsideGroup
-	}
-	r.release(asked, witness)
+	r.release(asked)
 	return r.held.untilNext(time.Now()), true
 }
 
@@ -188,11 +189,36 @@ func (r *Relay) receive() int {
 	return len(infos)
 }
 
-func (r *Relay) release(now time.Time, witness observer) {
+// hasArrived reports whether the program has been sent its own copy of a signal.
+func (r *Relay) hasArrived(h *heldSignal) bool {
+	switch {
+	case h.seenBy[program]:
+		return true
+	case h.seenBy[outsideGroup]:
+		// It went to each process in turn, or only to those that run our file, as by pidof.
+		return mayTakeUnseen(r.pid, h.signal())
+	case h.seenBy[inGroup]:
+		group, _ := unix.Getpgid(r.pid)
+		return group == unix.Getpgrp()
+	}
+	return false
+}
+
+// mayTakeUnseen reports whether a process can have got a signal with no call of ProgramGot.
+func mayTakeUnseen(pid int, signal unix.Signal) bool {
+	status, _ := ptrace.Thread(pid).Status()
+	call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", pid)) // sigwait unblocks its signals while it waits
+	return status.TracerPID == 0 || status.State == 'Z' || (status.Blocked | status.Pending).Has(signal) ||
+		bytes.HasPrefix(call, fmt.Appendf(nil, "%d ", unix.SYS_RT_SIGTIMEDWAIT))
+}
+
+func (r *Relay) release(now time.Time) {
 	pausing := false
-	r.held.release(now, witness, func(h *heldSignal) bool {
+	r.held.release(now, r.hasArrived, func(h *heldSignal) bool {
 		if r.pid == 0 {
 			return true
+		} else if h.seenBy[outsideGroup] && now.Sub(h.came) < deliveryPatience {
+			return false
 		}
 		if signal := h.signal(); !pausing && !h.queues() && r.relayed.Has(signal) && now.Sub(h.came) < relayDelay+repeatPatience {
 			status, _ := ptrace.Thread(r.pid).Status()

@@ -17,7 +17,7 @@ import (
 const witnessName = "(witness)\x00"
 
 // A witness is a child that does nothing but report the signals that it gets.
-// Nobody has a reason to pick it out, so the program will have got those too.
+// Nobody has a reason to pick it out, so the program is likely to have got those too.
 type witness struct {
 	pid    int // 0 if there is none
 	socket int
@@ -98,6 +98,7 @@ func (task *witnessTask) setUp() {
 	}
 	// Whoever signals backtrail by its name or its arguments means the program alone.
 	_, _, _ = syscall.RawSyscall6(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&task.name)), 0, 0, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0, 0, 0, 0, 0) // hides its file from all but root
 	for n, argument := range task.arguments {
 		for i := range len(argument) {
 			letter := (*byte)(unsafe.Add(unsafe.Pointer(unsafe.StringData(argument)), i))

@@ -1,5 +1,5 @@
 // relayed HOW [alone] prints each signal that it gets, with its sigqueue value, until its input ends.
-// HOW is "handler" or "signalfd". With "alone" it leaves its process group first.
+// HOW is "handler", "signalfd" or "sigwait"; in the last way it ends at signal 64. With "alone" it leaves its process group first.
 #define _GNU_SOURCE
 #include <poll.h>
 #include <signal.h>
@@ -25,7 +25,13 @@ int main(int argc, char **argv) {
   // The C library would refuse the two signals that it keeps for itself.
   unsigned long all = -1, none = 0;
   struct pollfd fds[2] = {{0, POLLIN}, {-1, POLLIN}};
-  if (!strcmp(argv[1], "signalfd")) {
+  if (!strcmp(argv[1], "sigwait")) {
+    siginfo_t info = {0};
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, 0, 8);
+    for (say(0, getpid()); info.si_signo != 64;)
+      if (syscall(SYS_rt_sigtimedwait, &all, &info, 0, 8) > 0) handle(info.si_signo, &info, 0);
+    return 0;
+  } else if (!strcmp(argv[1], "signalfd")) {
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, 0, 8);
     fds[1].fd = syscall(SYS_signalfd4, -1, &all, 8, 0);
   } else {
