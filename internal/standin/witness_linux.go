@@ -43,10 +43,10 @@ func startWitness(ownGroup bool) witness {
 	pending, err := signals.Watch(signals.Catchable)
 	if err == nil {
 		defer unix.Close(pending)
-		w.pid, err = launch.Fork(runWitness, unsafe.Pointer(&witnessTask{
+		w.pid, err = launch.Fork(&witnessTask{
 			fds:      [2]unix.PollFd{{Fd: int32(sockets[1])}, {Fd: int32(pending)}},
 			ownGroup: ownGroup, name: [len(witnessName)]byte([]byte(witnessName)), arguments: arguments,
-		}))
+		}, (*witnessTask).standApart, (*witnessTask).closeFiles, (*witnessTask).report)
 	}
 	if err != nil {
 		_ = unix.Close(w.socket)
@@ -57,15 +57,12 @@ func startWitness(ownGroup bool) witness {
 // arguments lie in the memory that /proc shows as the command line.
 var arguments = slices.Clone(os.Args)
 
-// runWitness sends the Info of each signal as it comes. It answers a question with
+// report sends the Info of each signal as it comes. It answers a question with
 // an empty one, once none is pending.
 //
 //go:nosplit
 //go:norace
-//go:nocheckptr
-func runWitness(argument unsafe.Pointer) {
-	task := (*witnessTask)(argument)
-	task.setUp()
+func (task *witnessTask) report() {
 	info, size := uintptr(unsafe.Pointer(&task.info)), unsafe.Sizeof(task.info)
 	for {
 		_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&task.fds)), uintptr(len(task.fds)), 0, 0, 0, 0)
@@ -91,7 +88,7 @@ const maxReports = 4096
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (task *witnessTask) setUp() {
+func (task *witnessTask) standApart() {
 	_, _, _ = syscall.RawSyscall6(unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0, 0)
 	if task.ownGroup {
 		_, _, _ = syscall.RawSyscall6(unix.SYS_SETPGID, 0, 0, 0, 0, 0, 0)
@@ -107,7 +104,11 @@ func (task *witnessTask) setUp() {
 			}
 		}
 	}
-	// It must hold no pipe or file open.
+}
+
+//go:nosplit
+//go:norace
+func (task *witnessTask) closeFiles() {
 	for i := range task.fds {
 		_, _, _ = syscall.RawSyscall6(unix.SYS_DUP3, uintptr(task.fds[i].Fd), uintptr(i), 0, 0, 0, 0)
 		task.fds[i].Fd, task.fds[i].Events = int32(i), unix.POLLIN

@@ -12,12 +12,13 @@ import (
 	"github.com/backtrail/backtrail/internal/linux/signals"
 )
 
-// Fork makes a copy of this process that blocks all signals and calls child, which
-// must exec or exit. The copy has no Go runtime, so child and all that it calls must
-// be nosplit and norace, and may not allocate or write a pointer.
+// Fork makes a copy of this process that blocks all signals and takes the steps, the
+// last of which must exec or exit. The copy has no Go runtime, so they and all that they
+// call must be nosplit and norace, and may not allocate or write a pointer. Each must be
+// small, or a build without optimization fails to link.
 //
 //go:norace
-func Fork(child func(unsafe.Pointer), argument unsafe.Pointer) (pid int, err error) {
+func Fork[T any](task *T, steps ...func(*T)) (pid int, err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	defer signals.SetBlocked(signals.SetBlocked(signals.Catchable))
@@ -29,7 +30,9 @@ func Fork(child func(unsafe.Pointer), argument unsafe.Pointer) (pid int, err err
 	if errno != 0 {
 		return 0, errno
 	} else if id == 0 {
-		child(argument)
+		for _, step := range steps {
+			step(task)
+		}
 	}
 	return int(id), nil
 }
@@ -40,7 +43,8 @@ type execution struct {
 	path      *byte
 	argv, env []*byte
 	fileLimit *unix.Rlimit // nil to keep ours
-	failures  uintptr      // a pipe for the error number
+	errno     syscall.Errno
+	failures  uintptr // a pipe for that
 }
 
 // forkExec does what syscall.ForkExec can't: its child resets each signal that Go
@@ -72,7 +76,7 @@ func (p *program) forkExec(path string, argv []string) (pid int, err error) {
 	}
 	defer failures.Close()
 	e.failures = failing.Fd()
-	pid, err = Fork(execute, unsafe.Pointer(e))
+	pid, err = Fork(e, (*execution).setSignals, (*execution).setUp, (*execution).exec)
 	if _ = failing.Close(); err != nil {
 		return 0, err
 	}
@@ -95,17 +99,7 @@ func Reap(pid int) {
 
 //go:nosplit
 //go:norace
-//go:nocheckptr
-func execute(argument unsafe.Pointer) {
-	e := (*execution)(argument)
-	errno := [1]byte{byte(e.exec())}
-	_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, e.failures, uintptr(unsafe.Pointer(&errno)), 1, 0, 0, 0)
-	_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, 1, 0, 0, 0, 0, 0)
-}
-
-//go:nosplit
-//go:norace
-func (e *execution) exec() (errno syscall.Errno) {
+func (e *execution) setSignals() {
 	for signal := unix.Signal(1); signal <= signals.Last; signal++ {
 		if e.signals.Ignored.Has(signal) {
 			signals.SetAction(signal, signals.Action{Handler: signals.Ignore})
@@ -113,26 +107,38 @@ func (e *execution) exec() (errno syscall.Errno) {
 			signals.SetAction(signal, signals.Action{})
 		}
 	}
-	for i := range e.stdio {
+	signals.SetBlocked(e.signals.Blocked)
+}
+
+//go:nosplit
+//go:norace
+func (e *execution) setUp() {
+	for i := 0; i < len(e.stdio) && e.errno == 0; i++ {
 		if e.stdio[i] == ^uintptr(0) {
 			_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE, uintptr(i), 0, 0, 0, 0, 0)
-		} else if _, _, errno = syscall.RawSyscall6(unix.SYS_DUP3, e.stdio[i], uintptr(i), 0, 0, 0, 0); errno != 0 {
-			return errno
+		} else {
+			_, _, e.errno = syscall.RawSyscall6(unix.SYS_DUP3, e.stdio[i], uintptr(i), 0, 0, 0, 0)
 		}
 	}
 	for which := range e.timers {
 		_, _, _ = syscall.RawSyscall6(unix.SYS_SETITIMER, uintptr(which), uintptr(unsafe.Pointer(&e.timers[which])), 0, 0, 0, 0)
 	}
 	_, _, _ = syscall.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(e.fileLimit)), 0, 0, 0)
-	signals.SetBlocked(e.signals.Blocked)
-	if e.traced {
-		if _, _, errno = syscall.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_TRACEME, 0, 0, 0, 0, 0); errno != 0 {
-			return errno
-		}
+}
+
+//go:nosplit
+//go:norace
+func (e *execution) exec() {
+	if e.errno == 0 && e.traced {
+		_, _, e.errno = syscall.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_TRACEME, 0, 0, 0, 0, 0)
 	}
-	_, _, errno = syscall.RawSyscall6(unix.SYS_EXECVE,
-		uintptr(unsafe.Pointer(e.path)), uintptr(unsafe.Pointer(&e.argv[0])), uintptr(unsafe.Pointer(&e.env[0])), 0, 0, 0)
-	return errno
+	if e.errno == 0 {
+		_, _, e.errno = syscall.RawSyscall6(unix.SYS_EXECVE,
+			uintptr(unsafe.Pointer(e.path)), uintptr(unsafe.Pointer(&e.argv[0])), uintptr(unsafe.Pointer(&e.env[0])), 0, 0, 0)
+	}
+	number := byte(e.errno)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, e.failures, uintptr(unsafe.Pointer(&number)), 1, 0, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, 1, 0, 0, 0, 0, 0)
 }
 
 // inheritedFileLimit returns the limit on open files from before Go raised it, or nil.

@@ -3,6 +3,7 @@ package signals
 import (
 	"iter"
 	"math/bits"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -51,13 +52,13 @@ func (s Set) All() iter.Seq[unix.Signal] {
 //go:nosplit
 //go:norace
 func SetBlocked(set Set) (former Set) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&set)), uintptr(unsafe.Pointer(&former)), setSize, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&set)), uintptr(unsafe.Pointer(&former)), setSize, 0, 0)
 	return former
 }
 
 // Blocked returns the calling thread's mask.
 func Blocked() (set Set) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, 0, uintptr(unsafe.Pointer(&set)), setSize, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, 0, uintptr(unsafe.Pointer(&set)), setSize, 0, 0)
 	return set
 }
 
@@ -78,7 +79,7 @@ const (
 //go:nosplit
 //go:norace
 func ActionOf(signal unix.Signal) (action Action) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&action)), setSize, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&action)), setSize, 0, 0)
 	return action
 }
 
@@ -87,7 +88,7 @@ func ActionOf(signal unix.Signal) (action Action) {
 //go:nosplit
 //go:norace
 func SetAction(signal unix.Signal, action Action) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&action)), 0, setSize, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&action)), 0, setSize, 0, 0)
 }
 
 // An Info is the kernel's siginfo_t for a signal that a process has sent.
@@ -117,7 +118,7 @@ const (
 //go:norace
 func Take(set Set, info *Info) bool {
 	var now unix.Timespec
-	_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGTIMEDWAIT,
+	_, _, errno := syscall.RawSyscall6(unix.SYS_RT_SIGTIMEDWAIT,
 		uintptr(unsafe.Pointer(&set)), uintptr(unsafe.Pointer(info)), uintptr(unsafe.Pointer(&now)), setSize, 0, 0)
 	return errno == 0
 }
@@ -125,7 +126,7 @@ func Take(set Set, info *Info) bool {
 // Watch returns a descriptor that polls as readable while one of these signals is
 // pending for the process that polls it.
 func Watch(set Set) (fd int, err error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&set)), setSize, unix.SFD_CLOEXEC, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SIGNALFD4, ^uintptr(0), uintptr(unsafe.Pointer(&set)), setSize, unix.SFD_CLOEXEC, 0, 0)
 	if errno != 0 {
 		return -1, errno
 	}
@@ -137,7 +138,7 @@ func Send(pid int, info *Info) error {
 	if info.Code >= CodeKill || info.Code == CodeThreadKill {
 		return unix.Kill(pid, unix.Signal(info.Signal))
 	}
-	if _, _, errno := unix.RawSyscall(unix.SYS_RT_SIGQUEUEINFO, uintptr(pid), uintptr(info.Signal), uintptr(unsafe.Pointer(info))); errno != 0 {
+	if _, _, errno := syscall.RawSyscall(unix.SYS_RT_SIGQUEUEINFO, uintptr(pid), uintptr(info.Signal), uintptr(unsafe.Pointer(info))); errno != 0 {
 		return errno
 	}
 	return nil

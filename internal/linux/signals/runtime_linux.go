@@ -12,7 +12,7 @@ import (
 // The Go runtime replaces handlers and unblocks signals before any of our code
 // runs. It keeps what it found in variables that the linker lets no package name,
 // so we get their addresses from the runtime's functions that use them.
-// TestInherited fails if a release of Go changes those.
+// TestEveryBuild in package standin fails if a release of Go changes those.
 type runtimeVariables struct {
 	formerHandlers *[Last + 1]uintptr // runtime.fwdSig
 	threadMask     *Set               // runtime.initSigmask, with which each thread begins
@@ -42,7 +42,8 @@ var runtimeVars = sync.OnceValue(func() *runtimeVariables {
 	return &vars
 })
 
-func point[T any](pointer **T, addr uintptr) { *pointer = (*T)(unsafe.Add(nil, addr)) }
+// point sets a pointer to memory that is not the heap's.
+func point[T any](pointer **T, addr uintptr) { *(*uintptr)(unsafe.Pointer(pointer)) = addr }
 
 func shared(a, b []uintptr) []uintptr {
 	both := slices.DeleteFunc(slices.Clone(a), func(addr uintptr) bool { return !slices.Contains(b, addr) })
