@@ -42,7 +42,7 @@ func (s *stack) runningStub() int {
 
 // jumpInStub handles a jump by the stub of frame i. Only an indirect one can leave it.
 func (s *stack) jumpInStub(i int, to *site, indirect bool) {
-	if to.stub && s.catalog.imports[to.region] != noFunction {
+	if indirect && s.catalog.imports[to.region] != noFunction {
 		s.frames[i].region = to.region
 	}
 	if to.stub || !indirect {

@@ -95,6 +95,24 @@ func stubsOf(f *image.File) []image.Symbol {
 	return slices.DeleteFunc(slices.Clone(f.Symbols().All()), func(s image.Symbol) bool { return !strings.HasSuffix(s.Name, "@plt") })
 }
 
+// objdump names none of these, so the names are held against lld's plain PLT.
+func TestRetpolinePLT(t *testing.T) {
+	names := func(flags string) (list []string) {
+		for _, stub := range stubsOf(openFile(t, buildProgram(t, flags))) {
+			list = append(list, stub.Name)
+		}
+		return list
+	}
+	for _, flags := range []string{"-pie", "-Wl,-z,now", "-m32", "-m32 -no-pie -fno-pie"} {
+		t.Run(flags, func(t *testing.T) {
+			flags += " -fuse-ld=lld"
+			if got, want := names(flags+" -Wl,-z,retpolineplt"), names(flags); len(want) < 8 || !slices.Equal(got, want) {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		})
+	}
+}
+
 func TestPLTMatchesObjdump(t *testing.T) {
 	const ibt = "-fcf-protection -Wl,-z,ibtplt"
 	for _, flags := range []string{

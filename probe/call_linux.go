@@ -26,6 +26,7 @@ type call struct {
 	site *point
 	// outer is the call that ended in a jump to this one, and returns with it.
 	outer *call
+	chain int // how many those are, with theirs
 	// doubtful says that a longjmp may have left it.
 	doubtful bool
 }
@@ -110,6 +111,9 @@ func (s *session) observe(at *sighting, p *point) {
 	}
 }
 
+// maxChain bounds the calls that wait for one return, since an interpreter may make tail calls without end.
+const maxChain = 1 << 14
+
 func (s *session) enter(at *sighting, f *function) {
 	k := at.task
 	var fr frame
@@ -143,6 +147,13 @@ func (s *session) enter(at *sighting, f *function) {
 		if c.site = s.awaitAt(at.thread, back, f); c.site == nil {
 			s.report(c, Unknown)
 			return
+		}
+	}
+	if earlier != nil {
+		if c.chain = earlier.chain + 1; c.chain == maxChain {
+			earlier.release()
+			s.report(earlier, Unknown)
+			c.chain, earlier = earlier.chain, earlier.outer
 		}
 	}
 	c.frame, c.outer, k.pending[fr] = fr, earlier, c
@@ -307,18 +318,23 @@ func (k *task) take(fr frame) *call {
 	delete(k.pending, fr)
 	delete(k.resuming, fr)
 	for c := first; c != nil; c = c.outer {
-		if c.site != nil {
-			c.site.waiting--
-		}
-		if t := c.thread; t != nil {
-			i := len(t.calls) - 1
-			for t.calls[i] != c {
-				i--
-			}
-			t.calls = slices.Delete(t.calls, i, i+1)
-		}
+		c.release()
 	}
 	return first
+}
+
+// release takes a call from its return address and its thread.
+func (c *call) release() {
+	if c.site != nil {
+		c.site.waiting--
+	}
+	if t := c.thread; t != nil {
+		i := len(t.calls) - 1
+		for t.calls[i] != c {
+			i--
+		}
+		t.calls = slices.Delete(t.calls, i, i+1)
+	}
 }
 
 func (s *session) report(c *call, outcome Outcome) {

@@ -22,7 +22,9 @@ func TestThreadsThatHadOneID(t *testing.T) {
 	const crash, threads = `Process 6000 .* SIGSEGV(.*\n)+  #0  second_child`, ` in 7 threads\n`
 	expectMatch(t, apart(commandOf(program).under("run")).succeed(t).stderr, crash+`(.*\n)+.*`+threads)
 	apart(commandOf(program).recordedTo(path)).succeed(t)
-	output := func(args ...string) string { return commandOf(append([]string{backtrail}, args...)...).succeed(t).stdout }
+	output := func(args ...string) string {
+		return commandOf(append([]string{backtrail}, args...)...).succeed(t).stdout
+	}
 	expectMatch(t, output("report", path), crash+`(.*\n)+.*`+threads)
 	expectMatch(t, output("report", path, "--min-duration", "1i"), threads)
 	expectMatch(t, output("report", path, "--tid", "5000"), ` in 3 threads\n`)

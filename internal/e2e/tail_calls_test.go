@@ -13,7 +13,9 @@ import (
 
 func TestTailCallsInEveryCommand(t *testing.T) {
 	program := compile(t, "testdata/tail_calls.c", "-O2")
-	output := func(args ...string) string { return commandOf(append([]string{backtrail}, args...)...).succeed(t).stdout }
+	output := func(args ...string) string {
+		return commandOf(append([]string{backtrail}, args...)...).succeed(t).stdout
+	}
 	small, _ := commandOf(program, "100").recordWith(t)
 	large, _ := commandOf(program, "100000").recordWith(t)
 
@@ -35,6 +37,12 @@ func TestTailCallsInEveryCommand(t *testing.T) {
 		[]string{"handle[100]", "relay[200]", "work[201]", "work=1201", "relay=1201", "handle=1201"})
 	path, _ := commandOf(program, "100").recordWith(t, "--probe", signatures[0])
 	expectMatch(t, output("decode", path, "--show", "calls"), `<- work\n.*<- relay\n.*<- handle = 1201\n`)
+
+	probed := commandOf(program, "17000").under("probe", "-o", "-", "handle(long) long", "work(long) long", "tick(long) long").succeed(t).stdout
+	expectMatch(t, probed, `work\(34001\) = 35001 .*\n.* handle\(17000\) = 35001 (.*\n)+.* tick\(17000\) = 7 .*\n$`)
+	if all, returned := strings.Count(probed, "tick("), strings.Count(probed, ") = 7 "); all != 17001 || returned != 16384 {
+		t.Errorf("%d calls, of which %d waited for the one return", all, returned)
+	}
 
 	// The snapshot begins in work, and the machine's stack says nothing of handle.
 	path, _ = commandOf(program, "9000000").recordWith(t, "--trigger", "handle", "--slower-than", "100us", "--last", "16K")

@@ -276,5 +276,11 @@ func (p *Program) Undeclared() []Part {
 	if err != nil {
 		return nil
 	}
-	return Subtract(analysis.parts, p.named(analysis.parts))
+	parts := Subtract(analysis.parts, p.named(analysis.parts))
+	for i := range parts {
+		if parts[i].Parent != 0 && p.IsStub(parts[i].Parent) {
+			parts[i].Parent = 0 // the head of the PLT serves all its entries
+		}
+	}
+	return parts
 }

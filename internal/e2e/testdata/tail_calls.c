@@ -40,6 +40,10 @@ KEEP void escapes_signal(int signal)
 		siglongjmp(out, 1);
 }
 
+KEEP long tock(long n);
+KEEP long tick(long n) { return n ? tock(n - 1) : 7; }
+KEEP long tock(long n) { return tick(n); }
+
 KEEP long fault(long *p) { return *p; }
 KEEP long to_fault(long n) { return fault((long *)(n - 1)); }
 
@@ -48,6 +52,7 @@ int main(int argc, char **argv)
 	if (argc < 2)
 		return to_fault(argc) + 1;
 	sink = handle(atol(argv[1]));
+	sink = tick(atol(argv[1]) % 100000);
 	if (argc < 3)
 		return 0;
 	sink = step_first(1);
