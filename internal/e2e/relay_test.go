@@ -110,7 +110,7 @@ func TestRelaysQuickSignals(t *testing.T) {
 		for range count {
 			l.expect(40, 0)
 		}
-		for _, to := range []unix.Signal{signals.FirstRealTime, signals.Last} {
+		for _, to := range []unix.Signal{signals.FirstRealTime, 61} {
 			for i := range count {
 				check(t, signals.Send(l.backtrail, &signals.Info{Signal: int32(to), Code: -1, Sender: int32(os.Getpid()), Value: uintptr(i)}))
 			}

@@ -9,8 +9,8 @@ import (
 )
 
 // Wake is the signal by which one of our threads may interrupt another's system call.
-// Go catches and ignores it, and a [Catcher] does not block it.
-const Wake unix.Signal = 61
+// Go catches and ignores it, and unlike a real-time one it needs no room in a queue.
+const Wake = unix.SIGVTALRM
 
 var (
 	// Stops are the catchable signals that suspend a process.

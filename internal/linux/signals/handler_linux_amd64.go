@@ -51,7 +51,7 @@ func (h *handlers) install(pipe int) {
 		SetAction(signal, action)
 	}
 	// With SIGTTOU blocked, our own writes to a terminal never suspend the job.
-	h.toBlock = (realTime | SetOf(unix.SIGTTOU)) &^ SetOf(Wake) &^ Blocked()
+	h.toBlock = (realTime | SetOf(unix.SIGTTOU)) &^ Blocked()
 	h.undo = blockInNewThreads(h.toBlock)
 }
 
