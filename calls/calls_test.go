@@ -72,7 +72,7 @@ func TestStacksWithoutSymbols(t *testing.T) {
 			"0 0 2, 0;7 1 1, 0;7;8 1 1"},
 		{"an abort undoes calls", "90 e802000000 0f05 90 90", "start:1000 tsx:1 fup:1001 tsx:2 fup:1009 tip:1006 tip_pgd",
 			"0 0 3, 0;8 1 1"},
-		{"a call into missing code", "ffd0 0f05", "start:1000 tip:9000 tnt:T tip:1002 tip_pgd",
+		{"a call into missing code", "ffd0 0f05", "start:1000 tip:9000 tip:1002 tip_pgd",
 			"0 0 2, 0;[unknown]+0x9000 1 0"},
 		{"a gap hides calls", "ffd0 0f05 90 c3", "start:1000 tip:1004 ovf fup:1005 tip:1002 tip_pgd",
 			"0 0 2, 0;4 1 0, 0;4;[gap] 0 0, 0;4;[gap];5 0 1"},
