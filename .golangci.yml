@@ -79,7 +79,9 @@ linters:
             - *formats2
             - "!$test"
           deny:
-            - pkg: github.com/backtrail/backtrail/internal/ptrace$
+            - pkg: github.com/backtrail/backtrail/internal/linux/ptrace$
+            - pkg: github.com/backtrail/backtrail/internal/linux/tracee$
+            - pkg: github.com/backtrail/backtrail/internal/engine/leftover$
             - pkg: github.com/backtrail/backtrail/internal/linux/mapped$
             - pkg: github.com/backtrail/backtrail/internal/linux/signals$
             - pkg: github.com/backtrail/backtrail/internal/linux/launch$
@@ -94,7 +96,7 @@ linters:
         before-meaning:
           files:
             - &linux1 "**/{process,record,probe}/**"
-            - &linux2 "**/internal/{ptrace,linux/mapped,linux/signals,linux/launch,perfevent,translate,standin,guardian,hardware}/**"
+            - &linux2 "**/internal/{linux/ptrace,linux/tracee,engine/leftover,linux/mapped,linux/signals,linux/launch,perfevent,translate,standin,guardian,hardware}/**"
             - *facts1
             - *facts2
             - *formats1
@@ -187,19 +189,19 @@ linters:
           files: ["**/pt/*.go", "**/funcs/**", "!$test"]
           deny: [{pkg: github.com/backtrail/backtrail/unwind$}]
         left-of-internal-perfevent:
-          files: ["**/internal/ptrace/**", "!$test"]
+          files: ["**/internal/linux/ptrace/**", "!$test"]
           deny: [{pkg: github.com/backtrail/backtrail/internal/perfevent$}]
         left-of-internal-translate:
-          files: ["**/internal/ptrace/**", "**/internal/perfevent/**", "!$test"]
+          files: ["**/internal/linux/ptrace/**", "**/internal/perfevent/**", "!$test"]
           deny: [{pkg: github.com/backtrail/backtrail/internal/translate$}]
         left-of-process:
-          files: ["**/internal/ptrace/**", "**/internal/perfevent/**", "**/internal/translate/**", "!$test"]
+          files: ["**/internal/linux/ptrace/**", "**/internal/perfevent/**", "**/internal/translate/**", "!$test"]
           deny: [{pkg: github.com/backtrail/backtrail/process$}]
         left-of-record:
-          files: ["**/internal/ptrace/**", "**/internal/perfevent/**", "**/internal/translate/**", "**/process/**", "!$test"]
+          files: ["**/internal/linux/ptrace/**", "**/internal/perfevent/**", "**/internal/translate/**", "**/process/**", "!$test"]
           deny: [{pkg: github.com/backtrail/backtrail/record$}]
         left-of-probe:
-          files: ["**/internal/ptrace/**", "**/internal/perfevent/**", "**/internal/translate/**", "**/process/**", "**/record/**", "!$test"]
+          files: ["**/internal/linux/ptrace/**", "**/internal/perfevent/**", "**/internal/translate/**", "**/process/**", "**/record/**", "!$test"]
           deny: [{pkg: github.com/backtrail/backtrail/probe$}]
         left-of-calls:
           files: ["**/trace/**", "!$test"]

@@ -2,44 +2,43 @@ package probe
 
 import (
 	"cmp"
-	"fmt"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/engine/leftover"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 )
 
-// attach probes a running process. It stops a thread only if it has to ask the
-// program something, since a stop makes some system calls fail.
-func (s *session) attach() error {
-	status, err := ptrace.Thread(s.PID).Status()
-	if err != nil {
-		return fmt.Errorf("attaching to process %d: %w", s.PID, unix.ESRCH)
-	}
-	tracer, ids, err := ptrace.Attach(status.PID)
-	if err != nil {
+// attach probes a running process.
+func (s *session) attach() (err error) {
+	leftover.Remove(s.PID)
+	if s.tree, err = tracee.Attach(s.PID); err != nil {
 		return err
 	}
-	sp, err := s.openSpace(ids[0])
+	sp, err := s.openSpace(ptrace.Thread(s.tree.Root.PID))
 	if err != nil {
+		s.tree.Leave()
 		return err
 	}
-	s.tracer, s.underway = tracer, true
+	status, _ := ptrace.Thread(s.tree.Root.PID).Status()
 	k := newTask(status.PID, sp)
-	for _, id := range ids {
-		own, _ := id.Status()
-		t := s.addThread(id, k)
-		t.mask, t.home = own.Blocked, sleepingSP(id)
-	}
-	t := s.threads[ids[0]]
-	if status.Ignored.Has(unix.SIGTRAP) {
+	if s.tasks[s.tree.Root], s.underway = k, true; status.Ignored.Has(unix.SIGTRAP) {
 		k.trapHandler = ignoreSignal
 	}
-	t.home = cmp.Or(mainStack(t.id, status.PID), t.home)
+	// Threads that were running have stopped, and must not wait for the symbols.
+	for s.tree.Backlog() && s.next() {
+	}
+	var t *thread
+	for _, other := range s.threads {
+		if other.task == k && !other.exiting && (t == nil || other.id < t.id) {
+			t = other
+		}
+	}
+	if t == nil {
+		return nil
+	}
 	added, err := s.findModules(t)
 	s.fail(err)
 	s.fail(s.question(t, added, status.Caught.Has(unix.SIGTRAP)))
@@ -49,17 +48,6 @@ func (s *session) attach() error {
 		}
 	}
 	return nil
-}
-
-// sleepingSP returns the stack pointer of a thread that is in a system call, or 0.
-func sleepingSP(id ptrace.Thread) uint64 {
-	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", id))
-	fields := strings.Fields(string(line))
-	if len(fields) < 3 {
-		return 0
-	}
-	sp, _ := strconv.ParseUint(fields[len(fields)-2], 0, 64)
-	return sp
 }
 
 func mainStack(id ptrace.Thread, pid int) uint64 {
@@ -82,20 +70,27 @@ func (s *session) question(t *thread, added []module, caught bool) (err error) {
 		}
 	}
 	var chosen []uint64
-	if caught || len(resolvers) > 0 {
+	if wantsNet := s.wantsNet(t); wantsNet || caught || len(resolvers) > 0 {
 		if err := s.halt(t); err != nil {
 			return err
 		}
 		defer func() { err = cmp.Or(err, s.resume(t)) }()
-		err = s.borrow(t, func(b *borrowed) (err error) {
-			if caught {
-				t.task.trapHandler, _, err = b.queryAction()
-			}
-			if err == nil && len(resolvers) > 0 {
-				chosen, err = b.resolve(resolvers)
-			}
-			return err
-		})
+		if caught || len(resolvers) > 0 {
+			err = s.borrow(t, func(c *tracee.Caller) (err error) {
+				if caught {
+					var action leftover.Action
+					action, err = t.task.space.queryAction(c)
+					t.task.trapHandler = action.Handler
+				}
+				if err == nil && len(resolvers) > 0 {
+					chosen, err = t.resolve(c, resolvers)
+				}
+				return err
+			})
+		}
+		if err == nil && wantsNet {
+			err = s.spreadNet(t)
+		}
 	}
 	for _, m := range added {
 		if err == nil {
@@ -110,44 +105,39 @@ func (s *session) question(t *thread, added []module, caught bool) (err error) {
 	return err
 }
 
-// halt stops a running thread, and handles whatever it reports before.
+// halt stops a running thread, and handles whatever comes before.
 func (s *session) halt(t *thread) error {
-	for {
+	for s.threads[t.traced] == t {
 		if err := t.id.Interrupt(); err != nil {
 			return err
 		}
-		stop, err := s.tracer.WaitFor(t.id)
+		event, err := s.tree.Next()
 		if err != nil {
-			return err
+			break
+		} else if event.Thread == t.traced && (event.Kind == tracee.Paused || event.Kind == tracee.Suspended) {
+			t.stopAt(event)
+			return t.load()
 		}
-		if stop.Kind != ptrace.Paused && stop.Kind != ptrace.Suspended {
-			s.handle(stop)
-			continue
-		}
-		t.stop, t.signal, t.loaded = stop.Kind, 0, false
-		if err := t.load(); err != nil {
-			return err
-		}
-		t.changed = stop.Kind == ptrace.Paused && t.regs.RetryWait()
-		return nil
+		s.handle(event)
 	}
+	return unix.ESRCH
 }
 
 // resolve calls resolvers. They return to the program's entry point, which never runs again.
-func (b *borrowed) resolve(resolvers []placement) (chosen []uint64, err error) {
-	sp := b.task.space
-	entry, err := sp.auxiliary(b.id, auxEntry)
+func (t *thread) resolve(c *tracee.Caller, resolvers []placement) (chosen []uint64, err error) {
+	sp := t.task.space
+	entry, err := sp.auxiliary(t.id, auxEntry)
 	if err != nil {
 		return nil, err
 	}
 	entry = sp.target.Arch.Address(entry)
-	features, _ := sp.auxiliary(b.id, auxHWCap)
+	features, _ := sp.auxiliary(t.id, auxHWCap)
 	original := sp.read(make([]byte, len(sp.target.Trap)), entry)
 	err = sp.write(sp.target.Trap, entry)
 	for _, r := range resolvers {
 		if err == nil {
 			var addr uint64
-			addr, err = b.call(r.points[0], features, entry)
+			addr, err = t.callFunction(c, r.points[0], features, entry)
 			chosen = append(chosen, addr)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/choose"
-	"github.com/backtrail/backtrail/probe/internal/isa"
+	"github.com/backtrail/backtrail/internal/linux/regset"
 )
 
 // A frame tells a call from all others that are under way: by the stack pointer at
@@ -34,7 +34,7 @@ type call struct {
 // A sighting is a thread at a point.
 type sighting struct {
 	*thread
-	regs   *isa.Regs
+	regs   *regset.Regs
 	memory abi.Memory
 	time   time.Duration
 	// live says that the thread still stands there.
@@ -42,13 +42,13 @@ type sighting struct {
 }
 
 // frame returns the frame of a call of f whose stack pointer was popped bytes below the present one.
-func (t *thread) frame(f *function, regs *isa.Regs, popped uint64) frame {
+func (t *thread) frame(f *function, regs *regset.Regs, popped uint64) frame {
 	sp := regs.SP() - popped
 	if !f.isGo {
 		return frame{0, sp}
 	}
 	var g uint64
-	if regs.Target.Goroutine != isa.None {
+	if regs.Target.Goroutine != regset.None {
 		g = regs.Get(regs.Target.Goroutine)
 	} else {
 		g = t.task.space.word(t.threadLocal() - 4)
@@ -67,10 +67,10 @@ func (t *thread) frame(f *function, regs *isa.Regs, popped uint64) frame {
 func (s *session) hit(t *thread, p *point) error {
 	now := s.now()
 	t.regs.SetPC(p.addr)
-	t.signal, t.changed, t.retried = 0, true, false
-	if err := s.mendTrap(t); err != nil || s.ending && !p.armed {
+	t.signal, t.changed, t.mayBeInCall = 0, true, false
+	if err := s.mendTrap(t); err != nil || s.leaves(t) && !p.armed {
 		return err
-	} else if s.ending {
+	} else if s.ending || s.leaves(t) {
 		return s.stepOver(t, p)
 	}
 	if p.hook != noHook {
@@ -206,7 +206,7 @@ func (s *session) loadRegisters(at *sighting, floats bool) {
 }
 
 func (at *sighting) returnAddress() uint64 {
-	if link := at.regs.Target.Link; link != isa.None {
+	if link := at.regs.Target.Link; link != regset.None {
 		return at.regs.Address(link)
 	}
 	return at.task.space.word(at.regs.SP())
@@ -273,7 +273,7 @@ func (s *session) atReturnAddress(at *sighting, p *point) {
 
 // cameFrom returns what is now in the place of a frame's return address.
 func (at *sighting) cameFrom(fr frame) uint64 {
-	if at.regs.Target.Link != isa.None {
+	if at.regs.Target.Link != regset.None {
 		return at.returnAddress()
 	}
 	return at.task.space.word(fr.depth)

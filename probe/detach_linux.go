@@ -6,7 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/signals"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 )
 
 // patience is how long we wait for an attached thread that won't stop.
@@ -35,15 +36,15 @@ func (s *session) detach() {
 	patient := s.launched()
 	for _, t := range s.threads {
 		status, _ := t.id.Status()
-		t.awaited = !t.exiting && (status.State != 'S' || s.launched() || spaces[t.task.space] || t.task.trapHandler == ignoreSignal)
+		t.awaited = !t.exiting && (status.State != 'S' || s.launched() || spaces[t.task.space] || t.task.trapHandler == ignoreSignal || t.ownMask != 0)
 		if t.isSealed() {
 			s.warn("waiting for process %d, whose breakpoints can't be removed because it forbids core dumps", t.task.pid)
 			t.awaited, patient = true, true
 		} else if t.awaited {
-			_ = t.id.Interrupt()
+			t.traced.Recall()
 		}
 	}
-	for deadline := time.Now().Add(patience); (s.awaiting(nil) > 0 || s.tracer.Backlog()) && s.next(); {
+	for deadline := time.Now().Add(patience); (s.awaiting(nil) > 0 || s.tree.Backlog()) && s.next(); {
 		if !patient && time.Now().After(deadline) {
 			break
 		}
@@ -80,12 +81,9 @@ func (s *session) release(t *thread) error {
 		if err = cmp.Or(err, t.load()); err != nil {
 			return err
 		}
-		if t.stop == ptrace.Paused && t.regs.RetryWait() {
-			t.changed = true
-		}
-		mends := t.task.trapHandler == ignoreSignal && s.awaiting(t.task) == 1
-		inCall := t.stop == ptrace.Syscall || t.stop == ptrace.Clone || t.stop == ptrace.Exec
-		if t.awaited = true; status.Pending&^status.Blocked&signalSet(unix.SIGTRAP, unix.SIGILL, unix.SIGSTOP) != 0 {
+		mends := t.task.trapHandler == ignoreSignal && sp.net == 0 && s.awaiting(t.task) == 1
+		inCall := t.stop == tracee.Syscall || t.stop == tracee.Clone || t.stop == tracee.Exec
+		if t.awaited = true; status.Pending&^status.Blocked&signals.SetOf(unix.SIGTRAP, unix.SIGILL, unix.SIGSTOP, unix.SIGURG) != 0 {
 			return cmp.Or(t.store(), t.id.Resume(t.signal))
 		} else if mends && (inCall || t.signal != 0) {
 			return cmp.Or(t.store(), t.id.Interrupt(), t.id.Resume(t.signal))
@@ -94,7 +92,7 @@ func (s *session) release(t *thread) error {
 			s.fail(s.restoreAction(t))
 		}
 	}
-	if err := cmp.Or(t.store(), t.id.Detach(t.signal)); err != nil {
+	if err := cmp.Or(t.store(), t.blockTrapAgain(), t.traced.Release(t.signal)); err != nil {
 		return err
 	}
 	s.removeThread(t, outcome)

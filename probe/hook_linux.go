@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/abi"
-	"github.com/backtrail/backtrail/internal/ptrace"
-	"github.com/backtrail/backtrail/probe/internal/isa"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/regset"
 )
 
 // A hook is a place at which we learn of something other than a probed call.
@@ -24,6 +24,8 @@ const (
 	hookSigaction
 	hookGoSigaction
 	hookSigmask
+	hookWatch       // a system call may follow that needs a process untraced
+	hookLeakChecker // no place, but a sign of code that makes such calls unannounced
 	hookLongjmp
 	hookCatch
 )
@@ -42,6 +44,14 @@ var hookNames = []struct {
 	{hookSigaction, []string{"sigaction", "__sigaction", "__libc_sigaction"}},
 	{hookGoSigaction, []string{"runtime.rt_sigaction.abi0", "runtime.rt_sigaction"}},
 	{hookSigmask, []string{"pthread_sigmask", "sigprocmask", "__sigprocmask"}},
+	{hookWatch, []string{"ptrace"}},
+	{hookWatch, []string{"execve"}},
+	{hookWatch, []string{"execveat"}},
+	{hookWatch, []string{"fexecve"}},
+	{hookWatch, []string{"syscall.Exec"}},
+	{hookWatch, []string{"syscall.ptrace"}},
+	{hookWatch, []string{"golang.org/x/sys/unix.ptrace"}},
+	{hookLeakChecker, []string{"__lsan_do_leak_check", "__lsan_do_recoverable_leak_check", "__lsan_init"}},
 	{hookLongjmp, []string{"longjmp", "_longjmp", "siglongjmp", "__libc_siglongjmp"}},
 	{hookLongjmp, []string{"__longjmp_chk"}},
 	{hookCatch, []string{"__cxa_begin_catch"}},
@@ -70,7 +80,12 @@ func findHooks(b *binary, follows bool) (sites []hookSite) {
 	return sites
 }
 
-func (sp *space) setHook(addr uint64, h hook) error {
+func (s *session) setHook(t *thread, addr uint64, h hook) error {
+	sp := t.task.space
+	if h == hookLeakChecker {
+		sp.checksLeaks = true
+		return nil
+	}
 	p, err := sp.pointAt(addr)
 	if err != nil {
 		return err
@@ -78,7 +93,7 @@ func (sp *space) setHook(addr uint64, h hook) error {
 	if p.hook = h; h == hookSigaction || h == hookGoSigaction {
 		sp.blind = false
 	}
-	return sp.update(p)
+	return cmp.Or(s.prepare(t, p), sp.update(p))
 }
 
 // Keys of the auxiliary vector.
@@ -97,9 +112,10 @@ func (sp *space) auxiliary(id ptrace.Thread, key uint64) (uint64, error) {
 	return 0, err
 }
 
-func (sp *space) hookStart(id ptrace.Thread) error {
-	entry, err := sp.auxiliary(id, auxEntry)
-	if err == nil && (entry == 0 || sp.setHook(sp.target.Arch.Address(entry), hookStart) != nil) {
+func (s *session) hookStart(t *thread) error {
+	sp := t.task.space
+	entry, err := sp.auxiliary(t.id, auxEntry)
+	if err == nil && (entry == 0 || s.setHook(t, sp.target.Arch.Address(entry), hookStart) != nil) {
 		sp.loading = false
 	}
 	return err
@@ -108,7 +124,7 @@ func (sp *space) hookStart(id ptrace.Thread) error {
 // started prepares every detour while the program can't have sandboxed itself yet.
 func (s *session) started(t *thread, start *point) error {
 	sp := t.task.space
-	start.hook, sp.loading, s.underway = noHook, false, true
+	start.hook, sp.loading, s.underway, t.watched = noHook, false, true, watchedCalls
 	err := cmp.Or(sp.update(start), s.rescan(t))
 	for _, p := range sp.points {
 		if err == nil && p.armed && p.detour == nil {
@@ -124,6 +140,9 @@ func (s *session) runHook(t *thread, p *point) error {
 		return s.started(t, p)
 	case hookLoader:
 		return s.rescan(t)
+	case hookWatch:
+		t.watched = max(t.watched, 1)
+		return nil
 	case hookCatch:
 		s.unwoundTo(t, t.regs.SP()+1)
 		return nil
@@ -153,7 +172,7 @@ func (s *session) runHook(t *thread, p *point) error {
 // atSyscall stands in for the hooks, in a program that lacks them or has yet to load them.
 func (s *session) atSyscall(t *thread) error {
 	sp := t.task.space
-	if sp == nil || s.ending {
+	if sp == nil || s.ending || s.leaves(t) {
 		return nil
 	}
 	var call ptrace.SyscallInfo
@@ -161,19 +180,29 @@ func (s *session) atSyscall(t *thread) error {
 		return s.rescan(t)
 	}
 	if call.Entering() {
+		t.mayBeInCall = false
+		s.giveWay(t, &call)
 		// On s390 the arguments are in memory.
 		t.mapping = call.Number == sp.target.Mmap && (call.Args[2]&unix.PROT_EXEC != 0 || sp.target.Arch == abi.S390X || sp.target.Arch == abi.S390)
 		if call.Number == sp.target.Sigaction && unix.Signal(int32(call.Args[0])) == unix.SIGTRAP {
-			if t.task.trapHandler == ignoreSignal {
+			if t.setsAction = call.Args[1] != 0; t.task.trapHandler == ignoreSignal || sp.net != 0 {
 				t.formerAction = sp.target.Arch.Address(call.Args[2])
 			}
 			return s.changesAction(t, int32(call.Args[0]), sp.target.Arch.Address(call.Args[1]), 0)
 		}
 		return nil
 	}
-	if t.formerAction != 0 { // a breakpoint may have made the kernel forget
+	t.watched = max(t.watched-1, 0)
+	if t.formerAction != 0 && sp.net != 0 {
+		sp.showOwnAction(t.formerAction)
+	} else if t.formerAction != 0 { // a breakpoint may have made the kernel forget
 		_ = sp.writeWords(t.formerAction, ignoreSignal) // the address may be bad
-		t.formerAction = 0
+	}
+	setAction := t.setsAction && t.load() == nil && t.regs.Get(sp.target.Result) == 0
+	if t.formerAction, t.setsAction = 0, false; setAction && sp.net != 0 && sp.users == 1 && !sp.sealed {
+		if err := s.borrow(t, t.task.raiseNet); err != nil {
+			return err
+		}
 	}
 	mask, err := t.id.Blocked()
 	if t.mask = mask; err == nil && t.mapping {
@@ -190,7 +219,7 @@ func (s *session) jumps(t *thread, buffer uint64) {
 		c.doubtful = true
 	}
 	delete(t.task.resuming, t.interrupted) // this may be the way out of the handler
-	if len(t.calls) == 0 || t.regs.Target.Link != isa.None {
+	if len(t.calls) == 0 || t.regs.Target.Link != regset.None {
 		return
 	}
 	// musl keeps the stack pointer as it is, and glibc scrambles it with a secret.
@@ -210,12 +239,12 @@ func (s *session) jumps(t *thread, buffer uint64) {
 // threadLocal returns the address of an x86 thread's own memory, or 0.
 func (t *thread) threadLocal() uint64 {
 	if t.regs.Target.Arch == abi.AMD64 {
-		return t.regs.Get(isa.AMD64FSBase)
+		return t.regs.Get(regset.AMD64FSBase)
 	}
 	const segments, descriptorSize = 0x200, 16
 	data, _ := t.id.ReadRegset(segments, make([]byte, 4*descriptorSize))
 	for ; len(data) >= descriptorSize; data = data[descriptorSize:] {
-		if t.regs.Target.Word(data) == t.regs.Get(isa.I386GS)>>3 {
+		if t.regs.Target.Word(data) == t.regs.Get(regset.I386GS)>>3 {
 			return t.regs.Target.Word(data[4:])
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/choose"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/loaded"
-	"github.com/backtrail/backtrail/internal/ptrace"
 )
 
 // A module is an executable mapping of a binary. Other mappings have no binary.
@@ -113,12 +113,9 @@ func (s *session) findModules(t *thread) (added []module, err error) {
 }
 
 func (s *session) placeModule(t *thread, m *module) (err error) {
-	sp := t.task.space
 	for _, site := range m.hooks {
 		if addr := site.addr + m.bias; m.Start <= addr && addr < m.End {
-			if err = cmp.Or(err, sp.setHook(addr, site.hook)); err == nil {
-				err = s.prepare(t, sp.points[addr])
-			}
+			err = cmp.Or(err, s.setHook(t, addr, site.hook))
 		}
 	}
 	for _, f := range m.functions {

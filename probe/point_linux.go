@@ -2,6 +2,7 @@ package probe
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -10,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/abi"
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/probe/internal/isa"
 )
 
@@ -70,7 +72,7 @@ func (sp *space) pointAt(addr uint64) (*point, error) {
 
 // update sets or removes a point's breakpoint, as its purposes say.
 func (sp *space) update(p *point) error {
-	if !p.wanted() {
+	if !p.wanted() || sp.lentTo != nil {
 		return sp.disarm(p)
 	} else if p.armed {
 		return nil
@@ -121,10 +123,10 @@ func (s *session) stepOver(t *thread, p *point) error {
 
 // prepare makes a detour ahead of need, if that needs no system call: later the
 // program may be sandboxed or sealed. An instruction with room for an address must
-// wait, since the dynamic linker may still change it.
+// wait, since the dynamic linker may still change it. A net needs them all at once.
 func (s *session) prepare(t *thread, p *point) error {
 	const longest = 48
-	if sp := t.task.space; p.detour != nil || p.holdsAddress && p.site == nil || sp.arenaNear(p.addr, longest) == nil {
+	if sp := t.task.space; p.detour != nil || sp.net == 0 && (p.holdsAddress && p.site == nil || sp.arenaNear(p.addr, longest) == nil) {
 		return nil
 	}
 	return s.makeDetour(t, p)
@@ -134,9 +136,11 @@ func (s *session) makeDetour(t *thread, p *point) error {
 	sp := t.task.space
 	code := sp.code(p.addr, isa.MaxLen)
 	d, err := sp.target.Displace(code, p.addr, p.addr)
-	if err != nil || d.Emulate != nil {
-		p.detour = d
+	if err != nil {
 		return err
+	} else if d.Emulate != nil {
+		p.detour = d
+		return sp.addToNet(p)
 	}
 	a := sp.arenaNear(p.addr, len(d.Code))
 	if a == nil {
@@ -154,7 +158,7 @@ func (s *session) makeDetour(t *thread, p *point) error {
 		sp.detours[a.next] = d
 	}
 	p.detour = d
-	return nil
+	return sp.addToNet(p)
 }
 
 func distance(a, b uint64) uint64 { return max(a, b) - min(a, b) }
@@ -175,7 +179,7 @@ func (sp *space) addSpareRoom(m *module) {
 	page := uint64(os.Getpagesize())
 	for _, segment := range m.File.Segments {
 		start := (m.bias + segment.Addr + segment.Size + 2*detourAlign - 1) &^ (detourAlign - 1)
-		end := (m.bias + segment.Addr + segment.Size + page - 1) &^ (page - 1)
+		end := (m.bias+segment.Addr+segment.Size+page-1)&^(page-1) - tracee.RoomSize - 2*detourAlign
 		if segment.Exec && !m.File.Dump && start < end && m.Start <= start && end <= m.End {
 			if held := sp.read(make([]byte, end-start), start); len(held) == int(end-start) {
 				sp.arenas = append(sp.arenas, arena{start, start, end, held})
@@ -188,7 +192,7 @@ func (s *session) mapArena(t *thread, near uint64) (*arena, error) {
 	const size, flags = 64 << 10, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED_NOREPLACE
 	sp := t.task.space
 	var addr uint64
-	err := s.borrow(t, func(b *borrowed) (err error) {
+	err := s.borrow(t, func(c *tracee.Caller) (err error) {
 		for range 3 { // another thread may take the place first
 			var maps []ptrace.Mapping
 			if maps, err = sp.view.Mappings(); err != nil {
@@ -199,12 +203,13 @@ func (s *session) mapArena(t *thread, near uint64) (*arena, error) {
 			}
 			args := []uint64{addr, size, unix.PROT_READ | unix.PROT_EXEC, flags, ^uint64(0), 0}
 			if arch := sp.target.Arch; arch == abi.S390X || arch == abi.S390 {
-				if err = sp.writeWords(b.scratch, args...); err != nil {
+				scratch, err := c.Scratch(nil)
+				if err = cmp.Or(err, sp.writeWords(scratch, args...)); err != nil {
 					return err
 				}
-				args = []uint64{b.scratch}
+				args = []uint64{scratch}
 			}
-			if addr, err = b.syscall(sp.target.Mmap, args...); !errors.Is(err, unix.EEXIST) {
+			if addr, err = c.Call(sp.target.Mmap, args...); !errors.Is(err, unix.EEXIST) {
 				break
 			}
 		}
@@ -262,7 +267,4 @@ func (sp *space) forget(m *module) {
 	}
 	sp.arenas = slices.DeleteFunc(sp.arenas, func(a arena) bool { return within(a.start) })
 	sp.sampled = slices.DeleteFunc(sp.sampled, func(f placement) bool { return within(f.points[0]) })
-	if within(sp.syscallSite) {
-		sp.syscallSite = 0
-	}
 }

@@ -15,8 +15,10 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/base/ending"
+	"github.com/backtrail/backtrail/internal/engine/leftover"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/internal/perfevent"
-	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/unwind"
 )
@@ -27,13 +29,15 @@ const tickPeriod = 20 * time.Millisecond
 // A session is one run. All of it but the atomic fields belongs to the tracer's thread.
 type session struct {
 	Options
-	tracer *ptrace.Tracer
+	tree   *tracee.Tree
 	relay  *standin.Relay
 	result Result
 
-	threads map[ptrace.Thread]*thread
-	// early holds the first stops of threads whose parent has yet to announce them.
-	early    map[ptrace.Thread]ptrace.Stop
+	threads  map[*tracee.Thread]*thread
+	tasks    map[*tracee.Process]*task
+	ended    *task        // the last to have lost a thread, which may have left an orphan
+	netted   map[int]bool // the processes that may have a net
+	gaveWay  bool
 	catalog  catalog
 	kernel   kernelEngine
 	warned   map[string]bool
@@ -60,7 +64,7 @@ type session struct {
 
 func run(ctx context.Context, options Options) (Result, error) {
 	s := &session{
-		Options: options, threads: map[ptrace.Thread]*thread{}, early: map[ptrace.Thread]ptrace.Stop{},
+		Options: options, threads: map[*tracee.Thread]*thread{}, tasks: map[*tracee.Process]*task{}, netted: map[int]bool{},
 		frames: map[frameKey]Frame{}, warned: map[string]bool{}, beganAt: perfevent.Now(), floats: make([]byte, 1024),
 	}
 	s.catalog = newCatalog(options.Probes, s.warn)
@@ -69,7 +73,11 @@ func run(ctx context.Context, options Options) (Result, error) {
 	}
 	s.relay = standin.NewRelay(options.RelaySignals && s.launched())
 	defer func() { s.relay.Close() }()
-	err := ptrace.OnOwnThread(func() error { return s.trace(ctx) })
+	err := tracee.OnOwnThread(func() error { return s.trace(ctx) })
+	for pid := range s.netted {
+		tracee.AwaitUntraced(ptrace.Thread(pid))
+		leftover.Remove(pid)
+	}
 	return s.result, err
 }
 
@@ -107,12 +115,14 @@ func (s *session) trace(ctx context.Context) error {
 	if s.failure == nil && s.Started != nil {
 		s.Started()
 	}
-	s.tracer.Hurry()
+	defer s.tree.Close()
+	s.tree.Hurry()
+	s.tree.TimeWaits()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer s.tick(ctx)()
 	for relaying := s.RelaySignals && s.launched(); len(s.threads) > 0 && s.failure == nil && !s.cancelled.Load() && s.next(); {
-		if _, ended := s.tracer.Ended(); ended && relaying && len(s.threads) > 0 {
+		if _, ended := s.tree.Ended(); ended && relaying && len(s.threads) > 0 {
 			// Only descendants are left. A signal now asks us to let them go.
 			told, stop := ending.Context(ctx)
 			defer stop()
@@ -122,18 +132,20 @@ func (s *session) trace(ctx context.Context) error {
 		}
 	}
 	if s.failure != nil && s.launched() && !s.underway {
-		_ = unix.Kill(s.tracer.PID(), unix.SIGKILL) // it has done nothing yet
+		_ = unix.Kill(s.tree.Root.PID, unix.SIGKILL) // it has done nothing yet
 	}
 	s.detach()
-	s.result.Unmatched = s.catalog.unmatched()
+	if !s.gaveWay { // or else they may have come later
+		s.result.Unmatched = s.catalog.unmatched()
+	}
 	if s.Finished != nil {
 		s.Finished()
 	}
 	if s.launched() {
-		_, err := s.tracer.ExitStatus()
+		_, err := s.tree.ExitStatus(s.relay.ProgramSuspended)
 		s.fail(err)
 	}
-	if status, ended := s.tracer.Ended(); ended && status.Signaled() {
+	if status, ended := s.tree.Ended(); ended && status.Signaled() {
 		s.result.Status = 128 + int(status.Signal())
 	} else if ended {
 		s.result.Status = status.ExitStatus()
@@ -147,24 +159,22 @@ func (s *session) launch() error {
 		return err
 	}
 	stdio := [3]*os.File{cmp.Or(s.Stdin, os.Stdin), cmp.Or(s.Stdout, os.Stdout), cmp.Or(s.Stderr, os.Stderr)}
-	if s.tracer, err = ptrace.Start(path, s.Command, stdio); err != nil {
+	if s.tree, err = tracee.Start(path, s.Command, stdio); err != nil {
 		return standin.StartError(path, err)
 	}
-	s.relay.Start(s.tracer.PID())
-	t := s.addThread(ptrace.Thread(s.tracer.PID()), newTask(s.tracer.PID(), nil))
-	t.stop = ptrace.Paused
-	status, err := t.id.Status()
-	if t.mask = status.Blocked; status.Ignored.Has(unix.SIGTRAP) {
-		t.task.trapHandler = ignoreSignal
+	s.relay.Start(s.tree.Root.PID)
+	if s.tree.Untraced != nil {
+		s.gaveWay = true
+		s.warn("the program ran unprobed, because %v", s.tree.Untraced)
+		return nil
 	}
-	s.fail(cmp.Or(err, s.enterProgram(t)))
-	s.fail(s.resume(t))
+	s.next() // its birth
 	return nil
 }
 
 // tick wakes the tracer when it has work other than stops.
 func (s *session) tick(ctx context.Context) (stop func()) {
-	wake, quit := s.tracer.Waker(), make(chan struct{})
+	quit := make(chan struct{})
 	var ticker sync.WaitGroup
 	ticker.Go(func() {
 		for ticks, done := time.Tick(tickPeriod), ctx.Done(); ; {
@@ -177,7 +187,7 @@ func (s *session) tick(ctx context.Context) (stop func()) {
 			case <-ticks:
 			}
 			if s.cancelled.Load() || s.ticking.Load() {
-				wake()
+				s.tree.Wake()
 			}
 		}
 	})
@@ -187,84 +197,93 @@ func (s *session) tick(ctx context.Context) (stop func()) {
 	}
 }
 
-// next handles one stop or tick. It reports false if there will be no more.
+// next handles one event. It reports false if there will be no more.
 func (s *session) next() bool {
-	stop, err := s.tracer.Wait(len(s.threads) > 1 && !s.ending)
-	switch {
-	case err == nil:
-		s.handle(stop)
-	case errors.Is(err, ptrace.ErrWoken):
-		for _, t := range s.threads {
-			s.drain(t)
-			if s.ending && t.awaited && !t.isSealed() {
-				_ = t.id.Interrupt() // the signal that it was let run into may have gone to another
-			}
-		}
-	case errors.Is(err, io.EOF):
-		return false
-	default:
+	event, err := s.tree.Next()
+	if err == nil {
+		s.handle(event)
+	} else if !errors.Is(err, io.EOF) {
 		s.fail(err)
-		return false
 	}
-	return true
+	return err == nil
 }
 
-func (s *session) handle(stop ptrace.Stop) {
-	if stop.Kind == ptrace.Exec {
-		s.takeOverID(stop.Thread)
-	}
-	t := s.threads[stop.Thread]
-	switch {
-	case stop.Kind == ptrace.Gone:
-		delete(s.early, stop.Thread)
-		if t != nil {
-			s.removeThread(t, Abandoned)
-			s.adoptOrphans(t.task)
-		}
-		return
+func (s *session) handle(event tracee.Event) {
+	switch t := s.threads[event.Thread]; {
+	case event.Kind == tracee.Woken:
+		s.woken()
+	case event.Kind == tracee.Born:
+		s.fail(s.born(event.Thread, s.threads[event.Parent]))
 	case t == nil:
-		s.early[stop.Thread] = stop
-		return
+	case event.Kind == tracee.Gone:
+		s.removeThread(t, Abandoned)
+	case event.Kind == tracee.Unparked:
+		t.parked = false
+		s.fail(s.resume(t))
+	default:
+		s.stopped(t, event)
 	}
-	if stop.Signal == unix.SIGSTOP { // most likely a brake, which need not wait
+}
+
+func (s *session) woken() {
+	for _, t := range s.threads {
+		s.drain(t)
+		if s.leaves(t) && t.awaited && !t.parked {
+			_ = t.id.Interrupt() // the signal that it was let run into may have gone to another
+		}
+	}
+}
+
+func (s *session) stopped(t *thread, event tracee.Event) {
+	if event.Signal == unix.SIGSTOP || event.Signal == unix.SIGURG { // most likely a brake, which need not wait
 		defer s.drain(t)
 	} else {
 		s.drain(t)
 	}
-	t.stop, t.signal, t.loaded, t.changed = stop.Kind, 0, false, false
-	if t.fresh {
+	t.stopAt(event)
+	if s.reclaim(t); t.fresh {
 		s.fail(s.greet(t))
 	}
-	switch stop.Kind {
-	case ptrace.Signal:
-		s.fail(s.signalled(t, stop.Signal))
-	case ptrace.Syscall:
+	switch event.Kind {
+	case tracee.Signal:
+		s.fail(s.signalled(t, event.Signal))
+	case tracee.Syscall:
 		s.fail(s.atSyscall(t))
-	case ptrace.Clone:
-		s.fail(s.cloned(t))
-	case ptrace.Exec:
-		s.fail(s.enterProgram(t))
-	case ptrace.Exiting:
+	case tracee.Exec:
+		s.fail(cmp.Or(t.blockTrapAgain(), s.enterProgram(t)))
+	case tracee.Exiting:
 		t.exiting = true
-	case ptrace.Paused, ptrace.Suspended:
-		if t.task.pid == s.tracer.PID() {
-			s.relay.ProgramSuspended(stop.Kind == ptrace.Suspended)
+	case tracee.Paused, tracee.Suspended:
+		if t.task.pid == s.tree.Root.PID {
+			s.relay.ProgramSuspended(event.Kind == tracee.Suspended)
 		}
 	}
-	s.fail(s.resume(t))
+	if !t.parked {
+		s.fail(s.resume(t))
+	}
+}
+
+// leaves says whether a thread is to be let go.
+func (s *session) leaves(t *thread) bool {
+	return (s.ending || t.traced.Process.Leaving) && !t.isSealed()
 }
 
 func (s *session) resume(t *thread) error {
-	if s.ending && !t.isSealed() {
+	if s.leaves(t) {
 		return s.release(t)
 	}
 	if err := t.store(); err != nil {
 		return err
 	}
-	switch {
-	case t.stop == ptrace.Suspended:
+	if t.stop == tracee.Suspended {
 		return t.id.Listen()
-	case t.task.space != nil && t.task.space.needsSyscalls():
+	}
+	if t.mayBeInCall {
+		if finishing, err := t.traced.FinishCall(); finishing || err != nil {
+			return err
+		}
+	}
+	if t.task.space != nil && (t.watched > 0 || t.task.space.needsSyscalls()) {
 		return t.id.ResumeUntilSyscall(t.signal)
 	}
 	return t.id.Resume(t.signal)

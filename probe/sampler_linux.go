@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/regset"
 	"github.com/backtrail/backtrail/internal/perfevent"
-	"github.com/backtrail/backtrail/internal/ptrace"
-	"github.com/backtrail/backtrail/probe/internal/isa"
 )
 
 // A sampler holds one thread's uprobes.
@@ -21,7 +21,7 @@ type sampler struct {
 	events  []*perfevent.Event
 	brakes  []*perfevent.Event
 	samples uint64
-	regs    isa.Regs
+	regs    regset.Regs
 	stack   abi.Span
 }
 
@@ -44,7 +44,7 @@ func (t *thread) checkpoint() func() {
 // sampleThread gives a new thread the uprobes that the others have.
 func (s *session) sampleThread(t *thread) (err error) {
 	for _, f := range t.task.space.sampled {
-		if err == nil && !s.ending {
+		if err == nil && !s.ending && !s.leaves(t) {
 			err = s.sample(t, f)
 		}
 	}
@@ -58,7 +58,7 @@ func (s *session) sample(t *thread, f placement) error {
 		if err != nil {
 			return err
 		}
-		t.sampler = &sampler{ring: ring, regs: isa.Regs{Target: sp.target}}
+		t.sampler = &sampler{ring: ring, regs: regset.Regs{Target: sp.target.Target}}
 	}
 	m := sp.moduleAt(f.points[0])
 	path, err := sp.view.Path(f.points[0])
@@ -92,7 +92,7 @@ func (s *session) sample(t *thread, f placement) error {
 				return err
 			}
 			t.sampler.brakes = append(t.sampler.brakes, brake)
-			if err := stopOnOverflow(brake, t.id); err != nil {
+			if err := stopOnOverflow(brake, t.id, s.brakeSignal(t)); err != nil {
 				return err
 			}
 		}
@@ -117,21 +117,24 @@ func newRing(id ptrace.Thread) (*perfevent.Ring, error) {
 	return ring, err
 }
 
+// brakeSignal avoids SIGSTOP, which would outlast us, where the thread doesn't block another.
+func (s *session) brakeSignal(t *thread) unix.Signal {
+	if s.launched() || t.mask.Has(unix.SIGURG) {
+		return unix.SIGSTOP
+	}
+	return unix.SIGURG
+}
+
 // stopOnOverflow makes an event a brake: each time that it has counted its period,
-// the thread stops until we have emptied the ring. SIGSTOP can't be blocked.
-func stopOnOverflow(event *perfevent.Event, id ptrace.Thread) error {
+// the thread stops until we have emptied the ring.
+func stopOnOverflow(event *perfevent.Event, id ptrace.Thread, signal unix.Signal) error {
 	fd, owner := uintptr(event.FD()), [2]int32{0, int32(id)} // 0 says that it is a thread
 	if _, _, errno := unix.Syscall(unix.SYS_FCNTL, fd, unix.F_SETOWN_EX, uintptr(unsafe.Pointer(&owner))); errno != 0 {
 		return errno
 	}
-	_, signalErr := unix.FcntlInt(fd, unix.F_SETSIG, int(unix.SIGSTOP))
+	_, signalErr := unix.FcntlInt(fd, unix.F_SETSIG, int(signal))
 	_, flagsErr := unix.FcntlInt(fd, unix.F_SETFL, unix.O_ASYNC)
 	return cmp.Or(signalErr, flagsErr)
-}
-
-func isBrake(info *ptrace.Siginfo) bool {
-	const pollIn = 1
-	return unix.Signal(info.Signal) == unix.SIGSTOP && info.Code == pollIn
 }
 
 // drain follows the calls that the kernel has recorded of a thread.

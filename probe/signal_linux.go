@@ -6,7 +6,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/engine/leftover"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/signals"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 )
 
 // The handlers that are none.
@@ -15,20 +18,12 @@ const (
 	ignoreSignal  = 1
 )
 
-func signalSet(signals ...unix.Signal) (set ptrace.SignalSet) {
-	for _, signal := range signals {
-		set |= ptrace.SetOf(signal)
-	}
-	return set
-}
-
 var (
-	trapBit = signalSet(unix.SIGTRAP)
+	trapBit = signals.SetOf(unix.SIGTRAP)
 	// Programs block these only when they block everything.
-	otherFaults = signalSet(unix.SIGILL, unix.SIGBUS, unix.SIGFPE)
+	otherFaults = signals.SetOf(unix.SIGILL, unix.SIGBUS, unix.SIGFPE)
 	// The kernel and the C libraries keep these from being blocked.
-	unblockable      = signalSet(unix.SIGKILL, unix.SIGSTOP, 32, 33, 34)
-	ignoredByDefault = signalSet(unix.SIGCHLD, unix.SIGURG, unix.SIGWINCH)
+	unblockable = signals.SetOf(unix.SIGKILL, unix.SIGSTOP, 32, 33, 34)
 )
 
 // signalled handles a breakpoint, or else passes the signal on.
@@ -50,15 +45,18 @@ func (s *session) signalled(t *thread, signal unix.Signal) error {
 			return s.hit(t, p)
 		}
 	}
-	if isBrake(&s.info) || signal == unix.SIGTRAP && s.info.Sent() && t.task.trapHandler == ignoreSignal {
+	if tracee.IsBrake(&s.info) || signal == unix.SIGTRAP && s.info.Sent() && t.task.trapHandler == ignoreSignal {
 		t.signal = 0
+		t.traced.Discard()
 	} else if signal == unix.SIGTRAP {
 		t.task.gotTrap = true
+		if err := t.blockTrapAgain(); err != nil { // the kernel then keeps it for later
+			return err
+		}
 	}
-	if t.task.pid == s.tracer.PID() {
+	if t.task.pid == s.tree.Root.PID {
 		s.relay.ProgramGot(&s.info)
 	}
-	t.retryIfIgnored()
 	if t.signal == 0 {
 		return nil
 	}
@@ -80,20 +78,6 @@ func (s *session) signalled(t *thread, signal unix.Signal) error {
 	return nil
 }
 
-// retryIfIgnored hides that a signal has ended a wait: untraced, the kernel would
-// have dropped it. The wait's timeout starts again, so this is not done twice running.
-func (t *thread) retryIfIgnored() {
-	result := t.regs.Target.Result
-	if t.regs.Signed(result) != -int64(unix.EINTR) {
-		t.retried = false
-		return
-	}
-	status, err := t.id.Status()
-	ignored := t.signal == 0 || err == nil && (status.Ignored|ignoredByDefault&^status.Caught).Has(t.signal)
-	t.retried = ignored && !t.retried && t.regs.RetryWait()
-	t.changed = t.changed || t.retried
-}
-
 // isHit says whether a SIGTRAP just past a point comes from its breakpoint. If one
 // from elsewhere was pending, the kernel reports only that.
 func (s *session) isHit(t *thread, p *point) bool {
@@ -111,7 +95,7 @@ func (s *session) isHit(t *thread, p *point) bool {
 
 // hadTrapBlocked judges by the mask after a breakpoint whether SIGTRAP was in it
 // before. Handlers and the C library change masks without passing a hook.
-func (t *thread) hadTrapBlocked(now ptrace.SignalSet) bool {
+func (t *thread) hadTrapBlocked(now signals.Set) bool {
 	if now == t.mask {
 		return false
 	}
@@ -127,6 +111,9 @@ func (s *session) mendTrap(t *thread) error {
 	now, err := t.id.Blocked()
 	if err != nil {
 		return err
+	}
+	if t.task.space.net != 0 {
+		return s.mendNet(t, now)
 	}
 	k, blocked := t.task, t.hadTrapBlocked(now)
 	if k.trapHandler > ignoreSignal && !t.isSealed() && (blocked || now != t.mask || k.gotTrap) {
@@ -152,29 +139,37 @@ func (s *session) mendTrap(t *thread) error {
 	return nil
 }
 
-// queryAction puts the kernel's struct sigaction for SIGTRAP into the scratch memory.
-func (b *borrowed) queryAction() (handler, flags uint64, err error) {
-	sp := b.task.space
-	_, err = b.syscall(sp.target.Sigaction, uint64(unix.SIGTRAP), 0, b.scratch, 8)
-	return sp.word(b.scratch), sp.word(b.scratch + uint64(sp.target.Arch.WordSize())), err
+// maskSize is that of the kernel's signal sets.
+const maskSize = 8
+
+// queryAction returns the kernel's struct sigaction for SIGTRAP. All but its
+// handler and flags are right only on x86-64.
+func (sp *space) queryAction(c *tracee.Caller) (leftover.Action, error) {
+	scratch, err := c.Scratch(nil)
+	if err == nil {
+		_, err = c.Call(sp.target.Sigaction, uint64(unix.SIGTRAP), 0, scratch, maskSize)
+	}
+	word := func(i int) uint64 { return sp.word(scratch + uint64(i*sp.target.Arch.WordSize())) }
+	return leftover.Action{Handler: word(0), Flags: word(1), Restorer: word(2), Mask: word(3)}, err
 }
 
 // restoreAction puts back the handler alone: the kernel keeps its flags and mask.
 func (s *session) restoreAction(t *thread) error {
 	const oneShot = 0x80000000
-	return s.borrow(t, func(b *borrowed) error {
-		handler, flags, err := b.queryAction()
-		if err != nil || handler != defaultAction {
+	sp := t.task.space
+	return s.borrow(t, func(c *tracee.Caller) error {
+		action, err := sp.queryAction(c)
+		if err != nil || action.Handler != defaultAction {
 			return err
 		}
-		if flags&oneShot != 0 && t.task.gotTrap {
+		if action.Flags&oneShot != 0 && t.task.gotTrap {
 			t.task.trapHandler = defaultAction
 			return nil
 		}
-		if err := t.task.space.writeWords(b.scratch, t.task.trapHandler); err != nil {
-			return err
+		scratch, err := c.Scratch(nil) // it still holds the action
+		if err = cmp.Or(err, sp.writeWords(scratch, t.task.trapHandler)); err == nil {
+			_, err = c.Call(sp.target.Sigaction, uint64(unix.SIGTRAP), scratch, 0, maskSize)
 		}
-		_, err = b.syscall(b.regs.Target.Sigaction, uint64(unix.SIGTRAP), b.scratch, 0, 8)
 		return err
 	})
 }
@@ -184,7 +179,9 @@ func (s *session) changesAction(t *thread, signal int32, action, former uint64) 
 	if unix.Signal(signal) != unix.SIGTRAP || t.isSealed() {
 		return nil
 	}
-	if t.task.trapHandler == ignoreSignal && former != 0 {
+	if t.task.space.net != 0 { // see atSyscall
+		t.watched = max(t.watched, 2)
+	} else if t.task.trapHandler == ignoreSignal && former != 0 {
 		err = s.restoreAction(t)
 	}
 	if action != 0 {
@@ -195,11 +192,14 @@ func (s *session) changesAction(t *thread, signal int32, action, former uint64) 
 
 // changesMask notes a call of sigprocmask.
 func (t *thread) changesMask(how int32, addr uint64) error {
+	if err := t.blockTrapAgain(); err != nil {
+		return err
+	}
 	mask, err := t.id.Blocked()
 	if sp := t.task.space; addr != 0 {
-		set := ptrace.SignalSet(sp.word(addr))
+		set := signals.Set(sp.word(addr))
 		if sp.target.Arch.WordSize() == 4 {
-			set |= ptrace.SignalSet(sp.word(addr+4)) << 32
+			set |= signals.Set(sp.word(addr+4)) << 32
 		}
 		switch how {
 		case unix.SIG_BLOCK:

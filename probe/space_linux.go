@@ -14,7 +14,8 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/linux/mapped"
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/probe/internal/isa"
 	"github.com/backtrail/backtrail/process"
 )
@@ -40,8 +41,13 @@ type space struct {
 	blind bool
 	// sealed says that we can't read or change its memory: it is the child of a
 	// process that has forbidden core dumps.
-	sealed      bool
-	syscallSite uint64
+	sealed bool
+	// checksLeaks says that it has a leak checker, which calls ptrace unannounced.
+	checksLeaks bool
+	// lentTo is a process that has been let go in it, and must meet no breakpoint.
+	lentTo *tracee.Process
+
+	net, netEntries uint64 // the address is 0 if it has none
 }
 
 func (s *session) openSpace(id ptrace.Thread) (*space, error) {
@@ -81,7 +87,7 @@ func (sp *space) close() {
 
 // needsSyscalls says whether only system calls tell what the program does with its
 // libraries and its signals.
-func (sp *space) needsSyscalls() bool { return sp.loading || sp.blind }
+func (sp *space) needsSyscalls() bool { return sp.loading || sp.blind || sp.checksLeaks }
 
 // read and write ignore page protection.
 func (sp *space) read(buf []byte, addr uint64) []byte {
@@ -158,7 +164,8 @@ func (s *session) copySpace(parent *space, id ptrace.Thread) *space {
 	sp := &space{
 		target: parent.target, modules: slices.Clone(parent.modules), arenas: slices.Clone(parent.arenas),
 		points: make(map[uint64]*point, len(parent.points)), detours: maps.Clone(parent.detours),
-		sampled: slices.Clone(parent.sampled), loading: parent.loading, blind: parent.blind, syscallSite: parent.syscallSite,
+		sampled: slices.Clone(parent.sampled), loading: parent.loading, blind: parent.blind,
+		checksLeaks: parent.checksLeaks, net: parent.net, netEntries: parent.netEntries,
 	}
 	sp.sealed = errors.Is(sp.open(s.catalog.files, id), fs.ErrPermission)
 	readable := sp.file != nil

@@ -8,8 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/abi"
-	"github.com/backtrail/backtrail/internal/ptrace"
-	"github.com/backtrail/backtrail/probe/internal/isa"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/regset"
+	"github.com/backtrail/backtrail/internal/linux/signals"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 )
 
 // A task is a process: its threads share signal handlers and unfinished calls.
@@ -35,40 +37,46 @@ func newTask(pid int, sp *space) *task {
 }
 
 type thread struct {
-	id   ptrace.Thread
-	task *task
+	traced *tracee.Thread
+	id     ptrace.Thread
+	task   *task
 
-	stop    ptrace.StopKind
+	stop    tracee.Kind
 	signal  unix.Signal // to resume with
-	regs    isa.Regs
+	regs    regset.Regs
 	loaded  bool // regs are those of this stop
 	changed bool // and need storing
 
-	fresh, exiting bool
-	awaited        bool // it must stop once more before we can leave
+	// mayBeInCall says that the stop may have interrupted a system call.
+	mayBeInCall bool
+	watched     int // how many more system calls it stops at
+
+	fresh, exiting, parked bool
+	awaited                bool // it must stop once more before we can leave
 	// mask is the signal mask that the program last asked for.
-	mask ptrace.SignalSet
+	mask signals.Set
+	// ownMask, unless 0, is its mask before a breakpoint unblocked SIGTRAP.
+	ownMask signals.Set
 	// home is an address in the stack that the thread was given.
 	home  uint64
 	stack ptrace.Mapping // the one around home, if it has been needed
 	// interrupted is the last frame in which a signal came before the first instruction.
 	interrupted frame
 	mapping     bool // it is in a system call that may map code
-	// formerAction is where the system call that it is in puts an ignored SIGTRAP's action.
+	// formerAction is where the system call that it is in puts SIGTRAP's action, and
+	// setsAction says that the call changes that.
 	formerAction uint64
+	setsAction   bool
 	// calls holds its unfinished calls, oldest first, except those of goroutines.
 	calls   []*call
-	retried bool // its last stop was in a wait that we had the kernel restart
 	sampler *sampler
 	memory  threadMemory
 }
 
-func (s *session) addThread(id ptrace.Thread, owner *task) *thread {
-	t := &thread{id: id, task: owner}
-	t.memory.thread = t
-	owner.threads++
-	s.threads[id] = t
-	return t
+// stopAt starts the handling of a stop.
+func (t *thread) stopAt(event tracee.Event) {
+	t.id, t.stop, t.signal = t.traced.ID, event.Kind, 0
+	t.loaded, t.changed, t.parked, t.mayBeInCall = false, false, false, true
 }
 
 // isSealed says that the thread's breakpoints can't be removed, so it needs us until it ends.
@@ -84,8 +92,7 @@ func (t *thread) load() error {
 	if err != nil {
 		return err
 	}
-	t.regs, t.loaded = isa.Regs{Target: t.task.space.target, Raw: raw}, true
-	if !t.regs.Fit() {
+	if t.regs, t.loaded = regset.Of(raw), true; t.regs.Target != t.task.space.target.Target {
 		return fmt.Errorf("thread %d has switched to another word size", t.id)
 	}
 	return nil
@@ -101,8 +108,9 @@ func (t *thread) store() error {
 
 // greet prepares a new thread at its first stop.
 func (s *session) greet(t *thread) error {
-	t.fresh = false
-	if t.task.space == nil {
+	if t.fresh = false; t.task.space == nil && !s.underway {
+		return s.enterProgram(t)
+	} else if t.task.space == nil {
 		return nil
 	}
 	if err := t.load(); err != nil {
@@ -112,74 +120,57 @@ func (s *session) greet(t *thread) error {
 	return s.sampleThread(t)
 }
 
-func (s *session) cloned(parent *thread) error {
-	id, err := parent.id.Related()
-	if err != nil {
-		return err
+// born takes on a new thread. parent is nil if that is not known.
+func (s *session) born(traced *tracee.Thread, parent *thread) (err error) {
+	t := &thread{traced: traced, id: traced.ID, task: s.tasks[traced.Process], fresh: !traced.Attached, awaited: true}
+	status, _ := t.id.Status()
+	if t.memory.thread, t.mask = t, status.Blocked; parent != nil {
+		t.mask, t.ownMask = parent.mask, parent.ownMask
+		parent.loaded, parent.changed = false, false
+		err = s.demote(parent)
 	}
-	status, err := id.Status()
-	if err != nil || s.threads[id] != nil {
-		return err
+	if t.task == nil {
+		var taskErr error
+		t.task, taskErr = s.newProcess(t, parent, &status)
+		s.tasks[traced.Process], t.watched, err = t.task, watchedCalls, cmp.Or(err, taskErr)
 	}
-	if err = s.demote(parent); status.PID == parent.task.pid {
-		s.adopt(id, parent.task, parent.mask)
-		return err
+	if traced.Attached {
+		sleep, _ := t.id.Sleep()
+		t.home = cmp.Or(mainStack(t.id, t.task.pid), sleep.SP)
 	}
-	sp := parent.task.space
-	if sp != nil {
-		var forkErr error
-		sp, forkErr = s.spaceOfChild(parent, id)
-		err = cmp.Or(err, forkErr)
-	}
-	s.adopt(id, parent.task.child(status.PID, sp), parent.mask)
+	t.task.threads++
+	s.threads[traced] = t
 	return err
 }
 
-// child returns a process that this one has made. The unfinished calls stay with
+// newProcess returns the task for the first thread of one.
+func (s *session) newProcess(t, parent *thread, status *ptrace.Status) (k *task, err error) {
+	pid := t.traced.Process.PID
+	switch {
+	case parent != nil && parent.task.space != nil:
+		sp, err := s.spaceOfChild(parent, t.id)
+		t.traced.Process.Leaving = parent.traced.Process.Leaving && sp == parent.task.space
+		return s.child(parent.task, pid, sp), err
+	case parent != nil:
+		return s.child(parent.task, pid, nil), nil
+	case s.ended != nil && s.ended.space != nil:
+		return s.child(s.ended, pid, s.copySpace(s.ended.space, t.id)), nil
+	}
+	if k = newTask(pid, nil); status.Ignored.Has(unix.SIGTRAP) {
+		k.trapHandler = ignoreSignal
+	}
+	return k, nil
+}
+
+// child returns a process that k has made. The unfinished calls stay with
 // the parent, so that each is reported once.
-func (k *task) child(pid int, sp *space) *task {
+func (s *session) child(k *task, pid int, sp *space) *task {
+	if sp != nil && sp.net != 0 {
+		s.netted[pid] = true
+	}
 	child := newTask(pid, sp)
 	child.trapHandler, child.gotTrap = k.trapHandler, k.gotTrap
 	return child
-}
-
-func (s *session) adopt(id ptrace.Thread, owner *task, mask ptrace.SignalSet) {
-	t := s.addThread(id, owner)
-	t.fresh, t.awaited, t.mask = true, true, mask
-	if stop, ok := s.early[id]; ok {
-		delete(s.early, id)
-		s.handle(stop)
-	}
-}
-
-// adoptOrphans takes on the processes that a dead one made but never announced.
-func (s *session) adoptOrphans(dead *task) {
-	for id := range s.early {
-		status, err := id.Status()
-		if err != nil || s.threads[ptrace.Thread(status.ParentPID)] != nil || status.PID != int(id) || dead.threads > 0 {
-			continue
-		}
-		var sp *space
-		if dead.space != nil {
-			sp = s.copySpace(dead.space, id)
-		}
-		s.adopt(id, dead.child(status.PID, sp), status.Blocked)
-	}
-}
-
-// takeOverID gives a thread that has called exec the ID of its process.
-func (s *session) takeOverID(id ptrace.Thread) {
-	former, err := id.Related()
-	t := s.threads[former]
-	if err != nil || former == id || t == nil {
-		return
-	}
-	if leader := s.threads[id]; leader != nil {
-		s.removeThread(leader, Abandoned)
-	}
-	s.drain(t)
-	delete(s.threads, former)
-	t.id, s.threads[id] = id, t
 }
 
 func (s *session) removeThread(t *thread, outcome Outcome) {
@@ -187,8 +178,12 @@ func (s *session) removeThread(t *thread, outcome Outcome) {
 	for len(t.calls) > 0 {
 		s.giveUp(t.task, t.calls[len(t.calls)-1].frame, outcome)
 	}
-	delete(s.threads, t.id)
+	delete(s.threads, t.traced)
+	s.ended = t.task
 	if t.task.threads--; t.task.threads == 0 {
+		if delete(s.tasks, t.traced.Process); outcome == Abandoned {
+			delete(s.netted, t.task.pid)
+		}
 		s.leaveProgram(t.task, outcome)
 	}
 }
@@ -221,12 +216,17 @@ func (s *session) enterProgram(t *thread) error {
 		return err
 	}
 	t.task.space, sp.users, sp.loading = sp, 1, true
-	if err := t.load(); err != nil || s.ending {
+	if err := t.load(); err != nil || s.leaves(t) {
 		return err
+	}
+	if s.wantsNet(t) {
+		if err := s.spreadNet(t); err != nil {
+			return err
+		}
 	}
 	t.home, t.stack = t.regs.SP(), ptrace.Mapping{}
 	if err := s.rescan(t); err != nil {
 		return err
 	}
-	return sp.hookStart(t.id)
+	return s.hookStart(t)
 }

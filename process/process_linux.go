@@ -10,7 +10,7 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/linux/mapped"
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 )
 
 // Process is a running process, which may be our own. Its methods are safe for
@@ -26,6 +26,9 @@ type Process struct {
 // Open opens the process that has the thread pid. It takes the right to trace the
 // process, but does not trace it.
 func Open(pid int, opts Options) (*Process, error) {
+	if err := ptrace.CheckProc(); err != nil {
+		return nil, err
+	}
 	status, err := ptrace.Thread(pid).Status()
 	if pid <= 0 || ptrace.IsGone(err) {
 		return nil, fmt.Errorf("process %d: %w", pid, unix.ESRCH)

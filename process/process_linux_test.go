@@ -21,7 +21,8 @@ import (
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/guest"
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/internal/testenv"
 )
 
@@ -215,7 +216,7 @@ const nobody = 65534
 
 // unprivileged runs use on a thread that has no privileges.
 func unprivileged(use func()) {
-	_ = ptrace.OnOwnThread(func() error {
+	_ = tracee.OnOwnThread(func() error {
 		if os.Getuid() == 0 { // The raw calls change only this thread.
 			_, _, _ = unix.RawSyscall(unix.SYS_SETRESGID, nobody, nobody, nobody)
 			_, _, _ = unix.RawSyscall(unix.SYS_SETRESUID, nobody, nobody, nobody)
@@ -317,7 +318,7 @@ func TestLiveRefusalsNameCauseAndRemedy(t *testing.T) {
 			check(err, "not permitted (it belongs to another user): run as that user or as root")
 		})
 	}
-	_ = ptrace.Hold(r.PID, time.Minute, func([]ptrace.Held) error {
+	_ = tracee.Hold(r.PID, time.Minute, func([]tracee.Held) error {
 		_, err := r.Snapshot()
 		check(err, "tracing it already): detach")
 		return nil

@@ -9,7 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/abi"
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 )
 
 // How long the threads that have stopped wait for the others.
@@ -50,24 +51,18 @@ func (p *Process) Snapshot(also ...uint64) (*Snapshot, error) {
 // which is not asleep got no turn on a processor in time.
 func (p *Process) take(patience time.Duration, also []uint64) (s *Snapshot, maps []ptrace.Mapping, busy bool, err error) {
 	s = &Snapshot{live: p}
-	calls := p.noteCalls()
-	var late []ptrace.Thread
-	err = ptrace.Hold(p.PID, patience, func(held []ptrace.Held) error {
+	err = tracee.Hold(p.PID, patience, func(held []tracee.Held) error {
 		tops, buf := slices.Clone(also), make([]byte, maxRegset)
-		defer p.resumeCalls(s, calls)
 		for _, h := range held {
 			thread, err := p.readThread(h, buf)
 			if !h.Stopped {
-				status, statusErr := h.Thread.Status()
-				if statusErr != nil || status.State == 'Z' || status.State == 'X' {
-					continue
-				}
-				late, busy = append(late, h.Thread), busy || status.State != 'D'
+				status, _ := h.ID.Status()
+				busy = busy || status.State != 'D'
 			}
 			if ptrace.IsGone(err) {
 				continue
 			} else if err != nil {
-				return fmt.Errorf("thread %d: %w", h.Thread, err)
+				return fmt.Errorf("thread %d: %w", h.ID, err)
 			}
 			s.Threads, tops = append(s.Threads, thread), append(tops, thread.State.SP())
 		}
@@ -77,19 +72,7 @@ func (p *Process) take(patience time.Duration, also []uint64) (s *Snapshot, maps
 		s.copies = p.copyStacks(s.Threads[0].TID, maps, tops)
 		return nil
 	})
-	awaitRelease(late)
 	return s, maps, busy, err
-}
-
-// awaitRelease waits for the kernel to let go of threads that could not be
-// detached, which it does as the tracing thread ends.
-func awaitRelease(threads []ptrace.Thread) {
-	deadline := time.Now().Add(patiently)
-	for _, thread := range threads {
-		for status, _ := thread.Status(); status.TracerPID != 0 && time.Now().Before(deadline); status, _ = thread.Status() {
-			time.Sleep(time.Millisecond)
-		}
-	}
 }
 
 // maxRegset is more than XSAVE's or SVE's largest.
@@ -108,21 +91,21 @@ func regsetsOf(arch abi.Arch) []abi.Regset {
 	return []abi.Regset{abi.Float, abi.S390HighGPRs, abi.S390LastBreak, abi.S390SystemCall, abi.S390VectorLow, abi.S390VectorHigh}
 }
 
-func (p *Process) readThread(h ptrace.Held, buf []byte) (Thread, error) {
-	t := Thread{TID: int(h.Thread), Signal: int(h.Signal), State: abi.State{Arch: p.Arch}}
+func (p *Process) readThread(h tracee.Held, buf []byte) (Thread, error) {
+	t := Thread{TID: int(h.ID), Signal: int(h.Signal), State: abi.State{Arch: p.Arch}}
 	if !h.Stopped {
-		if call, ok := readCall(h.Thread); ok {
+		if call, ok := h.ID.Sleep(); ok {
 			t.State = stateInCall(p.Arch, call)
 		}
 		return t, nil
 	}
-	general, err := h.Thread.ReadRegset(uint32(abi.General), buf)
+	general, err := h.ID.ReadRegset(uint32(abi.General), buf)
 	if err != nil {
 		return t, err
 	}
 	t.Regsets = abi.Regsets{abi.General: slices.Clone(general)}
 	for _, note := range regsetsOf(p.Arch) {
-		if data, err := h.Thread.ReadRegset(uint32(note), buf); err == nil {
+		if data, err := h.ID.ReadRegset(uint32(note), buf); err == nil {
 			t.Regsets[note] = slices.Clone(data)
 		}
 	}
@@ -136,17 +119,17 @@ func (p *Process) readThread(h ptrace.Held, buf []byte) (Thread, error) {
 
 // stateInCall returns the registers that the kernel shows of a sleeping thread.
 // The arguments matter because vfork keeps its return address in one of them.
-func stateInCall(arch abi.Arch, c call) abi.State {
-	state := abi.State{Arch: arch, PC: c.pc}
-	state.Set(arch.SP(), c.sp)
-	plan, err := abi.NewPlan(arch, abi.Syscall, slices.Repeat([]abi.Type{abi.ULong}, len(c.args)), nil)
-	if err != nil || c.number < 0 {
+func stateInCall(arch abi.Arch, c ptrace.Sleep) abi.State {
+	state := abi.State{Arch: arch, PC: c.PC}
+	state.Set(arch.SP(), c.SP)
+	plan, err := abi.NewPlan(arch, abi.Syscall, slices.Repeat([]abi.Type{abi.ULong}, len(c.Args)), nil)
+	if err != nil || c.Number < 0 {
 		return state
 	}
 	for i, arg := range plan.Args {
 		for reg := range abi.Reg(abi.NumRegs) {
 			if arch.RegName(reg) == arg.Place.Register {
-				state.Set(reg, c.args[i])
+				state.Set(reg, c.Args[i])
 			}
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/carry"
 	"github.com/backtrail/backtrail/internal/jitdump"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/loaded"
-	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/perfdata"
 )
 

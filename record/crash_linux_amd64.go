@@ -7,7 +7,7 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/core"
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/unwind"
 	"github.com/backtrail/backtrail/x86"
@@ -20,7 +20,7 @@ func (s *session) noteSignal(pid int, stream *stream, pc uint64, info *ptrace.Si
 	if info.HasAddr() {
 		stream.signal.Addr = info.Addr
 	}
-	if pid == s.tracer.PID() {
+	if pid == s.tree.Root.PID {
 		s.relay.ProgramGot(info)
 	}
 }
@@ -36,7 +36,7 @@ func (s *session) noteExit(space *space, stream *stream, regs *ptrace.Regs) {
 	if stream.outcome.Status = uint32(status); death == nil || space == nil || unix.WaitStatus(status).Signal() != death.Signal {
 		return
 	}
-	if space.pid == s.tracer.PID() {
+	if space.pid == s.tree.Root.PID {
 		s.death = cmp.Or(s.death, death)
 	} else if !(core.Signal{Number: int(death.Signal)}).DumpsCore() {
 		return // children are often ended on purpose

@@ -2,7 +2,6 @@ package record
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -11,7 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/internal/choose"
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/engine/leftover"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/unwind"
 )
@@ -22,7 +22,7 @@ const tickPeriod = 250 * time.Millisecond
 // A session is the state of one recording that does not depend on the engine.
 type session struct {
 	options Options
-	tracer  *ptrace.Tracer
+	tree    *tracee.Tree
 	relay   *standin.Relay
 
 	// mutex guards the rest. The engine holds it except while it waits.
@@ -35,13 +35,16 @@ type session struct {
 	wanted       *wanted
 	snapshots    int
 	stopping     bool // the time is up, or the caller has asked to stop
+	leaving      bool // all threads are let go at their next stop
+	begun        bool // a thread has been announced
+	failure      error
 	unwinder     unwind.Unwinder
 	stack        unwind.Stack
 }
 
 func run(options Options) (result Result, err error) {
 	// The end of the thread kills any program of ours that an error has left stopped.
-	err = ptrace.OnOwnThread(func() (err error) {
+	err = tracee.OnOwnThread(func() (err error) {
 		result, err = runOnThread(options)
 		return err
 	})
@@ -57,9 +60,9 @@ func runOnThread(options Options) (_ Result, err error) {
 	if s.out, err = createOutput(options, options.Engine); err != nil {
 		return Result{}, err
 	}
-	var attached []ptrace.Thread
 	if options.PID != 0 {
-		s.tracer, attached, err = attach(options.PID)
+		leftover.Remove(options.PID)
+		s.tree, err = tracee.Attach(options.PID)
 	} else {
 		err = s.start()
 	}
@@ -68,18 +71,19 @@ func runOnThread(options Options) (_ Result, err error) {
 		return Result{}, err
 	}
 
+	defer s.tree.Close()
 	stopTicking := s.startTicking()
 	var failure error
 	if options.Engine == EngineStep {
-		failure = newStepper(s).run()
+		failure = s.drive(newStepper(s))
 	} else {
-		failure = newTranslator(s).run(attached)
+		failure = newTranslator(s).run()
 	}
 	stopTicking()
 	failure = s.out.finish(failure)
 	var status unix.WaitStatus
 	if options.PID == 0 {
-		if status, err = s.tracer.ExitStatus(); err != nil {
+		if status, err = s.tree.ExitStatus(s.relay.ProgramSuspended); err != nil {
 			return Result{}, cmp.Or(failure, err)
 		}
 	}
@@ -92,31 +96,12 @@ func (s *session) start() error {
 	if err != nil {
 		return err
 	}
-	s.tracer, err = ptrace.Start(path, options.Command, [3]*os.File{options.Stdin, options.Stdout, options.Stderr})
+	s.tree, err = tracee.Start(path, options.Command, [3]*os.File{options.Stdin, options.Stdout, options.Stderr})
 	if err != nil {
 		return standin.StartError(path, err)
 	}
-	s.relay.Start(s.tracer.PID())
+	s.relay.Start(s.tree.Root.PID)
 	return nil
-}
-
-// attach takes the ID of any of a process's threads.
-func attach(id int) (*ptrace.Tracer, []ptrace.Thread, error) {
-	if status, err := ptrace.Thread(id).Status(); err == nil {
-		id = status.PID
-	}
-	return ptrace.Attach(id)
-}
-
-// wait returns the next stop. It reports false if there is none because the engine has been told to stop.
-func (s *session) wait(fair bool) (ptrace.Stop, bool, error) {
-	s.mutex.Unlock()
-	defer s.mutex.Lock()
-	stop, err := s.tracer.Wait(fair)
-	if errors.Is(err, ptrace.ErrWoken) {
-		return stop, false, nil
-	}
-	return stop, err == nil, err
 }
 
 // startTicking saves the recording at intervals, even while the program sleeps,
@@ -140,8 +125,7 @@ func (s *session) startTicking() (stop func()) {
 		}
 	})
 	if s.options.Duration > 0 || s.options.Stop != nil {
-		wake := s.tracer.Waker()
-		ticking.Go(func() { s.awaitStop(quit, wake) })
+		ticking.Go(func() { s.awaitStop(quit) })
 	}
 	return func() {
 		close(quit)
@@ -150,7 +134,7 @@ func (s *session) startTicking() (stop func()) {
 }
 
 // awaitStop tells the engine when to let the program go.
-func (s *session) awaitStop(quit <-chan struct{}, wake func()) {
+func (s *session) awaitStop(quit <-chan struct{}) {
 	var timeUp <-chan time.Time
 	if s.options.Duration > 0 {
 		timeUp = time.After(s.options.Duration)
@@ -164,14 +148,7 @@ func (s *session) awaitStop(quit <-chan struct{}, wake func()) {
 	s.mutex.Lock()
 	s.stopping = true
 	s.mutex.Unlock()
-	for {
-		wake()
-		select {
-		case <-quit:
-			return
-		case <-time.After(time.Millisecond):
-		}
-	}
+	s.tree.Wake()
 }
 
 func (s *session) tick() {
@@ -227,7 +204,7 @@ func (s *session) result(status unix.WaitStatus) Result {
 		s.warn("the trigger fired %d of %d times; the recording ends with the last that ran", s.snapshots, trigger.Snapshots)
 	}
 	result := Result{
-		PID: s.tracer.PID(), Status: status.ExitStatus(), Instructions: s.instructions, Snapshots: s.snapshots, Warnings: s.warnings,
+		PID: s.tree.Root.PID, Status: status.ExitStatus(), Instructions: s.instructions, Snapshots: s.snapshots, Warnings: s.warnings,
 	}
 	if status.Signaled() {
 		death := cmp.Or(s.death, &Death{})

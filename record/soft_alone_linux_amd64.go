@@ -3,7 +3,7 @@ package record
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/internal/translate"
 	"github.com/backtrail/backtrail/x86"
 )
@@ -27,6 +27,10 @@ func (s *translator) settleAlone(t *softThread) {
 	if t.regs.Rip == t.loneAddr {
 		return
 	}
+	if t.lone.Len == 0 { // userfaultfd may have brought it in since
+		t.memory.space.snapshot(t.id, t.loneAddr&^(pageSize-1))
+		_ = x86.Decode(t.memory.space.read(make([]byte, x86.MaxLen), t.loneAddr), x86.Mode64, &t.lone)
+	}
 	now := s.out.ticks()
 	switch after := t.loneAddr + uint64(t.lone.Len); {
 	case t.lone.Len == 0:
@@ -38,11 +42,14 @@ func (s *translator) settleAlone(t *softThread) {
 	case t.lone.Branch == x86.BranchIndirect:
 		t.log.Enable(t.loneAddr, t.loneSP, now)
 		t.log.Jump(t.regs.Rip)
+	case t.lone.Branch == x86.BranchUnconditional && t.lone.OpSize != 2:
+		t.log.Enable(t.loneAddr, t.loneSP, now)
+		t.log.Interrupt(t.regs.Rip, now)
 	case t.lone.Branch == x86.BranchNone: // xbegin, whose transaction the step aborts
 		t.log.Enable(t.loneAddr, t.loneSP, now)
 		t.log.Interrupt(after, now)
 	default:
-		s.warn("thread %d ran a 16-bit branch at %#x; the trace omits it", t.id, t.loneAddr)
+		s.warn("thread %d ran a branch at %#x that could not be translated; the trace omits it", t.id, t.loneAddr)
 		t.log.Interrupt(t.loneAddr, now)
 	}
 }
@@ -56,7 +63,7 @@ func (s *translator) emulateVsyscall(t *softThread) error {
 		return t.start(alone) // it faults
 	}
 	var result uint64
-	err := s.tracer.Borrow(t.id, t.memory.cache.SyscallSite(), func(c *ptrace.Caller) (err error) {
+	err := t.traced.Borrow(func(c *tracee.Caller) (err error) {
 		result, err = c.Call(number, t.regs.Rdi, t.regs.Rsi, 0)
 		return err
 	})

@@ -43,7 +43,7 @@ func (s *translator) placeHooks(t *softThread) error {
 func (s *translator) placeHook(t *softThread, addr uint64, probe *translate.Probe) error {
 	m := t.memory
 	if !m.cache.HasBoard() {
-		board, err := s.share(t, translate.BoardSize, 0, 0)
+		board, err := m.share(t.traced, translate.BoardSize, 0, readWrite)
 		if err != nil {
 			return err
 		}

@@ -3,9 +3,11 @@ package record
 import (
 	"errors"
 	"fmt"
-	"io"
+	"time"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/signals"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/internal/translate"
 )
 
@@ -15,11 +17,12 @@ import (
 // and the thread enters translated code again from wherever that left it.
 type translator struct {
 	*session
-	threads   map[ptrace.Thread]*softThread
-	processes map[int]*softProcess
-	unclaimed map[ptrace.Thread]ptrace.Stop // new threads whose parent has yet to report them
-	leaving   bool                          // threads are let go at their next stop
-	failure   error
+	threads   map[*tracee.Thread]*softThread
+	memories  map[*softMemory]struct{}
+	crashing  map[*tracee.Process]*softThread // the one whose signal is about to dump core
+	writers   writers
+	lifelines lifelines
+	started   bool // the first thread has had its first stop
 
 	snapshotsOwed int // by threads, for the one being taken
 }
@@ -37,79 +40,55 @@ const (
 
 func newTranslator(s *session) *translator {
 	return &translator{
-		session:   s,
-		threads:   map[ptrace.Thread]*softThread{},
-		processes: map[int]*softProcess{},
-		unclaimed: map[ptrace.Thread]ptrace.Stop{},
+		session: s, threads: map[*tracee.Thread]*softThread{}, memories: map[*softMemory]struct{}{},
+		crashing: map[*tracee.Process]*softThread{}, writers: writers{},
 	}
 }
 
-// run records the program that has been started, or else the attached threads.
-func (s *translator) run(attached []ptrace.Thread) error {
+func (s *translator) run() error {
+	defer s.lifelines.close()
 	s.mutex.Lock()
-	defer s.mutex.Unlock()
 	s.onTick = s.collectAll
-	if attached != nil {
-		s.adoptAttached(attached)
-	} else {
-		s.startFirstThread()
-	}
-	for {
-		if !s.leaving && (s.stopping || s.failure != nil || s.out.err != nil || s.processes[s.tracer.PID()] == nil) {
-			s.leaveAll()
-		}
-		stop, stopped, err := s.wait(len(s.threads) > 1)
-		switch {
-		case errors.Is(err, io.EOF):
-			return s.failure
-		case err != nil:
-			return err
-		case !stopped:
-			continue
-		}
-		switch t := s.threads[stop.Thread]; {
-		case stop.Kind == ptrace.Exec:
-			s.onExec(stop.Thread)
-		case t == nil:
-			s.onStranger(stop)
-		default:
-			s.check(t, s.onStop(t, stop))
-		}
+	s.mutex.Unlock()
+	return s.drive(s)
+}
+
+func (s *translator) handle(event tracee.Event) {
+	switch t := s.threads[event.Thread]; {
+	case event.Kind == tracee.Born:
+		s.onBirth(event.Thread, s.threads[event.Parent])
+	case t != nil:
+		s.check(t, s.onStop(t, event))
 	}
 }
 
 // check gives up on a process that can't be recorded, and lets it run on.
 func (s *translator) check(t *softThread, err error) {
-	if err == nil || ptrace.IsGone(err) {
+	if err == nil || ptrace.IsGone(err) || s.threads[t.traced] != t {
 		return // a killed thread has a last stop to come
 	}
-	err = fmt.Errorf("process %d (%s) ran on unrecorded, because %w", t.process.pid, t.name, err)
+	var remedy string
 	if s.options.PID == 0 && s.wanted == nil {
-		err = fmt.Errorf("%w; --engine step can record it", err)
+		remedy = "; --engine step can record it"
 	}
-	switch {
-	case t.memory != nil && t.memory.abandoned:
-	case t.process.pid == s.tracer.PID() && s.failure == nil:
-		s.failure = err
-	default:
-		s.warn("%v", err)
-	}
+	s.giveUp(t.traced.Process, err, remedy)
 	s.abandon(t)
 }
 
-func (s *translator) onStop(t *softThread, stop ptrace.Stop) (err error) {
-	if stop.Kind == ptrace.Gone {
+func (s *translator) onStop(t *softThread, event tracee.Event) (err error) {
+	switch {
+	case event.Kind == tracee.Gone:
 		if t.errand == translated && t.log.EndAtSyscall() {
 			t.errand = waiting
 		}
 		s.endThread(t)
 		return nil
-	}
-	if t.killed && stop.Kind == ptrace.Exiting {
+	case t.killed && event.Kind == tracee.Exiting:
 		return s.onExiting(t)
-	}
-	if err := t.id.ReadRegs(&t.regs); err != nil {
-		return err
+	case event.Kind != tracee.Unparked:
+		if err := t.traced.ID.ReadRegs(&t.regs); err != nil || s.refuse32Bit(t) {
+			return err
+		}
 	}
 	defer func() {
 		// Translated code can't run without us, so even our own fault must end in letting go.
@@ -119,38 +98,41 @@ func (s *translator) onStop(t *softThread, stop ptrace.Stop) (err error) {
 		}
 		t.killed = ptrace.IsGone(err)
 	}()
-	switch stop.Kind {
-	case ptrace.Signal:
-		return s.onSignal(t, stop.Signal)
-	case ptrace.Syscall:
+	switch event.Kind {
+	case tracee.Signal:
+		return s.onSignal(t, event.Signal)
+	case tracee.Syscall:
 		return s.onSyscall(t)
-	case ptrace.Clone:
-		return s.onClone(t)
-	case ptrace.Exiting:
+	case tracee.Clone:
+		if t.attached { // it began the call before it could be stopped
+			return t.id.Deliver(0)
+		}
+		return s.continueSyscall(t)
+	case tracee.Exec:
+		return s.onExec(t)
+	case tracee.Unparked:
+		return t.unparked()
+	case tracee.Exiting:
 		return s.onExiting(t)
 	}
-	return s.onPause(t, stop.Kind == ptrace.Suspended)
+	return s.onPause(t, event.Kind == tracee.Suspended)
 }
 
 func (s *translator) onPause(t *softThread, suspended bool) error {
-	if t.process.pid == s.tracer.PID() {
-		s.relay.ProgramSuspended(suspended)
+	// In these two cases, a signal is about to come.
+	due := t.errand == alone || t.errand == translated && t.log.Trapping(t.regs.Rip)
+	if !due && t.errand != waiting && (suspended || s.recalled(t)) {
+		if _, err := s.leaveForGood(t); err != nil {
+			return err
+		}
 	}
 	switch {
-	case suspended && !s.releasing(t):
+	case suspended && !t.releasing():
 		return t.id.Listen()
 	case t.errand == waiting:
 		return s.goOn(t)
-	case !s.recalled(t) || t.errand == alone || t.errand == translated && t.log.AtTrap(t.regs.Rip):
-		return t.resume() // in the last two cases, a signal is about to come
 	}
-	if _, err := s.leave(t); err != nil {
-		return err
-	}
-	if !suspended {
-		s.retryInterrupted(t)
-	}
-	return s.goOn(t)
+	return t.resume()
 }
 
 // resume sends a thread on with its errand.
@@ -164,8 +146,8 @@ func (t *softThread) resume() error {
 	return t.id.Continue()
 }
 
-// leave gives t.regs the program's own values. The thread itself gets them only
-// when it is next resumed.
+// leave gives t.regs the program's own values. The thread itself gets them only when it is
+// next resumed. Until then it can run on by itself only if it has stopped at the trap.
 func (s *translator) leave(t *softThread) (translate.Place, error) {
 	was := t.errand
 	if t.errand = waiting; was != translated {
@@ -173,17 +155,31 @@ func (s *translator) leave(t *softThread) (translate.Place, error) {
 	}
 	regs := t.general()
 	place, err := t.log.Leave(&regs, s.out.ticks)
-	if err != nil {
+	if mask, changed := t.log.Mask(); changed {
+		_ = t.id.SetBlocked(signals.Set(mask)) // it fails only if the thread was killed
+	}
+	if t.regs.Gs_base = 0; err != nil {
 		return place, err
 	}
-	t.setGeneral(&regs)
 	if place != translate.AfterSyscall {
 		t.regs.Orig_rax = noSyscall
+	} else if !t.log.InSyscall(t.regs.Rip) {
+		t.regs.Orig_rax = t.log.LastSyscall()
 	}
+	t.setGeneral(&regs)
 	if ticks, triggered := t.log.Triggered(); triggered && place != translate.Outside {
 		s.onTrigger(t, ticks)
 	}
 	return place, nil
+}
+
+// leaveForGood is leave for a thread that has stopped anywhere.
+func (s *translator) leaveForGood(t *softThread) (translate.Place, error) {
+	place, err := s.leave(t)
+	if err != nil {
+		return place, err
+	}
+	return place, errors.Join(t.unmute(), t.id.WriteRegs(&t.regs))
 }
 
 // noSyscall in orig_rax keeps the kernel from taking rax for a call to restart.
@@ -195,6 +191,9 @@ func (s *translator) onTrap(t *softThread) error {
 	switch {
 	case err != nil:
 		return err
+	case place == translate.BeforeSyscall && t.releasing():
+		s.abandon(t) // its call may be one that translated code must not see
+		return nil
 	case place == translate.BeforeSyscall && !s.recalled(t):
 		return s.beforeSyscall(t)
 	}
@@ -203,16 +202,19 @@ func (s *translator) onTrap(t *softThread) error {
 
 // goOn resumes a thread from the program's own registers.
 func (s *translator) goOn(t *softThread) error {
+	if t.releasing() {
+		return s.release(t)
+	}
 	if t.attached {
 		if err := s.welcome(t); err != nil {
 			return err
 		}
 	}
-	if s.releasing(t) && !t.owesStop {
-		return s.releaseWhole(t)
-	}
 	t.stream.signal = nil
 	if err := t.unmute(); err != nil {
+		return err
+	}
+	if held, err := s.holdForCrash(t); held || err != nil {
 		return err
 	}
 	if t.regs.CodeBits() != 64 {
@@ -227,11 +229,28 @@ func (s *translator) goOn(t *softThread) error {
 	if t.knownSP = 0; t.owesSnapshot {
 		s.saveSnapshot(t)
 	}
+	if finishing, err := s.finishCall(t); finishing || err != nil {
+		return err
+	}
 	if t.regs.ResumePC() != t.regs.Rip {
 		// The kernel is about to move it back to its system call.
 		return t.start(toSyscall)
 	}
 	return s.enter(t)
+}
+
+// finishCall is [tracee.Thread.FinishCall] for a thread that has left translated code.
+func (s *translator) finishCall(t *softThread) (bool, error) {
+	if !tracee.MayNeedFinishing(int64(t.regs.Orig_rax), int64(t.regs.Rax)) {
+		return false, nil
+	}
+	if err := t.id.WriteRegs(&t.regs); err != nil {
+		return false, err
+	}
+	if now := s.out.ticks(); t.log != nil && t.log.DisabledAt(now) != 0 {
+		t.traced.Entered = time.Now().Add(-time.Duration(s.out.conversion.Time(now) - s.out.conversion.Time(t.log.DisabledAt(now))))
+	}
+	return t.traced.FinishCall()
 }
 
 func (s *translator) enter(t *softThread) error {
@@ -260,9 +279,14 @@ func (s *translator) enter(t *softThread) error {
 
 func (t *softThread) startTranslated(regs *translate.Registers) error {
 	t.setGeneral(regs)
-	t.waited = 0
-	t.regs.Orig_rax, t.regs.Gs_base = noSyscall, t.state.addr
-	return t.start(translated)
+	t.errand, t.regs.Orig_rax, t.regs.Gs_base = translated, noSyscall, t.state.addr
+	if err := t.id.WriteRegs(&t.regs); err != nil {
+		return err
+	}
+	if err := t.mute(); err != nil {
+		return err
+	}
+	return t.resume()
 }
 
 func (t *softThread) start(e errand) error {

@@ -3,34 +3,29 @@ package record
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/translate"
 )
 
 // A softMemory is an address space, which threads and vfork children share.
 type softMemory struct {
-	space     *space
-	cache     *translate.Cache
-	shared    []sharedMemory
-	spare     []sharedMemory // the states of threads that have ended
-	threads   int
-	hooked    []mapping // those that hooks have been placed for
-	abandoned bool      // its threads are let go at their next stop
+	pool
+	space   *space
+	cache   *translate.Cache
+	spare   []sharedMemory // the states of threads that have ended
+	threads map[*softThread]struct{}
+	hooked  []mapping // those that hooks have been placed for
+
+	limited bool            // by RLIMIT_AS
+	exposed bool            // it has been opened for writing through /proc
+	written map[uint64]bool // whether each file that code has run from can be written to, by inode
 }
 
-// sharedMemory is System V shared memory. Unlike a memfd it takes no descriptor,
-// which another thread of the program could notice.
-type sharedMemory struct {
-	addr  uint64 // in the program
-	bytes []byte
-}
+func (t *softThread) join(m *softMemory) { t.memory, m.threads[t] = m, struct{}{} }
 
 // equip gives a thread what it needs to run translated code.
 func (s *translator) equip(t *softThread) (err error) {
@@ -38,31 +33,50 @@ func (s *translator) equip(t *softThread) (err error) {
 		return nil
 	}
 	if t.memory == nil {
-		space, err := openSpace(s.out, t.process.pid, t.id)
-		if err != nil {
-			return fmt.Errorf("its memory is closed to us (%w)", err)
-		}
-		m := &softMemory{space: space, threads: 1}
-		space.hidden = func(start uint64) bool { return m.holdsOurs(span{start, start + 1}) }
-		t.memory = m
-		if err = s.checkSequences(space); err == nil {
-			m.cache, err = translate.NewCache(guest{s, t}, watchedSyscalls)
-		}
-		if err == nil {
-			err = s.placeHooks(t)
-		}
-		if err != nil {
+		if err := s.openMemory(t); err != nil {
 			return err
 		}
 	}
 	m := t.memory
 	if n := len(m.spare) - 1; n >= 0 {
 		t.state, m.spare = m.spare[n], m.spare[:n]
-	} else if t.state, err = s.share(t, translate.ThreadSize(s.logSize()), 0, 0); err != nil {
+	} else if t.state, err = m.share(t.traced, translate.ThreadSize(s.logSize()), 0, readWrite); err != nil {
 		return err
 	}
 	t.log = m.cache.NewThread(t.state.addr, t.state.bytes, s.out.ticks())
 	return nil
+}
+
+func (s *translator) openMemory(t *softThread) error {
+	space, err := openSpace(s.out, t.pid(), t.id)
+	if err != nil {
+		return fmt.Errorf("its memory is closed to us (%w)", err)
+	}
+	m := &softMemory{space: space, threads: map[*softThread]struct{}{}, written: map[uint64]bool{}}
+	space.hidden = func(start uint64) bool { return m.holds(span{start, start + 1}) }
+	t.join(m)
+	if err := s.checkSequences(space); err != nil {
+		return err
+	}
+	outlives := s.options.PID != 0
+	if m.cache, err = translate.NewCache(guest{s, t}, outlives); err != nil {
+		return err
+	}
+	s.memories[m] = struct{}{}
+	for number, when := range watchedSyscalls {
+		m.cache.Watch(number, when)
+	}
+	if outlives {
+		if err := s.lifelines.add(m.cache.Lifeline()); err != nil {
+			return err
+		}
+	}
+	if t.watchAddressLimit(); t.traced.Process == s.tree.Root {
+		for _, path := range writableFiles(t.id) {
+			s.noteWriter(t, path)
+		}
+	}
+	return s.placeHooks(t)
 }
 
 // logSize trades memory for time: a thread stops whenever its log is full, which
@@ -91,83 +105,28 @@ func (s *translator) unequip(t *softThread) {
 	if m == nil {
 		return
 	}
-	if m.threads--; m.threads == 0 {
-		m.space.close()
-		for _, shared := range m.shared {
-			_ = unix.SysvShmDetach(shared.bytes) // it fails only for memory that is not attached
-		}
+	if delete(m.threads, t); len(m.threads) > 0 {
+		return
 	}
+	if delete(s.memories, m); m.cache != nil {
+		s.lifelines.remove(m.cache.Lifeline())
+	}
+	m.space.close()
+	m.close()
 }
 
-// Flags of shmget and shmat that package unix lacks.
-const (
-	shmNoReserve = 0o10000
-	shmExec      = 0o100000
-)
-
-// share maps new memory into us and into a thread's address space, if possible
-// at the hint.
-func (s *translator) share(t *softThread, size int, hint uint64, flags uint64) (shared sharedMemory, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("no memory can be shared with it (%w)", err)
-		}
-	}()
-	if !t.id.SharesIPC() {
-		return shared, errors.New("it is in another IPC namespace")
+// leavesMemory reports whether a thread is the last that needs our memory in its process.
+func (t *softThread) leavesMemory() bool {
+	m := t.memory
+	if m == nil || m.takenBack || len(m.pieces) == 0 || t.regs.CodeBits() != 64 {
+		return false
 	}
-	id, err := unix.SysvShmGet(unix.IPC_PRIVATE, size, unix.IPC_CREAT|shmNoReserve|0o700)
-	if err != nil {
-		return shared, os.NewSyscallError("shmget", err)
-	}
-	shared.bytes, err = unix.SysvShmAttach(id, 0, 0)
-	// Linux lets the program attach it even so, and frees it with its last user.
-	_, _ = unix.SysvShmCtl(id, unix.IPC_RMID, nil)
-	if err != nil {
-		return shared, os.NewSyscallError("shmat", err)
-	}
-	var site uint64
-	if t.memory.cache != nil {
-		site = t.memory.cache.SyscallSite()
-	} else if t.attached {
-		if site = findSyscall(t.memory.space); site == 0 {
-			return shared, errors.Join(errors.New("its code has no system call to borrow"), unix.SysvShmDetach(shared.bytes))
+	for other := range m.threads {
+		if !other.releasing() || other.errand == translated {
+			return false
 		}
 	}
-	err = s.tracer.Borrow(t.id, site, func(c *ptrace.Caller) (err error) {
-		shared.addr, err = c.Call(unix.SYS_SHMAT, uint64(id), hint, flags)
-		if _, refused := errors.AsType[*ptrace.CallError](err); refused {
-			// The hint may be taken by now, or the program may have become another user.
-			giveTo(t.id, id)
-			shared.addr, err = c.Call(unix.SYS_SHMAT, uint64(id), 0, flags)
-		}
-		for _, advice := range []uint64{unix.MADV_DONTFORK, unix.MADV_DONTDUMP} {
-			if err == nil {
-				_, err = c.Call(unix.SYS_MADVISE, shared.addr, uint64(size), advice)
-			}
-		}
-		return err
-	})
-	if err != nil {
-		_ = unix.SysvShmDetach(shared.bytes)
-		return shared, err
-	}
-	t.memory.shared = append(t.memory.shared, shared)
-	return shared, nil
-}
-
-// giveTo makes a thread's user the owner of shared memory. If that fails, so does attaching it.
-func giveTo(thread ptrace.Thread, id int) {
-	var info unix.SysvShmDesc
-	status, err := thread.Status()
-	if _, statErr := unix.SysvShmCtl(id, unix.IPC_STAT, &info); err == nil && statErr == nil {
-		info.Perm.Uid = status.EffectiveUID
-		_, _ = unix.SysvShmCtl(id, unix.IPC_SET, &info)
-	}
-}
-
-func (m *softMemory) holdsOurs(s span) bool {
-	return slices.ContainsFunc(m.shared, func(shared sharedMemory) bool { return s.overlaps(spanOf(shared.addr, uint64(len(shared.bytes)))) })
+	return true
 }
 
 func (m *softMemory) holdsCode(s span) bool {
@@ -183,6 +142,14 @@ func (s *translator) update(t *softThread, changed []span) error {
 	m.space.refresh(t.id)
 	m.cache.Resync()
 	return cmp.Or(s.checkSequences(m.space), s.placeHooks(t))
+}
+
+// recheck follows a change of code whose extent is not known.
+func (s *translator) recheck(t *softThread) error {
+	err := s.update(t, nil)
+	t.memory.cache.Recheck(guest{s, t})
+	t.memory.cache.Resync()
+	return err
 }
 
 func (m *softMemory) readWord(addr uint64) (uint64, bool) {
@@ -203,8 +170,7 @@ func (g guest) Page(start uint64) translate.Page {
 	if m == nil {
 		return translate.Page{}
 	}
-	// Shared memory can be written through another mapping.
-	page := translate.Page{Volatile: m.Perms[1] == 'w' || m.Perms[3] == 's'}
+	page := translate.Page{Volatile: g.isVolatile(g.thread, m)}
 	page.Bytes, page.Generated = space.snapshot(g.thread.id, start)
 	return page
 }
@@ -214,6 +180,6 @@ func (g guest) Share(size int, near uint64) (uint64, []byte, error) {
 	if near != 0 {
 		hint = g.thread.id.FreeBelow(near, uint64(size))
 	}
-	shared, err := g.share(g.thread, size, hint, shmExec|unix.SHM_RDONLY)
+	shared, err := g.thread.memory.share(g.thread.traced, size, hint, unix.PROT_READ|unix.PROT_EXEC)
 	return shared.addr, shared.bytes, err
 }

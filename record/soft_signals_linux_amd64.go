@@ -2,11 +2,12 @@ package record
 
 import (
 	"errors"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/core"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/signals"
 	"github.com/backtrail/backtrail/internal/translate"
 )
 
@@ -15,134 +16,105 @@ func (s *translator) onSignal(t *softThread, signal unix.Signal) error {
 	if err := t.id.ReadSiginfo(&info); err != nil {
 		return err
 	}
-	atTrap := t.errand == translated && t.log.AtTrap(t.regs.Rip)
-	selfStop := signal == unix.SIGSTOP && info.Code == ptrace.CodeThreadKill
-	switch {
-	case selfStop && atTrap:
-		t.owesStop = false
+	switch trapping := t.errand == translated && t.log.Trapping(t.regs.Rip); {
+	case signal == translate.TrapSignal && info.Errno == translate.TrapErrno:
+		t.traced.Discard()
 		return s.onTrap(t)
-	case selfStop && t.owesStop:
-		t.owesStop = false
-		if !s.recalled(t) {
-			return t.resume()
+	case trapping && signal == unix.SIGSTOP:
+		return t.id.Resume(signal)
+	case trapping && signal == translate.TrapSignal && signals.Set(t.log.MaskAtTrap()).Has(signal):
+		// The program has raised one for later, which has taken the place of ours.
+		if err := t.traced.Requeue(signals.Set(t.log.MaskAtTrap())); err != nil {
+			return err
 		}
 		return s.onTrap(t)
-	case atTrap:
-		t.owesStop = true // this signal has overtaken the thread's own
 	}
 
 	was, stoppedAt := t.errand, t.regs.Rip
-	place, err := s.leave(t)
+	place, err := s.leaveForGood(t)
 	if err != nil {
 		return err
 	}
 	stepped := signal == unix.SIGTRAP && info.Code == ptrace.CodeStep
+	if was == alone {
+		s.settleAlone(t)
+	}
 	switch {
-	case was == alone:
-		if s.settleAlone(t); stepped {
-			return s.goOn(t)
-		}
+	case was == alone && stepped:
 	case was == translated && t.log.InHook() && info.HasAddr():
 		// An argument that the function lacks lay beyond the stack.
 		t.log.SkipHook(t.regs.Rip)
-		return s.goOn(t)
 	case was == translated && place != translate.Outside && t.log.ComparedCode() && signal == unix.SIGSEGV && info.Code == ptrace.CodeProtectionKey:
 		// The program may run this code, but not read it.
 		t.log.RunBare(t.regs.Rip)
-		return s.goOn(t)
 	case was == translated && stepped:
 		// The trap came before the program's next instruction, so it will come again.
 		return errors.New("it single-steps itself")
-	case was == translated && place != translate.Outside && info.Addr == stoppedAt && info.Code > 0:
-		info.Addr = t.regs.Rip
-		if err := t.id.WriteSiginfo(&info); err != nil {
-			return err
+	case was == translated && signal == unix.SIGSEGV && info.HasAddr() && t.crowdedOut(stackStep):
+		return errNeedsAddresses // its stack may have failed to grow; if not, the fault comes again
+	default:
+		if was == translated && place != translate.Outside && info.Addr == stoppedAt && info.Code > 0 {
+			info.Addr = t.regs.Rip
+			if err := t.id.WriteSiginfo(&info); err != nil {
+				return err
+			}
 		}
+		return s.deliver(t, signal, &info)
 	}
-	return s.deliver(t, signal, &info)
+	t.traced.Discard()
+	return s.goOn(t)
 }
+
+// stackStep is more than most frames take.
+const stackStep = 1 << 20
 
 // deliver passes a signal on to a thread that has left translated code, so that
 // the handler's context holds the program's own registers.
 func (s *translator) deliver(t *softThread, signal unix.Signal, info *ptrace.Siginfo) error {
-	s.noteSignal(t.process.pid, t.stream, t.regs.Rip, info)
-	if s.releasing(t) && !t.owesStop && !t.leavesMemory() {
-		return s.release(t, signal)
-	}
+	s.noteSignal(t.pid(), t.stream, t.regs.Rip, info)
 	if t.log != nil {
 		s.logHook(t)
 		t.log.Interrupt(t.regs.Rip, s.out.ticks())
 	}
-	t.pace.signalled(signal)
-	if !stopSignals.Has(signal) {
-		s.retryInterrupted(t)
-	}
-	if err := errors.Join(t.unmute(), t.id.WriteRegs(&t.regs)); err != nil {
+	if finishing, err := s.finishCall(t); finishing || err != nil {
 		return err
+	}
+	t.noteSignal(signal)
+	if p := t.traced.Process; p.Len() > 1 && t.dumpsCore(signal) {
+		if s.crashing[p] == nil {
+			s.crashing[p] = t
+			for other := range p.Threads() {
+				s.recall(other)
+			}
+		}
+		t.park(func() bool { return s.crashing[p] == nil || s.crashing[p] == t && p.AllParked() }, func() error { return t.id.Deliver(signal) })
+		return nil
 	}
 	return t.id.Deliver(signal)
 }
 
-// A pace keeps a thread going under a timer that fires faster than its signals
-// can be passed on.
-type pace struct {
-	signalAt, returnedAt time.Time
-	starved              bool
-
-	muted   bool
-	blocked ptrace.SignalSet // the program's own mask, while muted
-	timer   *time.Timer
+func (t *softThread) dumpsCore(signal unix.Signal) bool {
+	if !(core.Signal{Number: int(signal)}).DumpsCore() {
+		return false
+	}
+	status, err := t.id.Status()
+	return err == nil && !(status.Caught | status.Ignored).Has(signal)
 }
 
-// muteTime is how long a starved thread runs before it gets another signal.
-const muteTime = 500 * time.Microsecond
-
-// stopSignals interrupt a system call natively too.
-var stopSignals = ptrace.SetOf(unix.SIGSTOP) | ptrace.SetOf(unix.SIGTSTP) | ptrace.SetOf(unix.SIGTTIN) | ptrace.SetOf(unix.SIGTTOU)
-
-// faults can't be blocked without losing their handlers.
-var faults = ptrace.SetOf(unix.SIGSEGV) | ptrace.SetOf(unix.SIGBUS) | ptrace.SetOf(unix.SIGILL) |
-	ptrace.SetOf(unix.SIGFPE) | ptrace.SetOf(unix.SIGTRAP) | ptrace.SetOf(unix.SIGSYS)
-
-// signalled notes whether the thread has had less time than its last signal took.
-func (p *pace) signalled(signal unix.Signal) {
-	now := time.Now()
-	p.starved = !faults.Has(signal) && now.Sub(p.returnedAt) < p.returnedAt.Sub(p.signalAt)
-	p.signalAt = now
-}
-
-// afterHandler resumes a thread that has returned from a signal handler. If it
-// is starved, signals wait until it has run a little or is in a system call.
-func (s *translator) afterHandler(t *softThread) (err error) {
-	p := &t.pace
-	if p.returnedAt = time.Now(); !p.starved || s.recalled(t) || t.regs.CodeBits() != 64 {
-		return s.goOn(t)
+// holdForCrash keeps a thread in the program's own code while another one's signal dumps core.
+func (s *translator) holdForCrash(t *softThread) (bool, error) {
+	p := t.traced.Process
+	if s.crashing[p] == t { // it has got a handler meanwhile
+		delete(s.crashing, p)
 	}
-	if p.blocked, err = t.id.Blocked(); err == nil {
-		err = t.id.SetBlocked(p.blocked | ^faults)
-	}
-	if err != nil {
-		return err
-	}
-	p.muted, p.starved = true, false
-	t.log.WatchAll()
-	p.timer = time.AfterFunc(muteTime, func() {
-		s.mutex.Lock()
-		defer s.mutex.Unlock()
-		if p.muted && t.log != nil {
-			t.log.Summon()
+	if s.crashing[p] == nil {
+		if t.log != nil && t.held {
+			t.log.Dismiss()
 		}
-	})
-	return s.enter(t)
-}
-
-// unmute gives the thread its own signal mask back.
-func (t *softThread) unmute() error {
-	if !t.pace.muted {
-		return nil
+		t.held = false
+		return false, nil
 	}
-	t.pace.muted = false
-	t.pace.timer.Stop()
-	t.log.Dismiss()
-	return t.id.SetBlocked(t.pace.blocked)
+	t.held = true
+	t.park(func() bool { return s.crashing[p] == nil }, func() error { return s.goOn(t) })
+	return true, t.id.WriteRegs(&t.regs)
 }

@@ -50,13 +50,13 @@ func (s *translator) onTrigger(t *softThread, ticks uint64) {
 	t.log.Remark(remark.Trigger, t.regs.Rip, uint64(took))
 	s.snapshots++
 	if s.snapshots == s.options.Trigger.Snapshots {
-		s.leaveAll()
+		s.leaveAll(s)
 		return
 	}
 	for _, other := range s.threads {
 		other.owesSnapshot = true
 		if s.snapshotsOwed++; other != t {
-			other.recall()
+			s.recall(other.traced)
 		}
 	}
 	s.armAll()
@@ -84,10 +84,8 @@ func (s *translator) excuseSnapshot(t *softThread) {
 }
 
 func (s *translator) armAll() {
-	for _, t := range s.threads {
-		if t.memory != nil && t.memory.cache != nil {
-			s.arm(t.memory)
-		}
+	for m := range s.memories {
+		s.arm(m)
 	}
 }
 

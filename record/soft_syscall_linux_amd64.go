@@ -2,22 +2,30 @@ package record
 
 import (
 	"errors"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/translate"
-	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/x86"
 )
 
-// watchedSyscalls are those that may change code, threads or the instruction
-// pointer. Translated code makes all others without stopping.
-var watchedSyscalls = []uint16{
-	unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MREMAP, unix.SYS_MPROTECT, unix.SYS_PKEY_MPROTECT, unix.SYS_SHMAT, unix.SYS_SHMDT,
-	unix.SYS_CLONE, unix.SYS_CLONE3, unix.SYS_FORK, unix.SYS_VFORK, unix.SYS_EXECVE, unix.SYS_EXECVEAT,
-	unix.SYS_RT_SIGRETURN, unix.SYS_ARCH_PRCTL, unix.SYS_PRCTL, unix.SYS_SECCOMP, unix.SYS_RSEQ,
-}
+// watchedSyscalls are those that may change code, threads or the instruction pointer,
+// or that we stand in the way of. Translated code makes all others without stopping.
+var watchedSyscalls = func() map[uint16]translate.Watch {
+	watches := map[uint16]translate.Watch{unix.SYS_OPEN: translate.IfWritableRSI, unix.SYS_OPENAT: translate.IfWritableRDX}
+	for _, number := range []uint16{
+		unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MREMAP, unix.SYS_MPROTECT, unix.SYS_PKEY_MPROTECT, unix.SYS_SHMAT, unix.SYS_SHMDT,
+		unix.SYS_MADVISE, unix.SYS_PROCESS_MADVISE, unix.SYS_REMAP_FILE_PAGES, unix.SYS_CREAT, unix.SYS_OPENAT2,
+		unix.SYS_CLONE, unix.SYS_CLONE3, unix.SYS_FORK, unix.SYS_VFORK, unix.SYS_EXECVE, unix.SYS_EXECVEAT,
+		unix.SYS_RT_SIGRETURN, unix.SYS_ARCH_PRCTL, unix.SYS_PRCTL, unix.SYS_SECCOMP, unix.SYS_RSEQ,
+		unix.SYS_PTRACE, unix.SYS_MLOCKALL, unix.SYS_SETRLIMIT, unix.SYS_PRLIMIT64,
+	} {
+		watches[number] = translate.Always
+	}
+	return watches
+}()
 
 // Requests of arch_prctl.
 const (
@@ -38,24 +46,30 @@ func spanOf(start, size uint64) span {
 
 func (s span) overlaps(other span) bool { return s.start < other.end && other.start < s.end }
 
-// memoryChange returns what a system call unmaps or protects anew, and whether
+// memoryChange returns what a system call unmaps, empties or protects anew, and whether
 // it may also make code.
-func memoryChange(number uint64, r *ptrace.Regs) (spans []span, makesCode bool) {
-	first := []span{spanOf(r.Rdi, r.Rsi)}
+func memoryChange(number uint64, args *[6]uint64) (spans []span, makesCode bool) {
+	first := []span{spanOf(args[0], args[1])}
 	switch number {
 	case unix.SYS_MMAP:
-		if r.R10&unix.MAP_FIXED == 0 {
+		if args[3]&unix.MAP_FIXED == 0 {
 			first = nil
 		}
-		return first, r.Rdx&unix.PROT_EXEC != 0
+		return first, args[2]&unix.PROT_EXEC != 0
 	case unix.SYS_MPROTECT, unix.SYS_PKEY_MPROTECT:
-		return first, r.Rdx&unix.PROT_EXEC != 0
+		return first, args[2]&unix.PROT_EXEC != 0
 	case unix.SYS_MREMAP:
-		if r.R10&unix.MREMAP_FIXED != 0 {
-			first = append(first, spanOf(r.R8, r.Rdx))
+		if args[3]&unix.MREMAP_FIXED != 0 {
+			first = append(first, spanOf(args[4], args[2]))
 		}
 		return first, false
-	case unix.SYS_MUNMAP:
+	case unix.SYS_MADVISE:
+		const guardInstall, guardRemove = 102, 103
+		switch int32(args[2]) {
+		case unix.MADV_DONTNEED, unix.MADV_DONTNEED_LOCKED, unix.MADV_FREE, unix.MADV_REMOVE, guardInstall, guardRemove:
+			return first, false
+		}
+	case unix.SYS_MUNMAP, unix.SYS_REMAP_FILE_PAGES:
 		return first, false
 	}
 	return nil, false
@@ -64,28 +78,44 @@ func memoryChange(number uint64, r *ptrace.Regs) (spans []span, makesCode bool) 
 // beforeSyscall decides how a thread makes a watched call.
 func (s *translator) beforeSyscall(t *softThread) error {
 	r := &t.regs
-	number, request := uint64(uint32(r.Rax)), uint32(r.Rdi)
-	spans, native := memoryChange(number, r)
+	number, request, args := uint64(uint32(r.Rax)), uint32(r.Rdi), syscallArgs(r)
+	if s.giveWay(s, &t.recorded, number, args, func() error { return s.goOn(t) }) {
+		return nil
+	}
+	spans, native := memoryChange(number, &args)
 	for _, changed := range spans {
-		if t.memory.holdsOurs(changed) {
+		if t.memory.holds(changed) {
 			return errors.New("it takes the memory that holds its translated code")
 		}
 		native = native || t.memory.holdsCode(changed)
 	}
 	switch number {
-	case unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MREMAP, unix.SYS_MPROTECT, unix.SYS_PKEY_MPROTECT:
+	case unix.SYS_MMAP, unix.SYS_MREMAP:
+		t.watchAddressLimit() // another process may have set one
+		native = native || t.memory.limited
+	case unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_PKEY_MPROTECT, unix.SYS_MADVISE:
+	case unix.SYS_SETRLIMIT:
+		native = request == unix.RLIMIT_AS
+	case unix.SYS_PRLIMIT64:
+		native = uint32(args[1]) == unix.RLIMIT_AS
+	case unix.SYS_MLOCKALL:
+		if done, err := t.lockOwnMemory(uint64(request)); err != nil {
+			return err
+		} else if done {
+			return s.answer(t, 0)
+		}
 	case unix.SYS_RSEQ:
 		// The kernel could not tell that translated code is in a critical section. But
 		// glibc aborts if only later threads are refused, so attaching checks the code instead.
 		if s.options.PID == 0 {
-			return s.refuse(t, unix.ENOSYS)
+			return s.answer(t, unix.ENOSYS)
 		}
 	case unix.SYS_ARCH_PRCTL:
 		if request == archSetGS || request == archGetGS {
 			return errUsesGS
 		}
 		if request == archEnableShadowStack {
-			return s.refuse(t, unix.ENOTSUP)
+			return s.answer(t, unix.ENOTSUP)
 		}
 	case unix.SYS_PRCTL, unix.SYS_SECCOMP:
 		switch prctl := number == unix.SYS_PRCTL; {
@@ -118,8 +148,8 @@ func installsFilter(number uint64, r *ptrace.Regs) bool {
 	return uint32(r.Rdi) == unix.SECCOMP_SET_MODE_STRICT && r.Rsi == 0 || uint32(r.Rdi) == unix.SECCOMP_SET_MODE_FILTER && r.Rdx != 0
 }
 
-// refuse fails a system call without making it.
-func (s *translator) refuse(t *softThread, errno unix.Errno) error {
+// answer ends a system call without making it.
+func (s *translator) answer(t *softThread, errno unix.Errno) error {
 	r := &t.regs
 	t.log.Disable(s.out.ticks())
 	r.Rax, r.Rip = -uint64(errno), r.Rip+syscallLen
@@ -140,27 +170,19 @@ func (s *translator) onSyscall(t *softThread) error {
 	now := s.out.ticks()
 	t.log.Enable(addr, t.regs.Rsp, now)
 	t.log.Disable(now)
-	t.call, t.callRegs = newCall(inst, &t.regs), t.regs
-	t.errand, t.cloning = inOwnCall, t.call.clones()
+	t.call, t.errand = newCall(inst, &t.regs), inOwnCall
+	t.noteCall()
 	if err := t.unmute(); err != nil {
 		return err
-	}
-	if !s.releasing(t) && !t.call.i386 {
-		if err := t.shortenWait(); err != nil {
-			return err
-		}
 	}
 	return s.continueSyscall(t)
 }
 
 func (s *translator) continueSyscall(t *softThread) error {
-	// Detaching wakes a thread as a signal would, which would make such a call fail.
-	_, wouldFail := waits[t.regs.Orig_rax]
 	switch {
-	case !s.recalled(t):
-	case s.releasing(t) && !t.owesStop && !t.leavesMemory() && !wouldFail:
-		return s.release(t, 0)
-	default:
+	case t.releasing() && !t.leavesMemory():
+		return s.detach(t)
+	case s.recalled(t):
 		// It is needed outside the call, which may block.
 		if err := t.id.Interrupt(); err != nil {
 			return err
@@ -170,36 +192,31 @@ func (s *translator) continueSyscall(t *softThread) error {
 }
 
 func (s *translator) afterSyscall(t *softThread) (err error) {
-	t.errand, t.cloning = waiting, false
-	s.releaseOrphans()
-	if t.memory == nil || t.call.i386 { // it has called exec, or used a table of calls that is not followed
+	t.errand = waiting
+	if t.memory == nil { // it has called exec
 		return s.goOn(t)
 	}
-	number := uint64(t.call.number)
-	if limit, ok := waits[number]; ok {
-		return s.afterWait(t, limit)
+	if opened := int32(t.regs.Rax); t.call.opensForWriting() && opened >= 0 {
+		s.noteWriter(t, t.id.Path("fd/"+strconv.Itoa(int(opened))))
 	}
-	switch number {
-	case unix.SYS_RT_SIGRETURN:
+	switch number := uint64(t.call.number); {
+	case t.call.i386:
+		if t.call.mayChangeCode32() {
+			err = s.recheck(t)
+		}
+	case number == unix.SYS_RT_SIGRETURN:
 		return s.afterHandler(t)
-	case unix.SYS_PRCTL:
-		if name, err := t.id.Name(); err == nil && name != t.name {
-			t.name = name
-			s.out.write(t.process.pid, int(t.id), &perfdata.Comm{Name: name})
-		}
-	case unix.SYS_SHMAT, unix.SYS_SHMDT:
-		// Neither says how much memory it means.
-		start := t.callRegs.Rdi
-		if number == unix.SYS_SHMAT {
-			start = t.regs.Rax
-		}
-		var spans []span
-		if m := t.memory.space.find(start); m != nil {
-			spans = []span{{m.Start, m.End}}
-		}
-		err = s.update(t, spans)
+	case number == unix.SYS_PRCTL:
+		s.announceName(&t.recorded)
+	case number == unix.SYS_SETRLIMIT, number == unix.SYS_PRLIMIT64:
+		t.watchAddressLimit()
+	case number == unix.SYS_SHMAT, number == unix.SYS_SHMDT, number == unix.SYS_PROCESS_MADVISE:
+		err = s.recheck(t) // none says plainly how much memory it means
+	case t.refusedAddresses() != 0 && (t.memory.takenBack || t.crowdedOut(t.refusedAddresses())):
+		t.regs.Rax, t.regs.Rip, t.regs.Orig_rax = number, t.regs.Rip-syscallLen, noSyscall
+		err = errNeedsAddresses
 	default:
-		if spans, makesCode := memoryChange(number, &t.callRegs); makesCode || spans != nil {
+		if spans, makesCode := memoryChange(number, &t.call.args); makesCode || spans != nil {
 			err = s.update(t, spans)
 		}
 	}

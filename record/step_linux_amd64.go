@@ -2,13 +2,12 @@ package record
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"io"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/internal/remark"
 	"github.com/backtrail/backtrail/internal/stackop"
 	"github.com/backtrail/backtrail/record/internal/branchenc"
@@ -27,11 +26,8 @@ const vsyscallStart = 0xffffffffff600000
 // frame or a new thread.
 type stepper struct {
 	*session
-	threads   map[ptrace.Thread]*thread
-	processes map[int]*process
-	unclaimed map[ptrace.Thread]ptrace.Stop // new threads whose parent has yet to report them
-	leaving   bool                          // threads are let go at their next stop
-	failure   error
+	threads   map[*tracee.Thread]*thread
+	processes map[*tracee.Process]*process
 }
 
 // activity is what a thread was last resumed to do.
@@ -55,88 +51,58 @@ type instruction struct {
 }
 
 func newStepper(s *session) *stepper {
-	return &stepper{
-		session:   s,
-		threads:   map[ptrace.Thread]*thread{},
-		processes: map[int]*process{},
-		unclaimed: map[ptrace.Thread]ptrace.Stop{},
+	return &stepper{session: s, threads: map[*tracee.Thread]*thread{}, processes: map[*tracee.Process]*process{}}
+}
+
+func (s *stepper) handle(event tracee.Event) {
+	switch t := s.threads[event.Thread]; {
+	case event.Kind == tracee.Born:
+		s.onBirth(event.Thread, s.threads[event.Parent])
+	case t != nil:
+		s.check(t, s.onStop(t, event))
 	}
 }
 
-func (s *stepper) run() error {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	s.startFirstThread()
-	for {
-		if !s.leaving && (s.stopping || s.failure != nil || s.out.err != nil || s.processes[s.tracer.PID()] == nil) {
-			s.leaveAll()
-		}
-		stop, stopped, err := s.wait(len(s.threads) > 1)
-		switch {
-		case errors.Is(err, io.EOF):
-			return s.failure
-		case err != nil:
-			return err
-		case !stopped:
-			continue
-		}
-		s.dispatch(stop)
-	}
-}
+func (s *stepper) recall(thread *tracee.Thread) { thread.Recall() }
 
-func (s *stepper) dispatch(stop ptrace.Stop) {
-	t := s.threads[stop.Thread]
-	switch {
-	case stop.Kind == ptrace.Exec:
-		s.onExec(stop.Thread)
-	case t == nil:
-		s.onStranger(stop)
-	default:
-		s.check(t, s.onStop(t, stop))
-	}
-}
-
-// check gives up on a thread that cannot be recorded, and lets it run on.
+// check gives up on a process that cannot be recorded, and lets it run on.
 func (s *stepper) check(t *thread, err error) {
-	if err == nil || ptrace.IsGone(err) {
+	if err == nil || ptrace.IsGone(err) || s.threads[t.traced] != t {
 		return // a killed thread has a last stop to come
 	}
-	err = fmt.Errorf("thread %d (%s) ran on unrecorded: %w", t.id, t.name, err)
-	if t.process.pid == s.tracer.PID() && s.failure == nil {
-		s.failure = err
-	} else {
-		s.warn("%v", err)
-	}
+	s.giveUp(t.traced.Process, err, "")
+	dismiss(s, t.traced.Process, t.traced)
 	_ = s.release(t, 0)
 }
 
-func (s *stepper) onStop(t *thread, stop ptrace.Stop) error {
-	if stop.Kind == ptrace.Gone {
+func (s *stepper) onStop(t *thread, event tracee.Event) error {
+	if event.Kind == tracee.Gone {
 		s.endThread(t)
 		return nil
 	}
-	if err := t.id.ReadRegs(&t.regs); err != nil {
+	if err := t.traced.ID.ReadRegs(&t.regs); err != nil {
 		return err
 	}
-	switch stop.Kind {
-	case ptrace.Signal:
-		return s.onSignal(t, stop.Signal)
-	case ptrace.Syscall:
+	switch event.Kind {
+	case tracee.Signal:
+		return s.onSignal(t, event.Signal)
+	case tracee.Syscall:
 		return s.onSyscall(t)
-	case ptrace.Clone:
-		return s.onClone(t)
-	case ptrace.Exiting:
+	case tracee.Clone:
+		return s.continueSyscall(t)
+	case tracee.Exec:
+		return s.onExec(t)
+	case tracee.Unparked:
+		return t.unparked()
+	case tracee.Exiting:
 		return s.onExiting(t)
 	}
-	return s.onPause(t, stop.Kind == ptrace.Suspended)
+	return s.onPause(t, event.Kind == tracee.Suspended)
 }
 
 func (s *stepper) onPause(t *thread, suspended bool) error {
-	if t.process.pid == s.tracer.PID() {
-		s.relay.ProgramSuspended(suspended)
-	}
 	switch {
-	case suspended && !s.leaving:
+	case suspended && !t.traced.Process.Leaving:
 		return t.id.Listen()
 	case t.activity == stepping:
 		// The instruction may have run, with its trap still pending. Either
@@ -157,12 +123,16 @@ func (s *stepper) onSignal(t *thread, signal unix.Signal) error {
 		return err
 	}
 	if ours || signal == unix.SIGTRAP && t.withholdTrap(&info) {
+		t.traced.Discard()
 		return s.resume(t)
 	}
 	t.stream.Interrupt(t.position)
-	s.noteSignal(t.process.pid, t.stream, t.regs.Rip, &info)
-	if s.leaving {
+	s.noteSignal(t.pid(), t.stream, t.regs.Rip, &info)
+	if t.traced.Process.Leaving {
 		return s.release(t, signal)
+	}
+	if finishing, err := t.finishCall(); finishing || err != nil {
+		return err
 	}
 	if err := t.revealTrapMask(); err != nil {
 		return err
@@ -261,10 +231,13 @@ func (s *stepper) record(t *thread, next uint64) {
 
 // resume starts a thread, whose registers are fresh, on its next instruction.
 func (s *stepper) resume(t *thread) error {
-	if s.leaving {
+	if t.traced.Process.Leaving {
 		return s.release(t, 0)
 	}
 	t.stream.signal = nil
+	if finishing, err := t.finishCall(); finishing || err != nil {
+		return err
+	}
 	if t.regs.CodeBits() == 0 {
 		return fmt.Errorf("it uses a code segment of its own (selector %#x)", t.regs.Cs)
 	}
@@ -296,6 +269,18 @@ func (s *stepper) resume(t *thread) error {
 		return err
 	}
 	return proceed()
+}
+
+// finishCall is [tracee.Thread.FinishCall] for a thread whose registers are fresh.
+func (t *thread) finishCall() (bool, error) {
+	if !tracee.MayNeedFinishing(int64(t.regs.Orig_rax), int64(t.regs.Rax)) && t.regs.SyscallError() != unix.EINTR {
+		return false, nil
+	}
+	if err := t.revealTrapMask(); err != nil {
+		return false, err
+	}
+	t.traced.Entered = t.entered
+	return t.traced.FinishCall()
 }
 
 // fetch decodes the instruction at addr, and sees to it that a decoder will

@@ -5,7 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/signals"
 	"github.com/backtrail/backtrail/x86"
 )
 
@@ -92,7 +93,7 @@ func (t *thread) hideTrapMask() error {
 		}
 	}
 	t.trap.maskChecked, t.trap.unblocked = true, true
-	return t.id.SetBlocked(blocked &^ ptrace.SetOf(unix.SIGTRAP))
+	return t.id.SetBlocked(blocked &^ signals.SetOf(unix.SIGTRAP))
 }
 
 // revealTrapMask undoes hideTrapMask.
@@ -106,13 +107,13 @@ func (t *thread) revealTrapMask() error {
 	if err != nil {
 		return err
 	}
-	if err := t.id.SetBlocked(blocked | ptrace.SetOf(unix.SIGTRAP)); err != nil || withheld == nil {
+	if err := t.id.SetBlocked(blocked | signals.SetOf(unix.SIGTRAP)); err != nil || withheld == nil {
 		return err
 	}
 	if withheld.Code == ptrace.CodeThreadKill {
-		return unix.Tgkill(t.process.pid, int(t.id), unix.SIGTRAP)
+		return unix.Tgkill(t.pid(), int(t.id), unix.SIGTRAP)
 	}
-	return unix.Kill(t.process.pid, unix.SIGTRAP)
+	return unix.Kill(t.pid(), unix.SIGTRAP)
 }
 
 // withholdTrap reports whether the program has blocked or ignored this SIGTRAP.

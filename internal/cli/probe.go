@@ -110,7 +110,7 @@ func (f *probeFlags) run(cmd *cobra.Command) (status int, err error) {
 		spoolStderr(cmd)
 		var isGuardian bool
 		if ctx, isGuardian = guardian.Enter(); !isGuardian {
-			return guardian.Spawn()
+			return guardian.Spawn(f.PID)
 		}
 	}
 	told := ctx

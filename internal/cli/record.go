@@ -34,7 +34,7 @@ Otherwise the exit status is the program's, or 128+N if signal N killed it. It i
 				// A process in translated code needs its recorder, so ours must outlive this command.
 				ctx, isGuardian := guardian.Enter()
 				if !isGuardian {
-					status, err := guardian.Spawn()
+					status, err := guardian.Spawn(flags.options.PID)
 					return cmp.Or(recorderFailure(err), programStatus(record.Result{Status: status}))
 				}
 				flags.options.Stop = ctx.Done()

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 )
 
 // A server is a running program to attach to.
@@ -50,7 +50,7 @@ func (s server) await(t *testing.T, recorded bool) {
 	for deadline := time.Now().Add(*patience); ; time.Sleep(5 * time.Millisecond) {
 		maps := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", s.Process.Pid)))(t))
 		status := must(ptrace.Thread(s.Process.Pid).Status())(t)
-		if strings.Contains(maps, "SYSV") == recorded && (status.TracerPID != 0) == recorded {
+		if strings.Contains(maps, "memfd:backtrail") == recorded && (status.TracerPID != 0) == recorded {
 			return
 		} else if time.Now().After(deadline) {
 			t.Fatalf("the server is in state %+v, with:\n%s", status, maps)
@@ -61,6 +61,12 @@ func (s server) await(t *testing.T, recorded bool) {
 func (s server) expectUnharmed(t *testing.T) {
 	t.Helper()
 	s.await(t, false)
+	s.expectRight(t)
+}
+
+// expectRight ends the server, which has checked itself all along.
+func (s server) expectRight(t *testing.T) {
+	t.Helper()
 	check(t, s.in.Close())
 	if rest := string(must(io.ReadAll(s.out))(t)); rest != "all was right\n" {
 		t.Errorf("the server said %q", rest)

@@ -3,10 +3,8 @@
 package e2e
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/backtrail/backtrail/internal/testenv"
@@ -75,22 +73,11 @@ func TestScript(t *testing.T) {
 }
 
 func TestUnprivilegedUser(t *testing.T) {
-	var user *syscall.Credential
-	if os.Getuid() == 0 {
-		const nobody = 65534
-		user = &syscall.Credential{Uid: nobody, Gid: nobody}
-	}
-	path := recordingPath(t)
-	check(t, os.Chmod(filepath.Dir(path), 0o777))
-	check(t, os.Chmod(filepath.Dir(filepath.Dir(path)), 0o755))
-	check(t, os.Chmod(filepath.Dir(backtrail), 0o755))
+	path := filepath.Join(openFolder(t), "test.data")
 	for fixture, name := range map[string]string{
 		"threads": "exec_while_others_run", "processes": "spawns", "signals": "alternate_stack", "generated": "writable_code",
 	} {
-		program := compile(t, "testdata/"+fixture+".c")
-		check(t, os.Chmod(filepath.Dir(program), 0o755))
-		check(t, os.Chmod(program, 0o755))
-		c := command{args: []string{program, name}, dir: "/", user: user}
+		c := commandOf(compile(t, "testdata/"+fixture+".c"), name).asOrdinaryUser(t)
 		c.expectRecorded(t, path, c.succeed(t))
 	}
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/internal/testenv"
 	"github.com/backtrail/backtrail/process"
 	"github.com/backtrail/backtrail/pt"
@@ -45,7 +46,7 @@ func (c command) unwoundStacks(t *testing.T) (stacks []string) {
 			space = must(target.Space())(t)
 			defer target.Close()
 		}
-		check(t, ptrace.Hold(target.PID, *patience, func([]ptrace.Held) error {
+		check(t, tracee.Hold(target.PID, *patience, func([]tracee.Held) error {
 			var regs abi.Registers
 			general, err := ptrace.Thread(tid).Regset(uint32(abi.General))
 			if err = cmp.Or(err, regs.Load(abi.AMD64, general)); err == nil {

@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/backtrail/backtrail/internal/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 )
 
 func (s server) tool(t *testing.T, args ...string) *exec.Cmd {

@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/backtrail/backtrail/internal/base/ending"
+	"github.com/backtrail/backtrail/internal/engine/leftover"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 )
 
 const marker = "BACKTRAIL_GUARDIAN"
@@ -34,8 +36,12 @@ func Enter() (ctx context.Context, isGuardian bool) {
 }
 
 // Spawn runs our own command line again as a guardian, and returns its exit status.
-// The guardian shares our standard output and error.
-func Spawn() (status int, err error) {
+// The guardian shares our standard output and error. If it is killed, Spawn cleans up
+// the process pid that it has attached to.
+func Spawn(pid int) (status int, err error) {
+	if err := ptrace.CheckProc(); err != nil {
+		return 0, err
+	}
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), marker+"=1"),
 		Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
@@ -54,7 +60,8 @@ func Spawn() (status int, err error) {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
 		return exit.ExitCode(), nil
 	} else if err != nil {
-		return 0, fmt.Errorf("the guardian process: %w", err)
+		leftover.RemoveFromTree(pid)
+		return 0, fmt.Errorf("the guardian process ended (%w); process %d runs on without it", err, pid)
 	}
 	return 0, nil
 }

@@ -11,4 +11,4 @@ import (
 func Enter() (context.Context, bool) { return nil, false }
 
 // Spawn fails on this system.
-func Spawn() (int, error) { return 0, errors.New("attaching to a process needs Linux") }
+func Spawn(int) (int, error) { return 0, errors.New("attaching to a process needs Linux") }

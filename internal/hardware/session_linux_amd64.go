@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/perfevent"
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -45,6 +46,9 @@ type session struct {
 func Run(options Options) (Result, error) { return thisHost.run(options) }
 
 func (h *host) run(options Options) (Result, error) {
+	if err := ptrace.CheckProc(); err != nil {
+		return Result{}, err
+	}
 	s, err := h.newSession(options)
 	if err != nil {
 		return Result{}, err

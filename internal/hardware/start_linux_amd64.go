@@ -10,8 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/internal/choose"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/linux/tracee"
 	"github.com/backtrail/backtrail/internal/perfevent"
-	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -174,62 +175,60 @@ func (s *session) startInheriting(path string) (pid int, err error) {
 // startHeld starts a program under ptrace, and lets go once it has its events.
 // Those of one thread, filters and breakpoints can't be made before it is there.
 func (s *session) startHeld(path string) (int, error) {
-	tracer, err := ptrace.Start(path, s.options.Command, s.options.Stdio)
+	tree, err := tracee.Start(path, s.options.Command, s.options.Stdio)
 	if err != nil {
 		return 0, standin.StartError(path, err)
 	}
-	pid, signal := tracer.PID(), unix.Signal(0)
-	if err = s.followRunning(pid); err == nil && s.trigger != nil {
-		signal, err = s.armWhileLoading(tracer)
+	defer tree.Close()
+	pid := tree.Root.PID
+	var event tracee.Event
+	for tree.Backlog() && err == nil { // it is born, and then paused
+		event, err = tree.Next()
+	}
+	if tree.Untraced != nil {
+		// The kernel ends tracing at such an exec anyway, and the recording says so.
+		s.out, err = s.createOutput()
+		return pid, err
 	}
 	if err == nil {
-		err = ptrace.Thread(pid).Detach(signal)
+		err = s.followRunning(pid)
+	}
+	if err == nil && s.trigger != nil {
+		event, err = s.armWhileLoading(tree, event)
+	}
+	if err == nil {
+		err = event.Thread.Release(event.Signal)
 	}
 	if err != nil {
-		abandon(tracer)
+		tree.Kill()
 		return 0, err
 	}
 	return pid, nil
 }
 
-// abandon ends a program that has run none of its own code.
-func abandon(tracer *ptrace.Tracer) {
-	if status, err := ptrace.Thread(tracer.PID()).Status(); err == nil && status.ParentPID == os.Getpid() {
-		_ = unix.Kill(tracer.PID(), unix.SIGKILL)
-	}
-	for stop, err := tracer.Wait(false); err == nil; stop, err = tracer.Wait(false) {
-		_ = stop.Thread.Continue()
-	}
-	_, _ = tracer.ExitStatus()
-}
-
 // armWhileLoading looks for the trigger's function in each library that the dynamic
-// loader maps, up to the first system call from elsewhere. It returns the signal, if
-// any, at which the program has stopped.
-func (s *session) armWhileLoading(tracer *ptrace.Tracer) (unix.Signal, error) {
-	thread := ptrace.Thread(tracer.PID())
+// loader maps, up to the first system call from elsewhere. It returns the program's last stop.
+func (s *session) armWhileLoading(tree *tracee.Tree, event tracee.Event) (_ tracee.Event, err error) {
+	thread := event.Thread.ID
 	loader := loaderOf(thread)
 	for loader != nil && !s.trigger.isSpent() {
 		if err := thread.UntilSyscall(); err != nil {
-			return 0, err
+			return event, err
 		}
-		stop, err := tracer.Wait(false)
-		switch {
+		switch event, err = tree.Next(); {
 		case err != nil:
-			return 0, err
-		case stop.Kind == ptrace.Gone:
-			return 0, errors.New("the program was killed while it was being loaded")
-		case stop.Kind == ptrace.Signal:
-			return stop.Signal, nil
-		case stop.Kind != ptrace.Syscall:
-			return 0, nil
+			return event, err
+		case event.Kind == tracee.Gone:
+			return event, errors.New("the program was killed while it was being loaded")
+		case event.Kind != tracee.Syscall:
+			return event, nil
 		}
 		s.pass() // which arms at each new mapping
 		if pc := pcOf(thread); pc < loader.Start || pc >= loader.End {
 			break
 		}
 	}
-	return 0, nil
+	return event, nil
 }
 
 // loaderOf returns the code of the dynamic loader of a program that has not yet

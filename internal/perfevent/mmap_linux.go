@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/backtrail/backtrail/internal/linux/mapped"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/loaded"
-	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/perfdata"
 )
 

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/internal/base/ending"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/perfevent"
-	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/standin"
 )
 
@@ -32,6 +32,9 @@ type session struct {
 }
 
 func run(options Options) (Result, error) {
+	if err := ptrace.CheckProc(); err != nil {
+		return Result{}, err
+	}
 	s := &session{options: options}
 	if options.PID != 0 {
 		return s.attach()

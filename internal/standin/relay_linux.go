@@ -14,8 +14,8 @@ import (
 
 	"github.com/backtrail/backtrail/internal/base/ending"
 	"github.com/backtrail/backtrail/internal/linux/launch"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/linux/signals"
-	"github.com/backtrail/backtrail/internal/ptrace"
 )
 
 // repeatPatience is how long a signal waits for the program to take its last copy,

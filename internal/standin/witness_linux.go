@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/internal/linux/launch"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/linux/signals"
-	"github.com/backtrail/backtrail/internal/ptrace"
 )
 
 const witnessName = "(witness)\x00"

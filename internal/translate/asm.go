@@ -75,6 +75,18 @@ func (a *area) store32(s slot, v uint32) {
 	a.emit32(v)
 }
 
+// load32 emits "mov r, v" for one of the first eight registers, which leaves the flags alone.
+func (a *area) load32(r register, v uint32) {
+	a.emit(0xb8 | byte(r))
+	a.emit32(v)
+}
+
+// syscall emits the system call with a number.
+func (a *area) syscall(number uint32) {
+	a.load32(rax, number)
+	a.emit(0x0f, 0x05)
+}
+
 func (a *area) loadConstant(r register, v uint64) {
 	a.emit(rexW|byte(r>>3), 0xb8|byte(r&7))
 	a.emit64(v)

@@ -1,10 +1,16 @@
 package translate
 
-import "slices"
+import (
+	"slices"
+	"unsafe"
+)
 
 // Cache is the translated code of one address space.
 type Cache struct {
 	routines routines
+	watches  []byte
+	lifeline *Lifeline
+	outlives bool
 	table    table
 	segments []*segment
 	crowded  map[uint64]bool // parts of the address space with no room for a segment
@@ -78,18 +84,18 @@ const (
 	triggered
 )
 
-// NewCache shares memory with a program, and sets it up for translated code.
-// Threads stop for the recorder before the system calls with the watched numbers.
-func NewCache(guest Guest, watched []uint16) (*Cache, error) {
+// NewCache shares memory with a program, and sets it up for translated code. outlives
+// says that the program must be able to run on without the recorder: see [Lifeline].
+func NewCache(guest Guest, outlives bool) (*Cache, error) {
 	addr, memory, err := guest.Share(segmentSize, 0)
 	if err != nil {
 		return nil, err
 	}
-	syscalls, tableArea := carve(&addr, &memory, syscallCount), carve(&addr, &memory, 2*tableSize)
-	for _, number := range watched {
-		syscalls.bytes[:syscallCount][number] = 1
-	}
+	watches, lifeline, tableArea := carve(&addr, &memory, watchSize), carve(&addr, &memory, PageSize), carve(&addr, &memory, 2*tableSize)
 	c := &Cache{
+		watches:  newWatches(watches),
+		lifeline: (*Lifeline)(unsafe.Pointer(unsafe.SliceData(lifeline.bytes))),
+		outlives: outlives,
 		segments: []*segment{newSegment(addr, memory)},
 		crowded:  map[uint64]bool{},
 		pages:    map[uint64]*page{},
@@ -97,13 +103,10 @@ func NewCache(guest Guest, watched []uint16) (*Cache, error) {
 		hooks:    map[uint64]*Hook{},
 		exits:    make([]exit, fixedExits),
 	}
-	c.routines = writeRoutines(&c.segments[0].hot, syscalls.base)
+	c.routines = writeRoutines(c.segments[0], watches.base, lifeline.base+uint64(unsafe.Offsetof(Lifeline{}.Owner)))
 	c.table = newTable(tableArea, c.routines.lookupMiss)
 	return c, nil
 }
-
-// SyscallSite returns the address of a syscall instruction that the recorder may borrow.
-func (c *Cache) SyscallSite() uint64 { return c.routines.trapped - syscallSize }
 
 // A stop for the recorder costs as much as translating a few blocks, so a round
 // also translates the targets that are likely enough to run.
@@ -220,6 +223,10 @@ func (c *Cache) addLink(from *block, s *segment, offset int, t *target) {
 }
 
 func (c *Cache) emitExit(a *area, e exit) {
+	if c.outlives {
+		a.store32(slotPC, uint32(e.pc))
+		a.store32(slotPC+4, uint32(e.pc>>32))
+	}
 	a.store32(slotExit, uint32(len(c.exits)))
 	a.jumpVia(slotTrap)
 	c.exits = append(c.exits, e)

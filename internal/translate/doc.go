@@ -21,8 +21,8 @@
 //
 // Loops and indirect branches compare the position with a limit, and every
 // 4 KiB call a routine that logs a PSB and the time. A thread that needs the
-// recorder stops by sending itself SIGSTOP, the one signal that the program can't
-// have blocked or handled.
+// recorder stops by sending itself a signal: see trap.go, also for how it finds its
+// own way back if the recorder has died.
 //
 // Code that can be written to is compared with its translation as it runs. Where
 // that can't be read, or alignment checks are on, each instruction is a bare block.

@@ -58,13 +58,12 @@ func (k hookEmitter) open() {
 	k.emit(0x9f, 0x0f, 0x90, 0xc0) // lahf; seto al
 	k.store(slotFlags, rax)
 	k.store(slotCursor, r11)
-	k.state.flags |= inHook | cursorSaved
+	k.state.flags |= inHook | flagsSaved | cursorSaved
 	k.sync()
 }
 
 func (k hookEmitter) close() {
-	k.load(rax, slotFlags)
-	k.emit(0x04, 0x7f, 0x9e) // add al, 0x7f; sahf
+	restoreFlags(k.area)
 	k.load(r11, slotCursor)
 	for _, r := range k.borrowed {
 		k.restore(r)

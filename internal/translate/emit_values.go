@@ -123,7 +123,7 @@ func (k hookEmitter) logString(counted bool) {
 // if the program has SIGSEGV blocked, it loses its handler. rt_sigprocmask reads
 // its argument before it refuses a request that does not exist.
 func (k hookEmitter) checkReadable() (unreadable farLabel) {
-	const sysSigprocmask, minusEINVAL = 14, 0x100 - 22
+	const minusEINVAL = 0x100 - 22
 	k.emit(0x4c, opStore, 0xce, rexW, 0x83, 0xe6, 0xf8) // mov rsi, r9; and rsi, -8
 	k.emit(0x83, 0xcf, 0xff, 0x31, 0xd2)                // or edi, -1; xor edx, edx
 	k.emit(0x41, 0xba, 8, 0, 0, 0)                      // mov r10d, 8

@@ -125,8 +125,13 @@ func (l *Log) Disable(tsc uint64) {
 	l.on, l.disabledAt = false, tsc
 }
 
-// SinceDisable returns the ticks from the start of the last system call to tsc.
-func (l *Log) SinceDisable(tsc uint64) uint64 { return (tsc - l.disabledAt) & tscMask }
+// DisabledAt returns when the last system call began, or 0 if there was none. now is the time.
+func (l *Log) DisabledAt(now uint64) uint64 {
+	if l.disabledAt == 0 {
+		return 0
+	}
+	return now - (now-l.disabledAt)&tscMask
+}
 
 // Interrupt logs that the thread enters the kernel before the instruction at pc,
 // unless it is there already.

@@ -27,7 +27,6 @@ const (
 
 	tableEntries = 1 << 16
 	tableSize    = 8 * tableEntries
-	syscallCount = 1 << 16
 )
 
 // ErrFull means that the program has needed more translated code than is allowed.

@@ -71,6 +71,9 @@ func (c *Cache) read(guest Guest, start uint64) *page {
 		c.dropPage(start)
 		return nil
 	}
+	if p := c.pages[start]; p != nil && p.Volatile != now.Volatile {
+		c.dropPage(start)
+	}
 	p := c.pages[start]
 	if p == nil {
 		p = &page{start: start}
@@ -105,6 +108,13 @@ func (c *Cache) noteUses(b *block, steps []step) {
 			p.uses = append(p.uses, use{b, uint16(from - p.start), uint16(end - p.start)})
 			from = end
 		}
+	}
+}
+
+// Recheck reads all code again, after a change whose extent is not known.
+func (c *Cache) Recheck(guest Guest) {
+	for start := range c.pages {
+		c.read(guest, start)
 	}
 }
 

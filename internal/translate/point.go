@@ -20,12 +20,19 @@ const (
 	slotTrap                             // the routines' addresses
 	slotSync
 	slotSyscall
-	slotFlags   // the program's, inside a hook: lahf's byte, above the overflow flag
+	slotFlags   // the program's: lahf's byte, above the overflow flag
 	slotHeader  // where the hook's current remark begins
 	slotStatus  // where its current string's status goes
 	slotLength  // of that string
 	slotReturn  // the return address of a hooked call
 	slotElapsed // the ticks that a timed call took
+	slotNumber  // of the last system call
+	slotMask    // the program's signal mask, while it is stopping for the recorder
+	slotMaskAt  // the address of slotMask
+	slotOwnMask // the program's own mask, while the recorder blocks more
+	slotOwnAt   // the address of whichever of those two holds its own
+	slotAsleep  // the address after the syscall instruction that serves the program
+	slotLeft    // not 0: the recorder has died, and the thread has left by itself
 	slotCount   // rcx before a rep instruction
 )
 
@@ -86,9 +93,11 @@ const (
 	jumped                              // an indirect branch led to pc, and its TIP is not logged
 	afterSyscall                        // the system call at pc has been made, and tracing is off
 	owesStack                           // the last instruction has set the stack pointer, which is not logged
-	inHook                              // the flags are in their slot
+	inHook                              // it is a hook's code
+	flagsSaved                          // the arithmetic flags are in their slot
 	pastHook                            // the hook at pc has logged its values
 	comparing                           // the program's code is being read
+	masked                              // the program's signal mask is in its slot
 	owesRounds                          // a rep instruction has begun, and its remark is unfinished
 	countsInECX                         // that instruction ignores the top half of rcx
 )

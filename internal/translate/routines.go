@@ -28,44 +28,29 @@ const (
 	exitLookup = iota
 	exitSync
 	exitSyscall
+	exitAfterSyscall
 	fixedExits
 )
 
 // routines holds the addresses of the code that all blocks share.
 type routines struct {
-	trap, trapped    uint64
+	lifeline         uint64 // the address of a Lifeline's word
+	trap             uint64
+	masking, trapped uint64 // signals are blocked from the first on, and the stop comes at the second
 	lookupMiss       uint64
 	sync             uint64
 	syscall, proceed uint64 // the second skips the question whether to stop
+	asleep           uint64 // follows the instruction by which the program's system calls are made
 }
 
-func writeRoutines(a *area, watchedSyscalls uint64) (r routines) {
-	r.writeTrap(a)
+func writeRoutines(s *segment, watchedSyscalls, lifeline uint64) (r routines) {
+	a := &s.hot
+	r.lifeline = lifeline
+	r.writeTrap(a, &s.constants)
 	r.writeLookupMiss(a)
 	r.writeSync(a)
 	r.writeSyscall(a, watchedSyscalls)
 	return r
-}
-
-// writeTrap writes the routine that stops for the recorder.
-func (r *routines) writeTrap(a *area) {
-	const sysGettid, sysTkill, sigStop = 186, 200, 19
-	p := point{source: pcOfExit}.with(r11)
-	r.trap = a.here()
-	a.mark(p)
-	for _, register := range []register{rax, rcx, rsi, rdi} {
-		a.save(register)
-	}
-	a.store(slotCursor, r11)
-	p.flags = cursorSaved
-	a.mark(p.with(rax, rcx, rsi, rdi))
-	again := a.here()
-	a.emit(0xb8, sysGettid, 0, 0, 0, 0x0f, 0x05) // mov eax; syscall
-	a.emit(opStore, 0xc7)                        // mov edi, eax
-	a.emit(0xbe, sigStop, 0, 0, 0)               // mov esi
-	a.emit(0xb8, sysTkill, 0, 0, 0, 0x0f, 0x05)
-	r.trapped = a.here()
-	a.jump(again) // a SIGCONT can cancel the stop
 }
 
 // writeLookupMiss writes the end of every chain in the table of indirect targets.
@@ -135,57 +120,4 @@ func (r *routines) writeSync(a *area) {
 	a.jumpVia(slotResume)
 	a.land(full)
 	r.leaveBy(a, exitSync)
-}
-
-// writeSyscall writes the routine that makes system calls. It is entered like
-// the one for PSBs. watched is the address of a byte for each call's number.
-func (r *routines) writeSyscall(a *area, watched uint64) {
-	p := point{source: pcInSlot}.with(rcx, r11)
-	r.syscall = a.here()
-	a.mark(p)
-	a.store(slotResume, rcx)
-	a.store(slotCursor, r11)
-	p.flags = cursorSaved
-	a.mark(p)
-	a.loadConstant(r11, watched)
-	a.emit(0x0f, 0xb7, 0xc8)             // movzx ecx, ax
-	a.emit(0x41, 0x0f, 0xb6, 0x0c, 0x0b) // movzx ecx, byte [r11+rcx]
-	a.load(r11, slotAttention)
-	a.emit(0x4a, opLea, 0x0c, 0x19) // lea rcx, [rcx+r11]
-	a.load(r11, slotCursor)
-	unwatched := a.ifZero()
-	r.leaveBy(a, exitSyscall)
-
-	// The cursor stays in its slot until the call is over, so a stop can take
-	// these packets or leave them.
-	a.land(unwatched)
-	r.proceed = a.here()
-	a.save(rax)
-	a.save(rdx)
-	a.mark(p.with(rax, rdx))
-	logTime(a, 0)
-	a.logByte(tscSize, packetDisable)
-	a.restore(rax)
-	a.restore(rdx)
-	a.mark(p)
-	a.emit(0x0f, 0x05)
-
-	p = point{source: pcInSlot, flags: cursorSaved | afterSyscall}
-	a.mark(p)
-	a.save(rax)
-	a.save(rdx)
-	a.save(r11)
-	a.mark(p.with(rax, rdx, r11))
-	a.load(r11, slotCursor)
-	logTime(a, disableSize)
-	a.load(rcx, slotPC)
-	a.emit(rexW, opLea, 0x49, syscallSize) // lea rcx, [rcx+2], as the instruction leaves it
-	a.logByte(disableSize+tscSize, packetEnable)
-	a.logRegister(disableSize+tscSize+1, rcx)
-	a.restore(rax)
-	a.restore(rdx)
-	a.advance(disableSize + tscSize + ipSize)
-	a.mark(point{source: pcInRCX}.with(r11))
-	a.store(slotPublished, r11)
-	a.jumpVia(slotResume)
 }

@@ -45,6 +45,9 @@ func (c *Cache) NewThread(addr uint64, memory []byte, tsc uint64) *Thread {
 	t.slot(slotTrap).Store(c.routines.trap)
 	t.slot(slotSync).Store(c.routines.sync)
 	t.slot(slotSyscall).Store(c.routines.syscall)
+	t.slot(slotAsleep).Store(c.routines.asleep)
+	t.slot(slotMaskAt).Store(addr + uint64(slotMask))
+	t.Unmuted()
 	t.Dismiss()
 	t.Restart(tsc)
 	c.threads = append(c.threads, t)
@@ -78,15 +81,6 @@ func (t *Thread) Dismiss() {
 // Hurry makes the thread log a PSB at its next chance. It may be running.
 func (l *Log) Hurry() { l.slot(slotLimit).Store(0) }
 
-// Scratch returns memory in which the recorder can pass something to a system
-// call, and its address in the program.
-func (t *Thread) Scratch() (uint64, []byte) {
-	return t.base + stateSize/2, t.memory[stateSize/2 : stateSize]
-}
-
-// AtTrap reports whether a thread at ip has just sent itself SIGSTOP, to stop for the recorder.
-func (t *Thread) AtTrap(ip uint64) bool { return ip == t.cache.routines.trapped }
-
 // Place says where a thread was in translated code.
 type Place uint8
 
@@ -102,7 +96,7 @@ const (
 // code into the program's own, and completes its log.
 func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 	p, ok := t.cache.pointAt(regs.IP)
-	if !ok {
+	if t.stoppedAt = 0; !ok {
 		return Outside, nil
 	}
 	place, cursor := Elsewhere, regs.General[r11]
@@ -126,6 +120,8 @@ func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 			p.pc, p.outcomes, p.flags = t.wish.pc, t.wish.outcomes, p.flags|t.wish.flags
 		case id == exitLookup:
 			p.pc, p.flags = t.slot(slotPC).Load(), p.flags|jumped
+		case id == exitAfterSyscall:
+			p.pc, p.flags = t.slot(slotPC).Load()-syscallSize, p.flags|afterSyscall
 		case id == exitSyscall:
 			p.pc, place = t.slot(slotPC).Load(), BeforeSyscall
 		default:
@@ -137,7 +133,7 @@ func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 			regs.General[r] = t.slot(slotOf(r)).Load()
 		}
 	}
-	if t.stoppedAt = p.flags; t.InHook() {
+	if t.stoppedAt = p.flags; p.flags&flagsSaved != 0 {
 		const byLAHF, overflowBit = 0xd5, 11
 		saved := t.slot(slotFlags).Load()
 		regs.Flags = regs.Flags&^(byLAHF|1<<overflowBit) | saved>>8&byLAHF | saved&1<<overflowBit
@@ -160,6 +156,12 @@ func (t *Thread) Leave(regs *Registers, tsc func() uint64) (Place, error) {
 	}
 	return place, err
 }
+
+// InSyscall reports whether a thread at ip is in one of the program's system calls.
+func (t *Thread) InSyscall(ip uint64) bool { return ip == t.cache.routines.asleep }
+
+// LastSyscall returns the number of the call of a thread that has left [AfterSyscall].
+func (t *Thread) LastSyscall() uint64 { return uint64(uint32(t.slot(slotNumber).Load())) }
 
 // Enter turns the program's registers into those that go on in translated code.
 // tsc gives the time, if that is needed. If the next instruction can't be

@@ -99,10 +99,13 @@ static void *work(void *unused)
 	return unused;
 }
 
+// A tracer that is killed just as it has interrupted a wait can't restart that.
+static int is_excused(void) { return arguments[2] && errno == EINTR; }
+
 static void *doze(void *unused)
 {
 	for (int poll = epoll_create(1); !ending;) {
-		CHECK(epoll_wait(poll, &(struct epoll_event){0}, 1, 20) == 0);
+		CHECK(epoll_wait(poll, &(struct epoll_event){0}, 1, 20) == 0 || is_excused());
 		CHECK(nanosleep(&(struct timespec){0, 10000000}, NULL) == 0);
 	}
 	return unused;
@@ -117,9 +120,9 @@ static void *time_out(void *unused)
 	CHECK(setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) == 0);
 	CHECK(setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0);
 	while (!ending) {
-		CHECK(write(ends[0], data, sizeof data) > 0 || errno == EAGAIN);
-		CHECK(send(ends[0], data, sizeof data, 0) > 0 || errno == EAGAIN);
-		CHECK(readv(ends[0], &(struct iovec){data, 1}, 1) < 0 && errno == EAGAIN);
+		CHECK(write(ends[0], data, sizeof data) > 0 || errno == EAGAIN || is_excused());
+		CHECK(send(ends[0], data, sizeof data, 0) > 0 || errno == EAGAIN || is_excused());
+		CHECK(readv(ends[0], &(struct iovec){data, 1}, 1) < 0 && (errno == EAGAIN || is_excused()));
 	}
 	return unused;
 }

@@ -13,8 +13,8 @@ import (
 	"sync"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/loaded"
-	"github.com/backtrail/backtrail/internal/ptrace"
 	"github.com/backtrail/backtrail/internal/regular"
 )
 

@@ -1,6 +1,10 @@
 package isa
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/backtrail/backtrail/internal/linux/regset"
+)
 
 type arm64Family struct{}
 
@@ -64,17 +68,17 @@ func (f arm64Family) displace(d *Detour, code []byte) error {
 	const link, zero = 30, 31
 	w := binary.LittleEndian.Uint32(code)
 	i, _ := f.decode(code, d.From)
-	low, middle := Reg(w&31), Reg(w>>5&31)
+	low, middle := regset.Reg(w&31), regset.Reg(w>>5&31)
 	d.Blocks = w&0xffe0001f == 0xd4000001
 	switch {
 	case i.flow == jump:
 		d.emulateJump(i.target)
 		return nil
 	case i.flow == call && w>>26 == 0x25:
-		d.Emulate = func(r *Regs) { r.Set(link, d.next()); r.SetPC(i.target) }
+		d.Emulate = func(r *regset.Regs) { r.Set(link, d.next()); r.SetPC(i.target) }
 		return nil
 	case w&0xfffffc1f == 0xd63f0000 && middle != zero: // blr
-		d.Emulate = func(r *Regs) { r.SetPC(r.Get(middle)); r.Set(link, d.next()) }
+		d.Emulate = func(r *regset.Regs) { r.SetPC(r.Get(middle)); r.Set(link, d.next()) }
 		return nil
 	case i.flow == call, i.flow == halt:
 		return errUnmovable
@@ -85,7 +89,7 @@ func (f arm64Family) displace(d *Detour, code []byte) error {
 		}
 		return f.jump(d, i.target)
 	case isAdr(w) && low != zero:
-		d.Emulate = func(r *Regs) { r.Set(low, adrValue(w, d.From)); r.SetPC(d.next()) }
+		d.Emulate = func(r *regset.Regs) { r.Set(low, adrValue(w, d.From)); r.SetPC(d.next()) }
 		return nil
 	case isLiteralLoad(w) && w&(1<<26) != 0: // into a vector register, which can't hold the address first
 		return errUnmovable

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/linux/regset"
 )
 
 func bytesOf(text string) []byte {
@@ -50,7 +51,7 @@ func TestLeaveUndoesAnUnfinishedCall(t *testing.T) {
 		t.Fatalf("%+v, %v", d, err)
 	}
 	for offset, pushed := range map[uint64]uint64{0: 0, 4: 8, 7: 16, 15: 16, 23: 16} {
-		regs := Regs{target, make([]byte, 27*8)}
+		regs := regset.Regs{Target: target.Target, Raw: make([]byte, 27*8)}
 		regs.SetPC(0x2000 + offset)
 		regs.SetSP(0x8000 - pushed)
 		if !d.Leave(&regs) || regs.PC() != 0x1000 || regs.SP() != 0x8000 {
@@ -72,7 +73,7 @@ func FuzzCode(f *testing.F) {
 			}
 			target.FollowsCall(code)
 			if d, err := target.Displace(code, 0x1000, 0x2000); err == nil && d.Emulate != nil {
-				d.Emulate(&Regs{target, make([]byte, target.size*target.word)})
+				d.Emulate(&regset.Regs{Target: target.Target, Raw: make([]byte, target.Size())})
 			} else if err == nil && len(d.Code) == 0 {
 				t.Errorf("%v: an empty detour", target.Arch)
 			}

@@ -4,12 +4,10 @@ import (
 	"encoding/binary"
 
 	"github.com/backtrail/backtrail/abi"
+	"github.com/backtrail/backtrail/internal/linux/regset"
 )
 
 type s390Family struct{ arch abi.Arch }
-
-// s390R0 is where the general registers begin, after the program status word.
-const s390R0 Reg = 2
 
 // relativeSize returns the size of the distance, in halfwords from the instruction,
 // that follows its first two bytes, or 0 if there is none.
@@ -88,7 +86,7 @@ func branchesByRegister(code []byte) bool {
 func (f s390Family) displace(d *Detour, code []byte) error {
 	const jumpLen = 6
 	i, _ := f.decode(code, d.From)
-	op, link, via := code[0], s390R0+Reg(code[1]>>4), s390R0+Reg(code[1]&15)
+	op, link, via := code[0], regset.S390R0+regset.Reg(code[1]>>4), regset.S390R0+regset.Reg(code[1]&15)
 	d.Blocks = op == 0x0a
 	switch {
 	case i.flow == jump:
@@ -98,14 +96,14 @@ func (f s390Family) displace(d *Detour, code []byte) error {
 		d.emulateJump(d.next())
 		return nil
 	case op == 0x0d || (op == 0xa7 || op == 0xc0) && code[1]&15 == 5: // basr, bras, brasl
-		d.Emulate = func(r *Regs) {
+		d.Emulate = func(r *regset.Regs) {
 			target := i.target
-			if op == 0x0d && via == s390R0 {
+			if op == 0x0d && via == regset.S390R0 {
 				target = d.next()
 			} else if op == 0x0d {
 				target = r.Address(via)
 			}
-			r.Set(link, r.inMode(d.next()))
+			r.Set(link, r.InMode(d.next()))
 			r.SetPC(target)
 		}
 		return nil

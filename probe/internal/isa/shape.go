@@ -86,14 +86,6 @@ func (t *Target) AddPasses(shape *Shape, code []byte, start, entry uint64) {
 	}
 }
 
-// Pushed returns how many bytes a call puts on the stack.
-func (t *Target) Pushed() uint64 {
-	if t.Link != None {
-		return 0
-	}
-	return uint64(t.word)
-}
-
 // IsBoundary says whether an instruction begins at an offset in a function's code.
 func (t *Target) IsBoundary(code []byte, offset uint64) bool {
 	var at uint64

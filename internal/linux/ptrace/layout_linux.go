@@ -10,7 +10,7 @@ import (
 // mapped with some room on both sides, or 0.
 func (t Thread) FreeBelow(limit, size uint64) (found uint64) {
 	const room = 1 << 20
-	text, _ := os.ReadFile(t.procPath("maps"))
+	text, _ := os.ReadFile(t.Path("maps"))
 	var previousEnd uint64
 	for line := range strings.Lines(string(text)) {
 		bounds, _, _ := strings.Cut(line, " ")
@@ -31,6 +31,6 @@ func (t Thread) FreeBelow(limit, size uint64) (found uint64) {
 // It assumes so if the kernel won't say.
 func (t Thread) SharesIPC() bool {
 	ours, ourErr := os.Readlink("/proc/self/ns/ipc")
-	theirs, theirErr := os.Readlink(t.procPath("ns/ipc"))
+	theirs, theirErr := os.Readlink(t.Path("ns/ipc"))
 	return ourErr != nil || theirErr != nil || ours == theirs
 }

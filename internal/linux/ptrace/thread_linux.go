@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/internal/linux/signals"
 )
 
 // A Thread is the ID of a traced thread. Its requests, apart from Interrupt,
@@ -34,7 +36,10 @@ func (t Thread) requestError(op int, errno unix.Errno) error {
 	return fmt.Errorf("ptrace request %#x on thread %d: %w", op, t, errno)
 }
 
-// Continue resumes the thread. At a [Signal] stop it discards the signal, as
+// Seize starts to trace the thread, without stopping it.
+func (t Thread) Seize(options uintptr) error { return t.request(unix.PTRACE_SEIZE, options) }
+
+// Continue resumes the thread. At a signal stop it discards the signal, as
 // Step and UntilSyscall do.
 func (t Thread) Continue() error { return t.request(unix.PTRACE_CONT, 0) }
 
@@ -44,7 +49,7 @@ func (t Thread) Step() error { return t.request(unix.PTRACE_SINGLESTEP, 0) }
 // UntilSyscall runs until the thread enters or leaves a system call.
 func (t Thread) UntilSyscall() error { return t.request(unix.PTRACE_SYSCALL, 0) }
 
-// Deliver passes on the signal of a [Signal] stop. The thread stops again before
+// Deliver passes on the signal of a signal stop. The thread stops again before
 // it runs any instruction: at the handler's first, if there is a handler.
 func (t Thread) Deliver(signal unix.Signal) error {
 	if err := t.Interrupt(); err != nil {
@@ -53,23 +58,28 @@ func (t Thread) Deliver(signal unix.Signal) error {
 	return t.request(unix.PTRACE_CONT, uintptr(signal))
 }
 
-// Resume lets the thread run. At a [Signal] stop it gets signal, unless that is 0.
+// Resume lets the thread run. At a signal stop it gets signal, unless that is 0.
 func (t Thread) Resume(signal unix.Signal) error { return t.request(unix.PTRACE_CONT, uintptr(signal)) }
+
+// ResumeUntilSyscall is [Thread.Resume] and [Thread.UntilSyscall] in one.
+func (t Thread) ResumeUntilSyscall(signal unix.Signal) error {
+	return t.request(unix.PTRACE_SYSCALL, uintptr(signal))
+}
 
 // Interrupt makes sure that the thread stops before its next instruction.
 func (t Thread) Interrupt() error { return t.request(unix.PTRACE_INTERRUPT, 0) }
 
-// Listen leaves a [Suspended] thread so until it gets SIGCONT.
+// Listen leaves a suspended thread so until it gets SIGCONT.
 func (t Thread) Listen() error { return t.request(unix.PTRACE_LISTEN, 0) }
 
-// Detach lets the thread run on untraced. At a [Signal] stop it gets signal,
+// Detach lets the thread run on untraced. At a signal stop it gets signal,
 // unless that is 0.
 func (t Thread) Detach(signal unix.Signal) error {
 	return t.request(unix.PTRACE_DETACH, uintptr(signal))
 }
 
-// Related returns the new thread at a [Clone] stop, and the thread's former ID
-// at an [Exec] stop.
+// Related returns the new thread at a clone stop, and the thread's former ID
+// at an exec stop.
 func (t Thread) Related() (Thread, error) {
 	var message uint64
 	err := t.transfer(unix.PTRACE_GETEVENTMSG, 0, unsafe.Pointer(&message))
@@ -105,34 +115,62 @@ func (s *Siginfo) HasAddr() bool {
 	return false
 }
 
-// ReadSiginfo reads the details of a [Signal] stop into info.
+// ReadSiginfo reads the details of a signal stop into info.
 func (t Thread) ReadSiginfo(info *Siginfo) error {
 	return t.transfer(unix.PTRACE_GETSIGINFO, 0, unsafe.Pointer(info))
 }
 
-// WriteSiginfo changes the details of a [Signal] stop.
+// WriteSiginfo changes the details of a signal stop.
 func (t Thread) WriteSiginfo(info *Siginfo) error {
 	return t.transfer(unix.PTRACE_SETSIGINFO, 0, unsafe.Pointer(info))
 }
 
-// A SignalSet has bit N-1 set for signal N.
-type SignalSet uint64
-
-// SetOf returns the set that holds only signal.
-func SetOf(signal unix.Signal) SignalSet { return 1 << (signal - 1) }
-
-// Has reports whether signal is in the set.
-func (s SignalSet) Has(signal unix.Signal) bool { return s&SetOf(signal) != 0 }
+// Queued returns the details of the signals that wait for the thread or for its process.
+func (t Thread) Queued() (queued []Siginfo, err error) {
+	for _, queue := range []uint32{0, unix.PTRACE_PEEKSIGINFO_SHARED} {
+		var batch [32]Siginfo
+		request := struct {
+			skip         uint64
+			flags, count uint32
+		}{0, queue, uint32(len(batch))}
+		// A signal to us can cut a batch short.
+		for n := uintptr(1); n > 0; request.skip += uint64(n) {
+			var errno unix.Errno
+			n, _, errno = unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t), uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(&batch)), 0, 0)
+			if errno != 0 {
+				return nil, t.requestError(unix.PTRACE_PEEKSIGINFO, errno)
+			}
+			queued = append(queued, batch[:n]...)
+		}
+	}
+	return queued, nil
+}
 
 // Blocked returns the thread's signal mask. While a call such as sigsuspend has
 // a temporary mask in force, it returns the one that will be restored.
-func (t Thread) Blocked() (SignalSet, error) {
-	var set SignalSet
+func (t Thread) Blocked() (signals.Set, error) {
+	var set signals.Set
 	err := t.transfer(unix.PTRACE_GETSIGMASK, unsafe.Sizeof(set), unsafe.Pointer(&set))
 	return set, err
 }
 
 // SetBlocked sets the thread's signal mask, and ends any temporary one.
-func (t Thread) SetBlocked(set SignalSet) error {
+func (t Thread) SetBlocked(set signals.Set) error {
 	return t.transfer(unix.PTRACE_SETSIGMASK, unsafe.Sizeof(set), unsafe.Pointer(&set))
+}
+
+// SyscallInfo describes a stop at a system call.
+type SyscallInfo struct {
+	op     uint8
+	_      [23]byte
+	Number uint64 // only if Entering
+	Args   [6]uint64
+}
+
+// Entering says whether the call has yet to run.
+func (s *SyscallInfo) Entering() bool { return s.op == unix.PTRACE_SYSCALL_INFO_ENTRY }
+
+// ReadSyscall fills info. It needs Linux 5.3.
+func (t Thread) ReadSyscall(info *SyscallInfo) error {
+	return t.transfer(unix.PTRACE_GET_SYSCALL_INFO, unsafe.Sizeof(*info), unsafe.Pointer(info))
 }

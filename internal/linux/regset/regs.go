@@ -1,6 +1,11 @@
-package isa
+package regset
 
-import "github.com/backtrail/backtrail/abi"
+import (
+	"runtime"
+	"slices"
+
+	"github.com/backtrail/backtrail/abi"
+)
 
 // Reg is the index of a word in the general register set.
 type Reg int
@@ -20,21 +25,21 @@ type Regs struct {
 	Raw    []byte
 }
 
-// Fit says whether Raw has the size that the target's registers have.
-func (r *Regs) Fit() bool { return uint(len(r.Raw)/r.Target.word-r.Target.size) <= 1 } // s390 pads
-
-// RetryWait has the kernel restart a system call that has failed with EINTR, unless
-// a handler runs. It reports whether there was such a call, which only x86 tells.
-func (r *Regs) RetryWait() bool {
-	const interrupted, restartUnlessHandled = -4, 514
-	t := r.Target
-	sysClose := map[abi.Arch]int64{abi.AMD64: 3, abi.I386: 6}[t.Arch] // it has closed, even so
-	if t.restart == None || r.Signed(t.restart) < 0 || r.Signed(t.restart) == sysClose || r.Signed(t.Result) != interrupted {
-		return false
+// Of returns the registers that raw holds, whose size tells their target. That is
+// nil if there is no such one on this machine.
+func Of(raw []byte) Regs {
+	for _, arch := range hosted[runtime.GOARCH] {
+		if t := targets[arch]; uint(len(raw)/t.word-t.size) <= 1 { // s390 pads
+			return Regs{t, raw}
+		}
 	}
-	r.Set(t.Result, ^uint64(restartUnlessHandled-1))
-	return true
+	return Regs{Raw: raw}
 }
+
+var hosted = map[string][]abi.Arch{"amd64": {abi.AMD64, abi.I386}, "arm64": {abi.ARM64}, "s390x": {abi.S390X, abi.S390}}
+
+// Clone returns a copy.
+func (r *Regs) Clone() *Regs { return &Regs{r.Target, slices.Clone(r.Raw)} }
 
 // MayRestart says whether the result of a system call asks the kernel to restart it.
 func (r *Regs) MayRestart() bool {
@@ -56,10 +61,10 @@ func (r *Regs) Address(reg Reg) uint64 { return r.Target.Arch.Address(r.Get(reg)
 func (r *Regs) PC() uint64 { return r.Address(r.Target.pc) }
 
 // SetPC changes the address of the next instruction.
-func (r *Regs) SetPC(pc uint64) { r.Set(r.Target.pc, r.inMode(pc)) }
+func (r *Regs) SetPC(pc uint64) { r.Set(r.Target.pc, r.InMode(pc)) }
 
-// inMode gives a code address the bit by which s390 knows 31-bit addressing.
-func (r *Regs) inMode(addr uint64) uint64 {
+// InMode gives a code address the bit by which s390 knows 31-bit addressing.
+func (r *Regs) InMode(addr uint64) uint64 {
 	if r.Target.Arch == abi.S390 {
 		return addr | r.Get(r.Target.pc)&(1<<31)
 	}
@@ -67,7 +72,7 @@ func (r *Regs) inMode(addr uint64) uint64 {
 }
 
 // SetLink sets the return address, on a target that has a register for it.
-func (r *Regs) SetLink(addr uint64) { r.Set(r.Target.Link, r.inMode(addr)) }
+func (r *Regs) SetLink(addr uint64) { r.Set(r.Target.Link, r.InMode(addr)) }
 
 // SP returns the stack pointer.
 func (r *Regs) SP() uint64 { return r.Address(r.Target.sp) }
@@ -84,17 +89,30 @@ func (r *Regs) SetSP(sp uint64) {
 func (r *Regs) Divert(pc uint64) {
 	r.SetPC(pc)
 	r.Set(r.Target.Result, 0)
-	if r.Target.restart != None {
-		r.Set(r.Target.restart, ^uint64(0))
+	r.ForgetSyscall()
+}
+
+// ForgetSyscall makes the result of the last system call final, on x86.
+func (r *Regs) ForgetSyscall() {
+	if r.Target.Restart != None {
+		r.Set(r.Target.Restart, ^uint64(0))
 	}
 }
 
 // SetSyscall loads the number and the arguments of a system call.
 func (r *Regs) SetSyscall(number uint64, args ...uint64) {
-	r.Set(r.Target.number, number)
+	r.Set(r.Target.Number, number)
 	for i, arg := range args {
 		r.Set(r.Target.syscallArgs[i], arg)
 	}
+}
+
+// SyscallArgs returns what the registers for the arguments of a system call hold.
+func (r *Regs) SyscallArgs() (args [6]uint64) {
+	for i, reg := range r.Target.syscallArgs {
+		args[i] = r.Get(reg)
+	}
+	return args
 }
 
 // Signed returns a register as a signed number.

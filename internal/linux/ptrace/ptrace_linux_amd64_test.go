@@ -1,15 +1,8 @@
 package ptrace
 
 import (
-	"errors"
-	"io"
-	"os"
-	"os/exec"
-	"runtime"
 	"slices"
 	"testing"
-
-	"github.com/backtrail/backtrail/internal/testenv"
 )
 
 func TestParseCodeMappings(t *testing.T) {
@@ -43,37 +36,5 @@ func TestResumePC(t *testing.T) {
 		if got := c.regs.ResumePC(); got != c.want {
 			t.Errorf("%+v resumes at %d, want %d", c.regs, got, c.want)
 		}
-	}
-}
-
-func TestFollowsAProgramAndLeavesOtherChildren(t *testing.T) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	sh := testenv.Tool(t, "sh")
-	other := exec.Command(sh, "-c", ":")
-	if err := other.Start(); err != nil {
-		t.Fatal(err)
-	}
-	tracer, err := Start(sh, []string{"sh", "-c", `(exit 1); exec "$0" -c 'exit 5'`, sh}, [3]*os.File{os.Stdin, os.Stdout, os.Stderr})
-	if err != nil {
-		t.Fatal(err)
-	}
-	seen := map[StopKind]int{}
-	for stop := (Stop{Thread: Thread(tracer.PID()), Kind: Paused}); err == nil; stop, err = tracer.Wait(true) {
-		if seen[stop.Kind]++; stop.Kind == Gone {
-			continue
-		}
-		if err := stop.Thread.Continue(); err != nil {
-			t.Error(err)
-		}
-	}
-	if !errors.Is(err, io.EOF) || seen[Clone] != 1 || seen[Exec] != 1 || seen[Gone] != 2 {
-		t.Errorf("stops %v, then %v", seen, err)
-	}
-	if status, err := tracer.ExitStatus(); err != nil || status.ExitStatus() != 5 {
-		t.Errorf("status %#x, %v", status, err)
-	}
-	if err := other.Wait(); err != nil {
-		t.Errorf("the other child: %v", err)
 	}
 }

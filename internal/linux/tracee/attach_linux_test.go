@@ -1,4 +1,4 @@
-package ptrace
+package tracee
 
 import (
 	"bufio"
@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 )
 
 // TestEcho is the program that the other tests attach to.
@@ -40,11 +42,11 @@ func TestHoldStopsEveryThreadAndLetsGo(t *testing.T) {
 	echo()
 	pid := cmd.Process.Pid
 	err := Hold(pid, time.Minute, func(held []Held) error {
-		if all, _ := Thread(pid).Siblings(); len(held) < 2 || len(held) != len(all) || held[0].Thread != Thread(pid) {
+		if all, _ := ptrace.Thread(pid).Siblings(); len(held) < 2 || len(held) != len(all) || int(held[0].ID) != pid {
 			t.Errorf("held %v of %v", held, all)
 		}
 		for _, h := range held {
-			regs, err := h.Thread.Regset(1)
+			regs, err := h.ID.Regset(1)
 			if err != nil || !h.Stopped || len(regs) < 27*8 {
 				t.Errorf("%+v has %d bytes of registers, %v", h, len(regs), err)
 			}

@@ -1,0 +1,96 @@
+package tracee
+
+import (
+	"os"
+	"runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
+)
+
+// Once a stop has ended a thread's sleep, nothing tells when that began, which the rest
+// of its timeout depends on. So sleeps are noted beforehand.
+
+// A sleep is one that a thread was seen in.
+type sleep struct {
+	count uint64    // of its sleeps so far; 0 if none is noted
+	since time.Time // no earlier than its start
+	// call is noted on arm64 alone. There a call's result replaces its first argument,
+	// of which a tracer can get no other copy.
+	call ptrace.Sleep
+}
+
+// noteSleep reports whether the thread is asleep. old says that it may have been so for long.
+func (t *Thread) noteSleep(old bool) bool {
+	status, _ := t.ID.Status()
+	if status.State != 'S' {
+		return false
+	} else if status.Sleeps == t.sleep.count {
+		return true
+	}
+	t.sleep = sleep{count: status.Sleeps, since: time.Now()}
+	if old || runtime.GOARCH == "arm64" {
+		t.sleep.call, _ = t.ID.Sleep()
+	}
+	if old && mayTimeOut(t.sleep.call.Number) {
+		t.sleep.since = t.sleep.since.Add(-asleepFor(t.ID))
+	}
+	return true
+}
+
+// recallSleep uses up the note, at a stop. It holds if the stop is the only time
+// that the thread has gone to sleep since.
+func (t *Thread) recallSleep() {
+	noted := t.sleep
+	if t.sleep = (sleep{}); noted.count == 0 {
+		return
+	}
+	if status, _ := t.ID.Status(); status.Sleeps == noted.count+1 {
+		t.Entered, t.entry = noted.since, noted.call
+	}
+}
+
+// TimeWaits is for a tracer that doesn't see system calls begin. The tree then looks
+// for sleeping threads now and then, which bounds how much later an interrupted wait times out.
+func (t *Tree) TimeWaits() { t.surveyAt = time.Now() }
+
+func (t *Tree) survey() {
+	const share = 100 // of the time
+	began := time.Now()
+	if began.Before(t.surveyAt) {
+		return
+	}
+	for _, thread := range t.threads {
+		thread.noteSleep(false)
+	}
+	t.surveyAt = began.Add(max(share*time.Since(began), wakePeriod/2))
+}
+
+// asleepFor returns how long ago a thread last ran, or 0. The scheduler tells that by
+// a clock of which each CPU has its own, so we read ours on the same one.
+func asleepFor(id ptrace.Thread) time.Duration {
+	then := lastRan(id)
+	var before, there unix.CPUSet
+	if then == 0 || unix.SchedGetaffinity(0, &before) != nil {
+		return 0
+	}
+	if there.Set(id.LastCPU()); unix.SchedSetaffinity(0, &there) != nil {
+		return 0
+	}
+	now := lastRan(ptrace.Thread(unix.Gettid()))
+	if unix.SchedSetaffinity(0, &before) != nil || lastRan(id) != then {
+		return 0
+	}
+	return max(now-then, 0)
+}
+
+func lastRan(id ptrace.Thread) time.Duration {
+	text, _ := os.ReadFile(id.Path("sched"))
+	_, rest, _ := strings.Cut(string(text), "\nse.exec_start")
+	line, _, _ := strings.Cut(rest, "\n")
+	since, _ := time.ParseDuration(strings.TrimLeft(line, " :") + "ms")
+	return since
+}
