@@ -113,6 +113,17 @@ func TestPendingSignalsAllCome(t *testing.T) {
 	}
 }
 
+func TestFullSignalQueueFromTheStart(t *testing.T) {
+	c := commandOf(compile(t, "testdata/pending.c"), "full_queue")
+	want := c.succeed(t)
+	for name, traced := range c.tracers(t, "soft", "probe") {
+		traced.args = append([]string{testenv.Tool(t, "prlimit"), "--sigpending=0"}, traced.args...)
+		if got := traced.run(t); got != want {
+			t.Errorf("%s: %v\nnative: %v", name, got, want)
+		}
+	}
+}
+
 func TestChangedCodeRunsInItsNewForm(t *testing.T) { runCases(t, compile(t, "testdata/changing.c"), 1) }
 
 func TestGivesWayToTheProgramsOwnTracer(t *testing.T) {

@@ -12,6 +12,9 @@ import (
 // Go uses it for nothing, and never blocks it.
 const maskSignal = unix.SIGSTKFLT
 
+// preemptSignal is the Go runtime's.
+const preemptSignal = unix.SIGURG
+
 // handlerState is what the handler reads.
 type handlerState struct {
 	self       int32

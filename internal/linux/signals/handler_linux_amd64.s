@@ -17,12 +17,26 @@ TEXT handler<>(SB), NOSPLIT|NOFRAME, $0
 	JGT  kernel
 	MOVL Info_Sender(SI), CX
 	CMPL CX, handlerState_self(R8)
+	JEQ  own
+
+	// With the user's queue full, what our threads send each other has no sender.
+	ORL  AX, CX
 	JNE  outside
+	CMPL DI, $const_maskSignal
+	JEQ  mask
+	CMPL DI, $const_Wake
+	JEQ  next
+	CMPL DI, $const_preemptSignal
+	JEQ  next
+	JMP  outside
+
+own:
 	CMPL DI, $const_maskSignal
 	JNE  next
 	CMPL AX, $const_CodeThreadKill
 	JNE  next
 
+mask:
 	// The kernel restores the mask from the context.
 	MOVQ handlerState_changed(R8), AX
 	NOTQ AX
