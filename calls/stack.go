@@ -133,7 +133,8 @@ func (s *stack) arrive(to *site) {
 	case unknown:
 		if !s.unwindTo(to) {
 			s.markGap()
-			s.shareRoot(to, s.exact && isCloned(s.thread))
+			// A thread that was attached to may begin in a signal handler.
+			s.shareRoot(to, s.exact && isCloned(s.thread) && !to.start)
 			s.join(to, to.start)
 		}
 	default:

@@ -28,6 +28,7 @@ type Tracker struct {
 	stacks       map[*trace.Thread]*stack
 	order        []*stack
 	parkings     map[process]*parking
+	gapped       map[*trace.Buffer]bool // a gap that names no thread may hide the start of the next
 	spareHistory *history
 	draft        shortcut // the one being learned
 	strands      int      // how many have been numbered
@@ -42,7 +43,10 @@ type Tracker struct {
 
 // NewTracker returns a tracker that has seen nothing yet.
 func NewTracker() *Tracker {
-	t := &Tracker{catalog: newCatalog(), paths: newPaths(), stacks: map[*trace.Thread]*stack{}, parkings: map[process]*parking{}}
+	t := &Tracker{
+		catalog: newCatalog(), paths: newPaths(),
+		stacks: map[*trace.Thread]*stack{}, parkings: map[process]*parking{}, gapped: map[*trace.Buffer]bool{},
+	}
 	t.sharedRoot = t.paths.newRoot()
 	return t
 }
@@ -57,7 +61,7 @@ func (t *Tracker) Add(stretch *trace.Stretch) {
 	}
 	s := t.stackOf(stretch.Thread)
 	s.wake()
-	s.newborn = s.newborn && !stretch.Midway
+	s.newborn = s.newborn && !stretch.Midway && !t.gapped[stretch.Buffer]
 	t.partial = t.partial || stretch.Midway
 	graph := &stretch.Graph
 	for len(t.scripts) <= graph.Slot {
@@ -127,6 +131,7 @@ func (s *stack) apply(event *pt.Event, stretch *trace.Stretch) {
 	case pt.Commit:
 		s.transaction = 0
 	case pt.Gap:
+		s.gapped[stretch.Buffer] = true
 		s.gap(event)
 	}
 	if s.OnEvent != nil {
