@@ -38,7 +38,11 @@ func TestEachEndIsNamed(t *testing.T) {
 		"a code pointer": {func(s *sample, _ *unwind.Unwinder) {
 			binary.LittleEndian.PutUint64(slot(s, 3), s.file.Entry)
 		}, unwind.BadReturn, 3},
-		"no frame pointer":    {func(s *sample, _ *unwind.Unwinder) { s.state.Known &^= 1 << 6 }, unwind.LostRegister, 2},
+		"no frame pointer": {func(s *sample, _ *unwind.Unwinder) { s.state.Known &^= 1 << 6 }, unwind.Unproven, len(whole)},
+		"no frame pointer, and no call to find it by": {func(s *sample, _ *unwind.Unwinder) {
+			s.state.Known &^= 1 << 6
+			clear(slot(s, 2))
+		}, unwind.LostRegister, 2},
 		"a low frame pointer": {func(s *sample, _ *unwind.Unwinder) { s.state.Regs[6] = whole[1].SP - 16 }, unwind.BadStack, 2},
 		"no file": {func(s *sample, _ *unwind.Unwinder) {
 			s.space, s.state.Regs[6] = missing("/bin/gone", &image.Mapping{Start: s.state.PC, End: s.state.PC + 1}), 0
