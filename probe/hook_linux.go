@@ -259,7 +259,10 @@ func (s *session) unwoundTo(t *thread, sp uint64) {
 		return
 	}
 	if t.stack.Start > t.calls[len(t.calls)-1].frame.depth || t.stack.End == 0 { // it may have grown
-		maps, _ := t.id.Mappings()
+		var maps []ptrace.Mapping
+		if view := t.task.space.view; view != nil {
+			maps, _ = view.Mappings()
+		}
 		for _, m := range maps {
 			if m.Start < t.home && t.home <= m.End && m.Name != "[heap]" {
 				t.stack = m

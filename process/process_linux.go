@@ -53,10 +53,6 @@ func Open(pid int, opts Options) (*Process, error) {
 // Close releases the process's memory. Binaries that are not open yet may no longer be found.
 func (p *Process) Close() error { return p.view.Close() }
 
-func procPath(thread ptrace.Thread, name string) string {
-	return fmt.Sprintf("/proc/%d/%s", thread, name)
-}
-
 // ReadMemory implements [abi.Memory]. The process need not be stopped.
 func (p *Process) ReadMemory(buf []byte, addr uint64) (int, error) {
 	return p.view.ReadMemory(buf, addr)

@@ -82,7 +82,7 @@ type place struct {
 
 // namedPlaces returns where a mapping's path leads, for the thread and then for us.
 func namedPlaces(thread ptrace.Thread, path string) (places []place) {
-	root := procPath(thread, "root")
+	root := thread.Path("root")
 	paths := []string{root + path, path}
 	// A list of mappings has paths from the top of the mounts, even after a chroot.
 	if dir, _ := os.Readlink(root); len(dir) > 1 && strings.HasPrefix(path, dir+"/") {
@@ -107,7 +107,7 @@ func (f *Files) Finder() *image.Finder {
 
 // finderFor also finds the debug files in a container.
 func (f *Files) finderFor(thread ptrace.Thread) *image.Finder {
-	finder, root := f.Finder(), procPath(thread, "root")
+	finder, root := f.Finder(), thread.Path("root")
 	ours, _ := identify("/")
 	if theirs, _ := identify(root); theirs.inode != 0 && theirs != ours {
 		finder.Dirs = append(finder.Dirs, root)

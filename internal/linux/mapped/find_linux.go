@@ -147,17 +147,17 @@ func (p *Process) certainPlaces(thread ptrace.Thread, m ptrace.Mapping, named []
 // each is that of a mapping of it. Only root can follow those.
 func (p *Process) links(thread ptrace.Thread, m ptrace.Mapping) iter.Seq2[string, bool] {
 	return func(yield func(string, bool) bool) {
-		if !yield(procPath(thread, "exe"), false) {
+		if !yield(thread.Path("exe"), false) {
 			return
 		}
 		maps, _ := p.Mappings()
 		for _, now := range maps {
-			if keyOf(now) == keyOf(m) && !yield(procPath(thread, fmt.Sprintf("map_files/%x-%x", now.Start, now.End)), true) {
+			if keyOf(now) == keyOf(m) && !yield(thread.Path(fmt.Sprintf("map_files/%x-%x", now.Start, now.End)), true) {
 				return
 			}
 		}
 		if strings.HasSuffix(m.Name, loaded.DeletedSuffix) {
-			open, _ := filepath.Glob(procPath(thread, "fd/*"))
+			open, _ := filepath.Glob(thread.Path("fd/*"))
 			for _, link := range open {
 				if !yield(link, false) {
 					return

@@ -69,7 +69,7 @@ func (n *Names) locate() {
 	}
 	n.owners[1] = status.EffectiveUID
 	inside := perfmap.Path(status.InnerPID)
-	dir := regular.InRoot(procPath(thread, "root"), path.Dir(inside))
+	dir := regular.InRoot(thread.Path("root"), path.Dir(inside))
 	info, err := os.Stat(dir)
 	if err != nil || n.folder != nil && isAt(info, fdPath(n.folder)) || inside == n.ours.path && isAt(info, path.Dir(inside)) {
 		return

@@ -43,13 +43,13 @@ func (f *Files) Open(pid int) (*Process, error) {
 	p := &Process{PID: pid, files: f, modules: map[moduleKey]*image.Module{}}
 	err := ptrace.Thread(pid).ThroughLiving(func(thread ptrace.Thread) (err error) {
 		// An ended thread's other files can be opened, and are empty.
-		if _, err = os.Readlink(procPath(thread, "exe")); err != nil {
+		if _, err = os.Readlink(thread.Path("exe")); err != nil {
 			return err
 		}
-		if p.memory, err = os.Open(procPath(thread, "mem")); err != nil {
+		if p.memory, err = os.Open(thread.Path("mem")); err != nil {
 			return err
 		}
-		if p.maps, err = os.Open(procPath(thread, "maps")); err != nil {
+		if p.maps, err = os.Open(thread.Path("maps")); err != nil {
 			p.memory.Close()
 		}
 		return err
@@ -63,15 +63,11 @@ func (f *Files) Open(pid int) (*Process, error) {
 // Close releases the process. Files that are not open yet may no longer be found.
 func (p *Process) Close() error { return errors.Join(p.memory.Close(), p.maps.Close()) }
 
-func procPath(thread ptrace.Thread, name string) string {
-	return fmt.Sprintf("/proc/%d/%s", thread, name)
-}
-
 // living returns a thread whose files in /proc show the process, if there is one.
 func living(pid int) (found ptrace.Thread) {
 	found = ptrace.Thread(pid)
 	_ = found.ThroughLiving(func(thread ptrace.Thread) error {
-		_, err := os.Readlink(procPath(thread, "root"))
+		_, err := os.Readlink(thread.Path("root"))
 		if err == nil {
 			found = thread
 		}
@@ -82,7 +78,7 @@ func living(pid int) (found ptrace.Thread) {
 
 // program returns the path that the executable has now, or "".
 func (p *Process) program() string {
-	path, _ := os.Readlink(procPath(living(p.PID), "exe"))
+	path, _ := os.Readlink(living(p.PID).Path("exe"))
 	return path
 }
 
@@ -90,7 +86,7 @@ func (p *Process) program() string {
 func (p *Process) Arch() (abi.Arch, error) {
 	head := make([]byte, loaded.FileHeaderSize)
 	err := ptrace.Thread(p.PID).ThroughLiving(func(thread ptrace.Thread) error {
-		exe, err := os.Open(procPath(thread, "exe"))
+		exe, err := os.Open(thread.Path("exe"))
 		if err == nil {
 			defer exe.Close()
 			_, err = io.ReadFull(exe, head)
@@ -167,7 +163,7 @@ func (p *Process) readMaps() (string, error) {
 	}
 	// The thread through which it was opened has gone.
 	err := ptrace.Thread(p.PID).ThroughLiving(func(thread ptrace.Thread) (err error) {
-		if text, err = os.ReadFile(procPath(thread, "maps")); err == nil && len(text) == 0 {
+		if text, err = os.ReadFile(thread.Path("maps")); err == nil && len(text) == 0 {
 			err = unix.ESRCH
 		}
 		return err
@@ -199,7 +195,7 @@ func (p *Process) nameCopies(maps []ptrace.Mapping) []ptrace.Mapping {
 	copies := loaded.FindCopies(regionsOf(maps), p, program, func(r loaded.Region, header *loaded.Header) *image.File {
 		owner := mappingAt(maps, r.Start)
 		if r.End == 0 {
-			id, _ := identify(procPath(living(p.PID), "exe"))
+			id, _ := identify(living(p.PID).Path("exe"))
 			owner = ptrace.Mapping{Name: program, Major: unix.Major(id.device), Minor: unix.Minor(id.device), Inode: id.inode}
 		}
 		file, err := p.find(owner, func() *loaded.Header { return header })
