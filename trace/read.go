@@ -1,7 +1,6 @@
 package trace
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"runtime"
@@ -10,7 +9,6 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/memcap"
 	"github.com/backtrail/backtrail/internal/tally"
-	"github.com/backtrail/backtrail/perfdata"
 	"github.com/backtrail/backtrail/pt"
 )
 
@@ -195,15 +193,6 @@ func (r *reading) deliver(c *cursor, s *Stretch) error {
 	return r.visit(s)
 }
 
-// endThread notes that a cursor is past the thread whose own buffer it was reading.
-func (r *reading) endThread(c *cursor) {
-	crashed := func(crash *perfdata.Crash) bool { return cmp.Or(crash.TID, crash.PID) == c.thread.TID }
-	if c.thread != nil && c.thread != unknownThread && !slices.ContainsFunc(r.Crashes, crashed) {
-		r.ended = append(r.ended, c.thread)
-	}
-	c.thread = nil
-}
-
 func (r *reading) readBuffers(plan [][]extent) error {
 	var sequential []extent
 	var cursors []*cursor
@@ -222,7 +211,9 @@ func (r *reading) readBuffers(plan [][]extent) error {
 			c.reader.ReadAhead = 2
 		}
 	}
+	var exits []lastExit
 	if len(cursors) > 1 {
+		exits = r.lastExits()
 		var err error
 		if r.losses, err = r.newLossTracker(); err != nil {
 			return err
@@ -235,6 +226,9 @@ func (r *reading) readBuffers(plan [][]extent) error {
 			if other.time < c.time {
 				c = other
 			}
+		}
+		for ; len(exits) > 0 && exits[0].time < c.time; exits = exits[1:] {
+			r.noteEnded(exits[0].thread)
 		}
 		if more, err := r.step(c, forever); err != nil {
 			return err
