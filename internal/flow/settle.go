@@ -7,10 +7,16 @@ func (w *walker) settleReturn(a *arrival) {
 	case t.owner != none:
 		w.meet(a)
 	case a.edge == byReturn && t.zone != home && t.farZone != 0 && t.farZone != home: // another's cold part
-	case (t.is(taken) || w.padded(a.to) && !t.is(nearJump)) && !w.spanOf(a.to).has(a.to) && w.startsLikeFunction(a.to):
+	case (t.is(taken) && !w.takenByChance(a.to) || w.padded(a.to) && !t.is(nearJump)) && !w.spanOf(a.to).has(a.to) && w.startsLikeFunction(a.to):
 	default:
 		w.claim(a)
 	}
+}
+
+// takenByChance reports whether what seems to point to b is more likely text or a number.
+// Without relocations any word may, but a function that follows an aligned one would be aligned.
+func (w *walker) takenByChance(b int32) bool {
+	return w.links().Fixed && w.aligned(w.function.entry) && !w.aligned(b)
 }
 
 // settleJumps follows the waiting jumps that stay in the function, and reports
