@@ -17,7 +17,9 @@ const (
 	MaxEntries = (NetSize - entriesAt) / entrySize
 
 	// CountAt, OwnAt and ActionAt are offsets in the header.
-	CountAt, OwnAt, ActionAt = 16, 24, 96
+	CountAt  = 16
+	OwnAt    = 24
+	ActionAt = 96
 
 	handlerAt, restorerAt, entriesAt, entrySize = 128, 0x114, 512, 24
 )

@@ -53,14 +53,14 @@ var targets = map[abi.Arch]*Target{
 		size: 34, pc: 32, sp: 31, Number: 8, Restart: None, syscallArgs: span(0, 6),
 		perfOrder: span(0, 33),
 	},
-	abi.S390X: s390Target(abi.S390X, 90, 27),
-	abi.S390:  s390Target(abi.S390, 192, 35),
+	abi.S390X: s390Target(90, 27),
+	abi.S390:  s390Target(192, 35),
 }
 
 // S390R0 is where the general registers of s390 begin, after the program status word.
 const S390R0 Reg = 2
 
-func s390Target(arch abi.Arch, mmap uint64, size int) *Target {
+func s390Target(mmap uint64, size int) *Target {
 	order := span(S390R0, 16)
 	for range 16 { // the floating-point registers
 		order = append(order, None)

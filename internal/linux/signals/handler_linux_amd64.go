@@ -13,7 +13,7 @@ import (
 const maskSignal = unix.SIGSTKFLT
 
 // preemptSignal is the Go runtime's.
-const preemptSignal = unix.SIGURG
+const preemptSignal = unix.SIGURG //nolint:unused // the handler, in assembly, reads it
 
 // handlerState is what the handler reads.
 type handlerState struct {
