@@ -28,7 +28,8 @@ func (s *session) attach() (err error) {
 		k.trapHandler = ignoreSignal
 	}
 	// Threads that were running have stopped, and must not wait for the symbols.
-	for s.tree.Backlog() && s.next() {
+	for more := true; more && s.tree.Backlog(); {
+		more = s.next()
 	}
 	var t *thread
 	for _, other := range s.threads {

@@ -141,9 +141,9 @@ type Result struct {
 // Run probes a program until it and its descendants have ended, or ctx is done.
 // Then it restores their code and lets them run on, and waits for a command.
 //
-// If the calling process is killed, so is a command. An attached process is left
-// with its breakpoints, and dies at the next one: call Run from a process that
-// outlives the user's.
+// If the calling process is killed, so is a command. An attached x86-64 process then
+// steps over its breakpoints by itself, until it is next attached to. Any other dies at
+// the next one: call Run from a process that outlives the user's.
 func Run(ctx context.Context, options Options) (Result, error) {
 	defer debuginfod.Pause()()
 	var err error

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -218,6 +219,10 @@ func (s *session) enterProgram(t *thread) error {
 	t.task.space, sp.users, sp.loading = sp, 1, true
 	if err := t.load(); err != nil || s.leaves(t) {
 		return err
+	}
+	if runsValgrind(t.id) {
+		s.letGo(t.traced.Process, t.task, errors.New("valgrind would read the breakpoints as its program's code"))
+		return nil
 	}
 	if s.wantsNet(t) {
 		if err := s.spreadNet(t); err != nil {

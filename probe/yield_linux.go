@@ -1,7 +1,9 @@
 package probe
 
 import (
+	"bytes"
 	"math/bits"
+	"os"
 	"slices"
 
 	"github.com/backtrail/backtrail/internal/linux/ptrace"
@@ -55,7 +57,7 @@ func (s *session) letGo(p *tracee.Process, k *task, reason error) {
 // reclaim sets the breakpoints again in memory that a vfork child has needed without them.
 func (s *session) reclaim(t *thread) {
 	sp := t.task.space
-	if sp == nil || sp.lentTo == nil || s.leaves(t) || sp.lentTo.Len() > 0 || sharesMemory(t.id, sp.lentTo.PID) {
+	if sp == nil || sp.lentTo == nil || s.leaves(t) || sp.lentTo.Len() > 0 || awaitsExec(t.id, sp.lentTo.PID) {
 		return
 	}
 	sp.lentTo = nil
@@ -64,8 +66,8 @@ func (s *session) reclaim(t *thread) {
 	}
 }
 
-// sharesMemory reports whether a vfork child has yet to call exec. Its parent can't stop before.
-func sharesMemory(id ptrace.Thread, child int) bool {
+// awaitsExec reports whether a thread of the process still waits in vfork for the child.
+func awaitsExec(id ptrace.Thread, child int) bool {
 	threads, _ := id.Siblings()
 	for _, thread := range threads {
 		if status, _ := thread.Status(); status.State == 'D' && slices.Contains(thread.Children(), ptrace.Thread(child)) {
@@ -73,4 +75,10 @@ func sharesMemory(id ptrace.Thread, child int) bool {
 		}
 	}
 	return false
+}
+
+// runsValgrind reports whether a new program is one of valgrind's tools, which its launcher marks.
+func runsValgrind(id ptrace.Thread) bool {
+	environment, _ := os.ReadFile(id.Path("environ"))
+	return bytes.Contains(append([]byte{0}, environment...), []byte("\x00VALGRIND_LAUNCHER="))
 }

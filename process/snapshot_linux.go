@@ -57,7 +57,7 @@ func (p *Process) take(patience time.Duration, also []uint64) (s *Snapshot, maps
 			thread, err := p.readThread(h, buf)
 			if !h.Stopped {
 				status, _ := h.ID.Status()
-				busy = busy || status.State != 'D'
+				busy = busy || status.State == 'R'
 			}
 			if ptrace.IsGone(err) {
 				continue

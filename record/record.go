@@ -44,7 +44,7 @@ type Options struct {
 	// Command is the program, which is looked up in PATH, and its arguments.
 	Command []string
 	// PID, instead of Command, names a running process to record. It runs on
-	// natively afterwards, provided that the recording ends before this process does.
+	// natively afterwards, even if this process is killed.
 	PID int
 	// Duration, unless 0, ends the recording after that long, and so does closing
 	// Stop. The program runs on unrecorded.

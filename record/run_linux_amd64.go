@@ -29,7 +29,9 @@ type session struct {
 	mutex        sync.Mutex
 	out          *output
 	instructions uint64
-	onTick       func() // if set, brings the streams up to date before they are saved
+	onTick       func()        // if set, brings the streams up to date before they are saved
+	lookAround   func()        // if set, looks for what no stop tells of
+	underway     chan struct{} // closed once the first thread is being recorded
 	warnings     []string
 	death        *Death // of the first process
 	wanted       *wanted
@@ -52,7 +54,7 @@ func run(options Options) (result Result, err error) {
 }
 
 func runOnThread(options Options) (_ Result, err error) {
-	s := &session{options: options, relay: standin.NewRelay(options.RelaySignals && options.PID == 0)}
+	s := &session{options: options, underway: make(chan struct{}), relay: standin.NewRelay(options.RelaySignals && options.PID == 0)}
 	defer s.relay.Close()
 	if s.wanted, err = newWanted(options); err != nil {
 		return Result{}, err
@@ -118,6 +120,9 @@ func (s *session) startTicking() (stop func()) {
 			}
 			s.mutex.Lock()
 			s.tick()
+			if s.lookAround != nil {
+				s.lookAround()
+			}
 			s.out.flush()
 			s.settleSink()
 			s.mutex.Unlock()
@@ -135,6 +140,12 @@ func (s *session) startTicking() (stop func()) {
 
 // awaitStop tells the engine when to let the program go.
 func (s *session) awaitStop(quit <-chan struct{}) {
+	select { // attaching to a large program takes a while
+	case <-quit:
+		return
+	case <-s.underway:
+	case <-s.options.Stop:
+	}
 	var timeUp <-chan time.Time
 	if s.options.Duration > 0 {
 		timeUp = time.After(s.options.Duration)

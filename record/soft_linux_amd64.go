@@ -22,6 +22,7 @@ type translator struct {
 	crashing  map[*tracee.Process]*softThread // the one whose signal is about to dump core
 	writers   writers
 	lifelines lifelines
+	recheckAt time.Time
 	started   bool // the first thread has had its first stop
 
 	snapshotsOwed int // by threads, for the one being taken
@@ -48,7 +49,7 @@ func newTranslator(s *session) *translator {
 func (s *translator) run() error {
 	defer s.lifelines.close()
 	s.mutex.Lock()
-	s.onTick = s.collectAll
+	s.onTick, s.lookAround = s.collectAll, s.recheckAll
 	s.mutex.Unlock()
 	return s.drive(s)
 }

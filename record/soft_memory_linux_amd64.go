@@ -148,7 +148,6 @@ func (s *translator) update(t *softThread, changed []span) error {
 func (s *translator) recheck(t *softThread) error {
 	err := s.update(t, nil)
 	t.memory.cache.Recheck(guest{s, t})
-	t.memory.cache.Resync()
 	return err
 }
 

@@ -85,7 +85,7 @@ func (s *translator) beforeSyscall(t *softThread) error {
 	spans, native := memoryChange(number, &args)
 	for _, changed := range spans {
 		if t.memory.holds(changed) {
-			return errors.New("it takes the memory that holds its translated code")
+			return yield{errors.New("it takes the addresses that hold its translated code")}
 		}
 		native = native || t.memory.holdsCode(changed)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -109,4 +110,22 @@ func (s *translator) expose(t *softThread, pid int) {
 			m.cache.Invalidate(0, vsyscallStart)
 		}
 	}
+}
+
+// recheckAll looks for what a process that we don't trace has changed. Threads may be running.
+func (s *translator) recheckAll() {
+	const share = 400 // of the time
+	began := time.Now()
+	if began.Before(s.recheckAt) {
+		return
+	}
+	for m := range s.memories {
+		for t := range m.threads {
+			if t.errand == translated && !m.takenBack {
+				m.cache.Recheck(guest{s, t})
+				break
+			}
+		}
+	}
+	s.recheckAt = began.Add(share * time.Since(began))
 }

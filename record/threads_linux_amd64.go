@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/linux/tracee"
@@ -37,6 +38,7 @@ func (s *session) drive(e engine) error {
 	if s.tree.Untraced != nil {
 		s.warn("the program ran unrecorded, because %v", s.tree.Untraced)
 	}
+	getUnderway := sync.OnceFunc(func() { close(s.underway) })
 	for {
 		if !s.leaving && (s.stopping || s.failure != nil || s.out.err != nil || s.tree.Root.Len() == 0) {
 			s.leaveAll(e)
@@ -56,7 +58,9 @@ func (s *session) drive(e engine) error {
 		case event.Kind == tracee.Born && s.leaving:
 			event.Thread.Process.Leaving = true
 		}
-		e.handle(event)
+		if e.handle(event); event.Kind != tracee.Born {
+			getUnderway()
+		}
 	}
 }
 

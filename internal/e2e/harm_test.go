@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/testenv"
 )
 
@@ -125,6 +128,30 @@ func TestFullSignalQueueFromTheStart(t *testing.T) {
 }
 
 func TestChangedCodeRunsInItsNewForm(t *testing.T) { runCases(t, compile(t, "testdata/changing.c"), 1) }
+
+func TestCodeChangedFromOutsideRunsInItsNewForm(t *testing.T) {
+	s := serve(t, commandOf(compile(t, "testdata/changing.c"), "changed_from_outside", "waits").recordedTo(recordingPath(t)))
+	var pid, addr int64
+	must(fmt.Fscanln(s.out, &pid, &addr))(t)
+	memory := must(ptrace.Thread(pid).OpenMemory())(t)
+	defer memory.Close()
+	must(memory.WriteAt([]byte{0xb8, 2, 0, 0, 0, 0xc3}, addr))(t)
+	s.expectRight(t)
+}
+
+func TestValgrindRunsUnderProbe(t *testing.T) {
+	commandOf(testenv.Tool(t, "valgrind"), "-q", "--tool=none", "echo", "ran").expectUnchanged(t, "valgrind would read", "probe")
+}
+
+func TestStackLeavesA32BitWriteAlone(t *testing.T) {
+	testenv.Header(t, "errno.h", "libc6-dev-i386", "-m32")
+	s := serve(t, commandOf(compile(t, "testdata/writer.c", "-m32", "-static")))
+	time.Sleep(100 * time.Millisecond)
+	expectMatch(t, commandOf(backtrail, "stack", "-p", strconv.Itoa(s.Process.Pid)).succeed(t).stdout, `\bmain\b`)
+	if n := must(io.Copy(io.Discard, s.out))(t); n != 1<<20 {
+		t.Errorf("it wrote %d bytes", n)
+	}
+}
 
 func TestGivesWayToTheProgramsOwnTracer(t *testing.T) {
 	program := compile(t, "testdata/needs.c")

@@ -142,7 +142,7 @@ func (t *Target) takeSnapshot(also ...uint64) (err error) {
 	for _, thread := range snapshot.Threads {
 		t.Threads = append(t.Threads, Thread{thread.TID, thread.Name, core.Signal{Number: thread.Signal}, thread.Regsets, thread.State})
 		if thread.Regsets == nil {
-			t.warnings = append(t.warnings, fmt.Sprintf("thread %d is in an uninterruptible sleep, which hides most of its registers", thread.TID))
+			t.warnings = append(t.warnings, fmt.Sprintf("thread %d is in a sleep that can't be interrupted, or not without harm, which hides most of its registers", thread.TID))
 		}
 	}
 	return nil

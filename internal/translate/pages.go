@@ -111,10 +111,13 @@ func (c *Cache) noteUses(b *block, steps []step) {
 	}
 }
 
-// Recheck reads all code again, after a change whose extent is not known.
+// Recheck reads all code again, after a change whose extent is not known. Threads may be running.
 func (c *Cache) Recheck(guest Guest) {
 	for start := range c.pages {
 		c.read(guest, start)
+	}
+	if c.changed {
+		c.Resync()
 	}
 }
 

@@ -4,6 +4,7 @@
 #include <linux/userfaultfd.h>
 #include <setjmp.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/shm.h>
 
 enum { PAGE = 4096, RX = PROT_READ | PROT_EXEC, RW = PROT_READ | PROT_WRITE };
@@ -59,7 +60,7 @@ CASE(second_mapping)
 	expect(code, 2);
 }
 
-__attribute__((noinline, aligned(16))) int victim(void) { return 0x11223344; }
+__attribute__((noipa, aligned(16))) int victim(void) { return 0x11223344; }
 extern char __executable_start[];
 
 // with_binary runs change on a mapping of a copy of this program, which nobody has open for writing.
@@ -105,6 +106,18 @@ CASE(own_memory_file)
 		needs(lseek(fd, (long)victim, SEEK_SET) > 0 && write(dup(fd), returning(n), 6) == 6);
 		expect(victim, n);
 	}
+}
+
+// Given an argument, it waits for another process to write the code at the address that it prints.
+CASE(changed_from_outside)
+{
+	needs(arguments[2] != NULL);
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+	expect(victim, 0x11223344);
+	dprintf(1, "\n%d %ld\n", getpid(), (long)victim);
+	while (victim() != 2)
+		nap(5);
+	puts("all was right");
 }
 
 CASE(dropped_page)

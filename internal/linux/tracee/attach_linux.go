@@ -35,7 +35,7 @@ func OnOwnThread(trace func() error) error {
 func Attach(id int) (*Tree, error) {
 	t, err := attach(id, following, false, time.Second)
 	if err == nil {
-		t.alarm.start()
+		t.startAlarm()
 	}
 	return t, err
 }
@@ -63,7 +63,7 @@ func attach(id int, options uintptr, stopAll bool, limit time.Duration) (*Tree, 
 			}
 			var thread *Thread
 			seen[id] = true
-			if thread, err = t.seize(id, options); thread != nil && (!thread.noteSleep(true) || stopAll) {
+			if thread, err = t.seize(id, options); thread != nil && (!thread.noteSleep(true) || stopAll && !thread.sleepsInWrite()) {
 				awake = append(awake, id)
 			}
 		}
@@ -141,8 +141,8 @@ func (t *Tree) Leave() {
 // A Held is a thread that [Hold] has found.
 type Held struct {
 	*Thread
-	// Stopped is false if the thread stayed in an uninterruptible sleep. Its
-	// registers cannot be read then.
+	// Stopped is false if the thread stayed in an uninterruptible sleep, or was left in
+	// a write that could not be finished. Its registers cannot be read then.
 	Stopped bool
 	// Signal is the signal that it was about to get, or that has suspended it.
 	Signal unix.Signal

@@ -3,6 +3,7 @@ package tracee
 import (
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,6 +40,18 @@ func (t *Thread) noteSleep(old bool) bool {
 		t.sleep.since = t.sleep.since.Add(-asleepFor(t.ID))
 	}
 	return true
+}
+
+// sleepsInWrite reports whether a stop may cut the thread's write short for good. The
+// stub that finishes calls is for x86-64 alone.
+func (t *Thread) sleepsInWrite() bool {
+	call, writes := t.sleep.call, []int64{unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_SENDTO, unix.SYS_SENDMSG}
+	if runtime.GOARCH == "amd64" {
+		if writes = []int64{4, 146, 369, 370}; call.SP>>32 != 0 { // those of i386
+			return false
+		}
+	}
+	return slices.Contains(writes, call.Number)
 }
 
 // recallSleep uses up the note, at a stop. It holds if the stop is the only time

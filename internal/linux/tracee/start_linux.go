@@ -39,7 +39,7 @@ func Start(path string, argv []string, stdio [3]*os.File) (*Tree, error) {
 			return nil, fmt.Errorf("attaching to it: %w", err)
 		}
 	}
-	t.alarm.start()
+	t.startAlarm()
 	return t, nil
 }
 

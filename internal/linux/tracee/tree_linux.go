@@ -114,7 +114,7 @@ func newTree(pid, parentPID int) *Tree {
 // Close frees what the tree holds. Threads that are still traced are let go, or killed
 // if they were started by us, when the OS thread ends.
 func (t *Tree) Close() {
-	t.alarm.stop()
+	t.stopAlarm()
 	for _, p := range t.processes {
 		p.close()
 	}

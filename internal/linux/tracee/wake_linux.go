@@ -23,7 +23,7 @@ type alarm struct {
 	ringing         sync.WaitGroup
 }
 
-func (a *alarm) start() {
+func (a *alarm) startAlarm() {
 	changeFlags(signals.Wake, 0, restartCalls)
 	signals.SetBlocked(signals.Blocked() &^ signals.SetOf(signals.Wake))
 	a.tid, a.quit = unix.Gettid(), make(chan struct{})
@@ -41,7 +41,7 @@ func (a *alarm) start() {
 	})
 }
 
-func (a *alarm) stop() {
+func (a *alarm) stopAlarm() {
 	if a.quit != nil {
 		close(a.quit)
 		a.ringing.Wait()

@@ -22,9 +22,10 @@ func (t *Thread) NeedsUntraced(number uint64, args [6]uint64) (*Process, error) 
 	var reason error
 	switch number {
 	case unix.SYS_PTRACE:
-		if args[0] == unix.PTRACE_ATTACH || args[0] == unix.PTRACE_SEIZE {
+		switch args[0] {
+		case unix.PTRACE_ATTACH, unix.PTRACE_SEIZE:
 			return t.wantedProcess(int(int32(args[1])))
-		} else if args[0] == unix.PTRACE_TRACEME {
+		case unix.PTRACE_TRACEME:
 			reason = errors.New("it asks its parent to trace it")
 		}
 	case unix.SYS_CLONE, unix.SYS_CLONE3:
