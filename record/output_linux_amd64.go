@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,9 +26,9 @@ type output struct {
 	writer   *perfwrite.Writer // the sink, if that is a file
 	file     *standin.Output
 	err      error
-	ringSize uint64 // 0 keeps all of each trace
-	tail     *tail  // nil unless there are rings, and a file that outlasts us
-	begun    bool   // code has been recorded, and so is about to run
+	ringSize uint64              // 0 keeps all of each trace
+	tail     *perfwrite.TailPace // nil unless there are rings, and a file that outlasts us
+	begun    bool                // code has been recorded, and so is about to run
 
 	streams     map[*stream]struct{}
 	streamCount uint32
@@ -72,7 +71,7 @@ func createOutput(options Options, engine Engine) (*output, error) {
 		err = errors.Join(o.sink.Write(&perfdata.Recorder{Engine: string(engine)}), o.sink.Write(info))
 	} else if o.file, err = standin.Create(options.Output); err == nil {
 		if o.ringSize != 0 && o.file.IsNew() {
-			o.tail = &tail{written: time.Now()}
+			o.tail = perfwrite.NewTailPace()
 			o.writer, err = perfwrite.NewTailWriter(o.file, string(engine), o.conversion)
 		} else {
 			o.writer, err = perfwrite.NewWriter(o.file, string(engine), o.conversion)
@@ -117,7 +116,7 @@ func (o *output) write(pid, tid int, record perfdata.Record) uint64 {
 			o.begin()
 		}
 	}
-	o.tail.outdate()
+	o.tail.Outdate()
 	o.check(o.sink.Write(record))
 	if _, exits := record.(*perfdata.Exit); exits {
 		o.noteThreadExit(pid)
@@ -145,7 +144,7 @@ func (o *output) append(s *stream, packets []byte) {
 	case len(packets) == 0:
 	case s.ring != nil:
 		s.ring.add(packets)
-		o.tail.outdate()
+		o.tail.Outdate()
 	case o.err == nil:
 		o.writeSymbols()
 		o.check(o.sink.WriteTrace(s.index, s.tid, o.ticks(), packets))
@@ -162,7 +161,7 @@ func (o *output) saveRing(s *stream) {
 	o.writer.SkipTrace(s.index, dropped)
 	o.check(o.writer.WriteTrace(s.index, s.tid, o.ticks(), older, newer))
 	s.ring.total = 0
-	o.tail.outdate()
+	o.tail.Outdate()
 }
 
 func (o *output) closeStream(s *stream) {

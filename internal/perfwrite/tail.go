@@ -26,12 +26,15 @@ type TailFile interface {
 	Truncate(size int64) error
 }
 
-// A TailPiece is the newest trace of a thread, after Dropped bytes that were never written.
+// A TailPiece is the newest trace of a buffer. It is placed as by [Writer.WritePiece].
 type TailPiece struct {
-	Index   uint32
-	TID     int32
-	Dropped uint64
+	perfdata.Auxtrace
 	Packets [][]byte
+}
+
+// ThreadTail places the newest trace of a thread, after dropped bytes that were never written.
+func (w *Writer) ThreadTail(index uint32, tid int32, dropped uint64, packets ...[]byte) TailPiece {
+	return TailPiece{w.threadPiece(index, tid, dropped), packets}
 }
 
 // A tailedFile keeps writes clear of the jump and the tail.
@@ -42,14 +45,12 @@ type tailedFile struct {
 	start, size int64          // of the tail; start is 0 if there is none
 }
 
-// NewTailWriter is [NewWriter] for a recording that uses [Writer.SetTail].
+// WithTail prepares a file for a new [Writer] that uses [Writer.SetTail].
+func WithTail(file TailFile) io.WriterAt { return &tailedFile{TailFile: file} }
+
+// NewTailWriter is [NewWriter] for a file [WithTail].
 func NewTailWriter(file TailFile, engine string, clock perfdata.Clock) (*Writer, error) {
-	tailed := &tailedFile{TailFile: file}
-	w, err := NewWriter(tailed, engine, clock)
-	if err == nil {
-		w.tailed = tailed
-	}
-	return w, err
+	return NewWriter(WithTail(file), engine, clock)
 }
 
 // SetTail makes the file end in these pieces until the next call, or until it is
@@ -61,8 +62,8 @@ func (w *Writer) SetTail(tsc uint64, pieces []TailPiece) error {
 	write := func(to io.Writer) *Writer {
 		tail := &Writer{out: newBuffer(to)}
 		for _, p := range pieces {
-			tail.traceSizes = map[uint32]uint64{p.Index: w.traceSizes[p.Index] + p.Dropped}
-			_ = tail.WriteTrace(p.Index, p.TID, tsc, p.Packets...) // Flush reports a failure
+			p.Reference = tsc
+			tail.writePiece(&p.Auxtrace, p.Packets)
 		}
 		tail.EndRound()
 		return tail

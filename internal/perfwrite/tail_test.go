@@ -39,7 +39,7 @@ func writeWithTails(t *testing.T, w *Writer, afterTail func(round byte)) {
 		equal(t, w.WriteTrace(0, 10, 1, make([]byte, size)), nil)
 		if afterTail != nil {
 			packets := bytes.Repeat([]byte{byte(round + 1)}, 70_000+8000*(round%3))
-			equal(t, w.SetTail(1, []TailPiece{{Index: 1, TID: 11, Dropped: 64, Packets: [][]byte{packets[:9], packets[9:]}}}), nil)
+			equal(t, w.SetTail(1, []TailPiece{w.ThreadTail(1, 11, 64, packets[:9], packets[9:])}), nil)
 			afterTail(byte(round + 1))
 		}
 	}

@@ -69,6 +69,7 @@ func newWriter(file io.WriterAt, engine string, event perfdata.Attr) *Writer {
 		out:        newBuffer(io.NewOffsetWriter(file, 0)),
 		traceSizes: map[uint32]uint64{},
 	}
+	w.tailed, _ = file.(*tailedFile)
 	w.write(fileHeader(0, 0).u64(writerEventID).attr(&event).u64(writerIDOffset, 8))
 	w.record(perfwire.TypeEventType, 0, fields{}.addition(perfwire.AdditionRecorder).text(engine))
 	return w
@@ -129,13 +130,18 @@ func (w *Writer) writeSideband(record perfdata.Record) error {
 // its own buffer index, counting from 0. tsc is a reading of the time stamp
 // counter from after the last packet. The packets may come in several parts.
 func (w *Writer) WriteTrace(index uint32, tid int32, tsc uint64, packets ...[]byte) error {
-	const anyCPU = -1
-	piece := perfdata.Auxtrace{Header: perfdata.Header{TID: tid, CPU: anyCPU}, Index: index, AuxOffset: w.traceSizes[index], Reference: tsc}
+	piece := w.threadPiece(index, tid, 0)
+	piece.Reference = tsc
 	if size := w.writePiece(&piece, packets); size > 0 {
 		w.traceSizes[index] += size
 		w.EndRound()
 	}
 	return w.err
+}
+
+func (w *Writer) threadPiece(index uint32, tid int32, dropped uint64) perfdata.Auxtrace {
+	const anyCPU = -1
+	return perfdata.Auxtrace{Header: perfdata.Header{TID: tid, CPU: anyCPU}, Index: index, AuxOffset: w.traceSizes[index] + dropped}
 }
 
 // writePiece returns the size of the packets with their padding.
