@@ -54,28 +54,60 @@ type snapshot struct {
 	afterGap bool // it does not go on from what was saved before
 }
 
-// copyUnsaved must be called while tracing is off.
+// before copies the bytes that lead up to a position.
+func (a *traceArea) before(position, length uint64) []byte {
+	older, newer := a.between(position+a.size()-length, position+a.size())
+	return slices.Concat(older, newer)
+}
+
+// position returns that of the head of a buffer that overwrites.
 //
 // The kernel does not say how often the trace went round. It did at least once
 // if the bytes before the last head have changed where they should not have:
 // they span a PSB, whose time never repeats.
-func (a *traceArea) copyUnsaved() snapshot {
+func (a *traceArea) position() uint64 {
 	if a.mark == nil {
 		a.mark = make([]byte, min(minArea, a.size())) // a new buffer is all zeros
 	}
-	before := func(length uint64) []byte {
-		older, newer := a.between(a.head+a.size()-length, a.head+a.size())
-		return slices.Concat(older, newer)
-	}
 	fresh := (atomic.LoadUint64(a.Head) - a.head) % a.size()
 	intact := min(uint64(len(a.mark)), a.size()-fresh)
-	if !bytes.HasSuffix(a.mark, before(intact)) {
+	if !bytes.HasSuffix(a.mark, a.before(a.head, intact)) {
 		fresh += 2 * a.size() // once round could leave the oldest byte next to the last saved
 	}
-	a.head += fresh
-	a.mark = before(uint64(len(a.mark)))
+	return a.head + fresh
+}
+
+// copyUnsaved must be called while tracing is off.
+func (a *traceArea) copyUnsaved() snapshot {
+	a.head = a.position()
+	a.mark = a.before(a.head, uint64(len(a.mark)))
 	length := min(a.head-a.saved, a.size())
-	return snapshot{position: a.head - length, data: before(length)}
+	return snapshot{position: a.head - length, data: a.before(a.head, length)}
+}
+
+// copyWhileTracing returns at most limit of the newest bytes, without those that the
+// processor has overwritten meanwhile. publish must bring the head up to date.
+func (a *traceArea) copyWhileTracing(limit uint64, publish func() error) snapshot {
+	if publish() != nil {
+		return snapshot{}
+	}
+	head := a.position()
+	data := a.before(head, min(head-a.saved, a.size(), limit))
+	if publish() != nil {
+		return snapshot{}
+	}
+	most := min(uint64(len(data)), a.size()-(atomic.LoadUint64(a.Head)-head)%a.size())
+	// If it has gone all the way round, only the bytes show that.
+	const step = 4 << 10
+	var intact uint64
+	for intact < most {
+		length := min(step, most-intact)
+		if !bytes.HasSuffix(data[:uint64(len(data))-intact], a.before(head-intact, length)) {
+			break
+		}
+		intact += length
+	}
+	return snapshot{position: head - intact, data: data[uint64(len(data))-intact:]}
 }
 
 // choose returns the part of a snapshot to save: about keep bytes, up to the first

@@ -155,8 +155,8 @@ func TestFilterRanges(t *testing.T) {
 	options.Filters = []string{"target", fmt.Sprintf("%#x-%#x", start, end), "@" + program}
 	_, err := k.run(options)
 	must(t, err)
-	// The range is the function again.
-	if want := fmt.Sprintf("filter %#x/%#x@%s,filter 0x1000/", start-0x400000, end-start, program); !strings.HasPrefix(k.filters[0], want) {
+	// The range is the function again. At 0x1000 the headers' mapping would take the filter.
+	if want := fmt.Sprintf("filter %#x/%#x@%s,filter 0x1001/", start-0x400000, end-start, program); !strings.HasPrefix(k.filters[0], want) {
 		t.Errorf("the filter is %q, not %q…", k.filters[0], want)
 	}
 }

@@ -23,6 +23,8 @@ type buffer struct {
 	// skew is added to positions in the file. It leaves a gap where the trace has
 	// one that positions don't show.
 	skew uint64
+	// tailEnd is the position at which the file's tail ends.
+	tailEnd uint64
 	// restarts is how many more times to enable the tracers.
 	restarts int
 	// lostAt and fullAt are where the kernel last reported a loss, and where the

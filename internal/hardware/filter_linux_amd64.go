@@ -135,9 +135,7 @@ func (s *session) spansIn(f filter, file *image.File) (spans []image.Symbol, err
 		if code.Kind == match.Cold || code.Kind == match.Resolver {
 			continue
 		}
-		for _, doubt := range f.pattern.Doubts(file, code) {
-			s.out.warn("%s", doubt)
-		}
+		s.filterWarnings = append(s.filterWarnings, f.pattern.Doubts(file, code)...)
 		span := code.Symbol
 		if around, ok := funcs.Of(file).At(span.Start); ok && code.Kind == match.Address {
 			span.Start, span.End = around.Start, around.End

@@ -111,13 +111,13 @@ func (s *session) addTracer(b *buffer, tid, traceSize int) error {
 	}
 	b.tracers = append(b.tracers, tracer)
 	if s.plan.filter != "" {
-		return tracer.SetFilter(s.plan.filter)
+		return s.setFilter(tracer)
 	}
 	return nil
 }
 
-// followLate gives a new thread its own buffer. It has run for a while by now.
-func (s *session) followLate(tid int) {
+// followNew gives a new thread its own buffer, whose trace starts at position skew.
+func (s *session) followNew(tid int, skew uint64) {
 	if slices.ContainsFunc(s.buffers, func(b *buffer) bool { return b.tid == tid && !b.hasEnded() }) {
 		return
 	}
@@ -126,7 +126,7 @@ func (s *session) followLate(tid int) {
 		b, err = s.addThreadBuffer(tid, size)
 	}
 	if err == nil {
-		b.skew, err = gapSize, b.enable()
+		b.skew, err = skew, b.enable()
 	}
 	if err != nil && ptrace.Thread(tid).HasEnded() {
 		s.out.warn("some threads ended before they got a buffer, and are missing; leave out --per-thread")

@@ -1,6 +1,8 @@
 package hardware
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/backtrail/backtrail/internal/perfevent"
@@ -8,7 +10,7 @@ import (
 )
 
 // A filterWatch tells when the kernel has left some thread with address filters that
-// don't fit its memory.
+// don't fit its memory, where the [holder] could not see to that.
 //
 // The kernel turns a filter on a file into addresses for each thread, whenever that
 // thread itself maps the file. A new thread or process copies them not from its
@@ -17,7 +19,7 @@ import (
 // of a child that has mapped the file anew, and the siblings of a thread that maps it.
 type filterWatch struct {
 	root    int32
-	files   map[string]bool
+	files   []filterFile
 	inherit bool // or else each thread is a root
 
 	// placements numbers the ways in which processes have the files mapped. It is 0 for not at all.
@@ -26,19 +28,22 @@ type filterWatch struct {
 	count         uint64
 	threaded      map[int32]bool
 
+	// Since these times, the holder has not seen a process's mappings, or has let go of it.
+	unwatched, released map[int32]uint64
+
+	fixed map[string]uint64 // as in [placedFilter]
+	// misplaced names a file that some process has mapped where its fixed filter is not.
+	misplaced string
+
 	// stale says that the filters must be set again, which recomputes them for all threads.
 	stale bool
 }
 
-// newFilterWatch takes the filters in the kernel's syntax.
-func newFilterWatch(filters string, root int, inherit bool) *filterWatch {
-	w := &filterWatch{root: int32(root), inherit: inherit, files: map[string]bool{}, placements: map[int32]uint64{}, threaded: map[int32]bool{}}
-	for filter := range strings.SplitSeq(filters, ",") {
-		if _, path, ok := strings.Cut(filter, "@"); ok {
-			w.files[path] = true
-		}
+func newFilterWatch(files []filterFile, root int, inherit bool) *filterWatch {
+	return &filterWatch{
+		root: int32(root), inherit: inherit, files: files, placements: map[int32]uint64{}, threaded: map[int32]bool{},
+		unwatched: map[int32]uint64{}, released: map[int32]uint64{},
 	}
-	return w
 }
 
 // note takes records in the order of time, which is 0 for the state at the start.
@@ -48,19 +53,49 @@ func (w *filterWatch) note(record perfdata.Record) {
 		if r.Exec {
 			w.place(&r.Header, 0)
 			delete(w.threaded, r.PID)
+			forget(w.unwatched, r.PID, r.Time)
 		} else if r.TID != r.PID {
 			w.threaded[r.PID] = true
 		}
 	case *perfdata.Mmap:
-		if w.files[r.Filename] {
+		if slices.ContainsFunc(w.files, func(f filterFile) bool { return f.path == strings.TrimSuffix(r.Filename, " (deleted)") }) {
+			if base, ok := w.fixed[r.Filename]; ok && base != r.Addr-r.FileOffset {
+				w.misplaced = r.Filename
+			}
 			w.count++
 			w.place(&r.Header, w.count)
-			w.stale = w.stale || r.Time != 0 && w.threaded[r.PID]
+			w.stale = w.stale || r.Time != 0 && w.threaded[r.PID] && (since(w.unwatched, r.PID, r.Time) || since(w.released, r.PID, r.Time))
 		}
 	case *perfdata.Fork:
 		placement := w.placements[r.ParentPID]
 		w.placements[r.PID], w.threaded[r.PID] = placement, r.PID == r.ParentPID
-		w.stale = w.stale || w.inherit && placement != 0 && placement != w.rootPlacement
+		if r.PID != r.ParentPID { // the ID may have been another's
+			forget(w.unwatched, r.PID, r.Time)
+			forget(w.released, r.PID, r.Time)
+		}
+		if w.misses(r) {
+			w.stale = w.stale || w.inherit && placement != 0 && placement != w.rootPlacement
+		}
+	}
+}
+
+// misses reports whether a thread has started unseen by the holder. So will all that it starts.
+func (w *filterWatch) misses(r *perfdata.Fork) bool {
+	missed := since(w.released, r.ParentPID, r.Time)
+	if missed && r.PID != r.ParentPID {
+		w.released[r.PID] = r.Time
+	}
+	return missed
+}
+
+func since(times map[int32]uint64, pid int32, now uint64) bool {
+	then, ok := times[pid]
+	return ok && then <= now
+}
+
+func forget(times map[int32]uint64, pid int32, now uint64) {
+	if since(times, pid, now) {
+		delete(times, pid)
 	}
 }
 
@@ -70,20 +105,42 @@ func (w *filterWatch) place(by *perfdata.Header, placement uint64) {
 	}
 }
 
-// refreshFilters sets the filters again if some thread needs that.
-func (s *session) refreshFilters() {
+// catchUp sets the filters again if some thread has run with wrong ones, which is a gap.
+func (s *session) catchUp() {
 	watch := s.out.filters
+	if watch != nil && watch.misplaced != "" {
+		s.out.warn("the trace has gaps: the kernel can't filter the first code of %s where it is loaded anew; %s", watch.misplaced, separateCode)
+		watch.misplaced = ""
+		s.markGaps()
+	}
 	if watch == nil || !watch.stale {
 		return
 	}
 	watch.stale = false
-	s.out.warn("some threads got --filter up to %v late, and their first calls may be missing: the kernel does not follow it "+
-		"into the threads of a program that a child runs, or when one of several threads loads its file", 3*passPeriod)
+	s.out.warn("the trace has gaps: some threads got --filter late, since their process could not be held under ptrace, or loaded the filter's file again")
+	s.renewFilters()
+	s.markGaps()
+}
+
+// markGaps says that trace is missing up to now, which may be so on any CPU.
+func (s *session) markGaps() {
 	for _, b := range s.buffers {
-		if err := each(b.tracers, func(e event) error { return e.SetFilter(s.plan.filter) }); err != nil {
-			s.out.warn("some threads are not recorded, since --filter can't be set again: %v", err)
+		if b.trace != nil {
+			s.drain(b)
+			s.out.writeGap(b)
 		}
 	}
+}
+
+// renewFilters has the kernel work out the addresses for all threads anew.
+func (s *session) renewFilters() {
+	if err := each(s.buffers, s.setFilters); err != nil {
+		s.out.check(fmt.Errorf("setting --filter again: %w", err))
+	}
+}
+
+func (s *session) setFilters(b *buffer) error {
+	return each(b.tracers, func(e event) error { return e.SetFilter(s.placed.text) })
 }
 
 // pinEvents keeps a root's events with it. The kernel swaps the events of a parent

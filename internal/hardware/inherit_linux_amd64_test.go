@@ -1,10 +1,7 @@
 package hardware
 
 import (
-	"slices"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/perfdata"
 )
@@ -33,39 +30,17 @@ func TestWhenFiltersAreStale(t *testing.T) {
 		"loaded beside threads":        {[]perfdata.Record{start(1, 1, 2), load(1, 1)}, true},
 		"loaded beside earlier thread": {append(attached[:1:1], load(1, 2)), true},
 	} {
-		watch := newFilterWatch("filter 0xffffffff81000000/0x10,filter 0x10/0x10@/code", 1, true)
-		for _, record := range c.records {
-			watch.note(record)
-		}
-		if watch.stale != c.stale {
-			t.Errorf("%s: stale is %v", name, watch.stale)
-		}
-	}
-}
-
-func TestFiltersReachNewThreads(t *testing.T) {
-	program := compileScenes(t)
-	for script, late := range map[string]bool{`exec "$0" family 300000`: false, `"$0" family 300000; exit`: true} {
-		k, options := simulate(t, nil), optionsFor(t, "sh", "-c", script, program)
-		options.Filters = []string{"marker@" + program}
-		setBeforeAnExit := 0
-		k.onRecord = func(record perfdata.Record) {
-			if _, ok := record.(*perfdata.Exit); ok && setBeforeAnExit == 0 {
-				setBeforeAnExit = len(k.filters)
+		for _, held := range []bool{false, true} {
+			watch := newFilterWatch([]filterFile{{path: "/code"}}, 1, true)
+			if !held {
+				watch.released[1] = 0
 			}
-		}
-		result, err := k.run(options)
-		must(t, err)
-		for _, r := range k.rings {
-			if r.owner.tid != result.PID {
-				t.Errorf("new threads would copy the filters of thread %d, not of %d", r.owner.tid, result.PID)
+			for _, record := range c.records {
+				watch.note(record)
 			}
-		}
-		if !slices.ContainsFunc(k.others, func(a unix.PerfEventAttr) bool { return a.Bits&unix.PerfBitInherit == 0 }) {
-			t.Error("a child would inherit all events, and could swap them with its parent")
-		}
-		if again := setBeforeAnExit > len(k.rings); again != late || hasWarning(result, "late") != late {
-			t.Errorf("%s: the filters of %d buffers were set %d times, with the warnings %q", script, len(k.rings), setBeforeAnExit, result.Warnings)
+			if watch.stale != (c.stale && !held) {
+				t.Errorf("%s, held %v: stale is %v", name, held, watch.stale)
+			}
 		}
 	}
 }

@@ -30,12 +30,12 @@ func TestFiltersTakeTheNamesOfOtherCommands(t *testing.T) {
 				}
 				f, err := parseFilter(c.Func)
 				must(t, err)
-				s := &session{plan: new(plan), out: new(output)}
+				s := &session{plan: new(plan)}
 				got, err := s.resolveFilter(f, []string{program})
 				if err != nil || !slices.Equal(got, want) {
 					t.Errorf("%s: got %q and %v, want %q", c.Func, got, err, want)
 				}
-				if said := strings.Join(s.out.warnings, "\n"); (said == "") != (c.Shares == "") || !strings.Contains(said, c.Shares) {
+				if said := strings.Join(s.filterWarnings, "\n"); (said == "") != (c.Shares == "") || !strings.Contains(said, c.Shares) {
 					t.Errorf("%s: the warnings are %q", c.Func, said)
 				}
 			}

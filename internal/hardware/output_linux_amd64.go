@@ -24,7 +24,8 @@ type output struct {
 	err      error
 	warnings []string
 	binaries binaries
-	filters  *filterWatch // nil without any
+	filters  *filterWatch        // nil without any
+	tail     *perfwrite.TailPace // nil unless the file has one
 
 	// clock gives the kernel's times. The file's count from origin.
 	clock  perfdata.Clock
@@ -54,11 +55,20 @@ func (s *session) createOutput() (o *output, err error) {
 		info.Clock.Zero -= o.origin
 	}
 	if o.file, err = standin.Create(s.options.Output); err == nil {
-		o.writer, err = perfwrite.NewHardwareWriter(o.file, perfdata.Attr{Config: s.plan.config, ExcludeKernel: !s.plan.kernel}, info)
+		event := perfdata.Attr{Config: s.plan.config, ExcludeKernel: !s.plan.kernel}
+		if s.keepsTail() && o.file.IsNew() {
+			o.tail = perfwrite.NewTailPace()
+			o.writer, err = perfwrite.NewHardwareWriter(perfwrite.WithTail(o.file), event, info)
+		} else {
+			o.writer, err = perfwrite.NewHardwareWriter(o.file, event, info)
+		}
 	}
 	if err != nil {
 		o.discard()
 		return nil, fmt.Errorf("cannot write the recording: %w", err)
+	}
+	for _, warning := range s.filterWarnings {
+		o.warn("%s", warning)
 	}
 	if s.plan.kernel {
 		o.describeKernel()
@@ -139,6 +149,7 @@ func (o *output) write(record perfdata.Record) {
 		}
 		h.Time = max(h.Time, o.origin+1) - o.origin
 	}
+	o.tail.Outdate()
 	o.check(o.writer.Write(record))
 }
 
@@ -146,10 +157,20 @@ func (o *output) writeTrace(b *buffer, position uint64, packets ...[]byte) {
 	for _, part := range packets {
 		o.traceBytes += uint64(len(part))
 	}
+	o.tail.Outdate()
 	o.check(o.writer.WritePiece(&perfdata.Auxtrace{
 		Header: perfdata.Header{TID: int32(b.tid), CPU: int32(b.cpu)},
 		Index:  b.index, AuxOffset: position + b.skew, Reference: o.host.counter(),
 	}, packets...))
+}
+
+// writeGap marks a loss after what has been saved of a buffer. Padding follows,
+// since a gap lies between pieces and no other may come.
+func (o *output) writeGap(b *buffer) {
+	var padding [gapSize]byte
+	b.skew += gapSize
+	o.writeTrace(b, b.trace.saved, padding[:])
+	b.skew += gapSize
 }
 
 // noteDeath records the signal that killed a process. Without ptrace there are no
@@ -170,9 +191,14 @@ func (o *output) noteOutcome(pid int, outcome perfdata.Outcome) {
 
 func (o *output) flush() { o.check(o.writer.Flush()) }
 
-func (o *output) finish() error {
+// settle writes all records, once no more can come.
+func (o *output) settle() {
 	o.settled = o.newest
 	o.endRound()
+}
+
+func (o *output) finish() error {
+	o.settle()
 	o.carryRest()
 	features := perfdata.Features{BuildIDs: o.binaries.buildIDs, Cmdline: os.Args, Arch: "x86_64", CPUID: o.host.model()}
 	var system unix.Utsname

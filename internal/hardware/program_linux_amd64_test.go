@@ -55,8 +55,8 @@ func startProcess(t *testing.T, command ...string) int {
 
 // startScene returns once the scene waits for input. proceed ends that wait, and
 // checks how the program ends.
-func startScene(t *testing.T, program, scene string) (pid int, proceed func()) {
-	cmd := exec.Command(program, scene)
+func startScene(t *testing.T, program string, scene ...string) (pid int, proceed func()) {
+	cmd := exec.Command(program, scene...)
 	input, _ := cmd.StdinPipe()
 	ready, _ := cmd.StdoutPipe()
 	must(t, cmd.Start())

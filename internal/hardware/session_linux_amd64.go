@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,6 +34,13 @@ type session struct {
 	// began is the time stamp counter from before any event was opened.
 	began uint64
 
+	filterFiles    []filterFile
+	filterWarnings []string // from before there is an output
+	placed         placedFilter
+	holder         *holder // nil unless filters name files, and ptrace is to be had
+
+	// mu guards the rest against the holder.
+	mu                     sync.Mutex
 	buffers                []*buffer // those of the CPUs first, in the order of cpus
 	bufferCount            uint32
 	pins                   []event
@@ -53,6 +61,7 @@ func (h *host) run(options Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	defer func() { _ = each(s.filterFiles, filterFile.Close) }()
 	defer s.close()
 	if options.PID != 0 {
 		return s.attach()
@@ -83,10 +92,19 @@ func (h *host) newSession(options Options) (*session, error) {
 
 // close lets a program that runs on do so at no cost.
 func (s *session) close() {
+	s.holder.leave()
 	s.closeBuffers()
 	if s.trigger != nil {
 		s.trigger.close()
 	}
+}
+
+// now returns the time as the kernel's records have it, or 0 if that is not known.
+func (s *session) now() uint64 {
+	if !s.out.clock.Valid {
+		return 0
+	}
+	return s.out.clock.Time(s.host.counter())
 }
 
 func (s *session) enable() error  { return each(s.buffers, (*buffer).enable) }
@@ -94,6 +112,8 @@ func (s *session) disable() error { return each(s.buffers, (*buffer).disable) }
 
 // record runs until descriptor wake can be read, isOver says so, or the options do.
 func (s *session) record(wake int, isOver func() bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.out.file.Keep()
 	start, shown := time.Now(), uint64(0)
 	for ticked, woken := start, false; !woken && s.out.err == nil && !s.isDone(); {
@@ -110,6 +130,7 @@ func (s *session) record(wake int, isOver func() bool) {
 		}
 		ticked, woken = time.Now(), woken || isOver()
 		s.out.flush()
+		s.renewTail()
 		if s.options.Progress != nil && s.out.traceBytes != shown {
 			shown = s.out.traceBytes
 			s.options.Progress(shown)
@@ -139,7 +160,10 @@ func (s *session) wait(timeout time.Duration, wake int) bool {
 		fds = append(fds, unix.PollFd{Fd: int32(b.events[b.awake].FD()), Events: unix.POLLIN})
 	}
 	limit := unix.NsecToTimespec(timeout.Nanoseconds())
-	if _, err := unix.Ppoll(fds, &limit, nil); err != nil && !errors.Is(err, unix.EINTR) {
+	s.mu.Unlock()
+	_, err := unix.Ppoll(fds, &limit, nil)
+	s.mu.Lock()
+	if err != nil && !errors.Is(err, unix.EINTR) {
 		s.out.check(fmt.Errorf("waiting for perf events: %w", err))
 	}
 	for i, b := range waiting {
@@ -163,7 +187,7 @@ func (s *session) pass() {
 		}
 	}
 	s.out.endRound()
-	s.refreshFilters()
+	s.catchUp()
 	s.out.carrySome()
 	// A trigger may yet want the trace of a thread that has ended.
 	if s.plan.perThread && s.trigger == nil {
@@ -219,8 +243,8 @@ func (s *session) note(b *buffer, record perfdata.Record) {
 			b.mayHaveStopped()
 		}
 	case *perfdata.Fork:
-		if s.plan.perThread {
-			s.followLate(int(r.TID))
+		if s.plan.perThread && (s.holder == nil || s.out.filters.misses(r)) {
+			s.followNew(int(r.TID), gapSize) // it has run for a while by now
 		}
 	}
 	if s.trigger != nil {
@@ -265,6 +289,8 @@ func (s *session) finishBuffers() {
 			s.drain(b)
 		}
 	}
+	s.out.settle()
+	s.catchUp()
 	if s.trigger != nil {
 		s.trigger.explain()
 	}

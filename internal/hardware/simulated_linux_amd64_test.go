@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -67,9 +68,10 @@ type simulator struct {
 	sysfs string
 	rings []*simulatedRing // those with a trace
 	// The tracers that were asked for, and their filters.
-	attrs   []unix.PerfEventAttr
-	filters []string
-	others  []unix.PerfEventAttr // the events that are no tracers
+	attrs      []unix.PerfEventAttr
+	filters    []string
+	filtersSet []uint64             // when
+	others     []unix.PerfEventAttr // the events that are no tracers
 	// lockable, unless 0, is the largest trace buffer that can be had.
 	lockable int
 	noClock  bool
@@ -77,6 +79,8 @@ type simulator struct {
 	// buffer just before tracing is disabled.
 	onRecord func(perfdata.Record)
 	onStop   func(*simulatedRing)
+	// onRestart sees each buffer just before its tracer takes new filters.
+	onRestart func(*simulatedRing)
 }
 
 func simulate(t *testing.T, changes map[string]string) *simulator {
@@ -143,7 +147,18 @@ func (e *simulatedEvent) Disable() error {
 }
 
 func (e *simulatedEvent) SetFilter(filter string) error {
+	filter = regexp.MustCompile(`/proc/self/fd/\d+`).ReplaceAllStringFunc(filter, func(link string) string {
+		path, _ := os.Readlink(link)
+		return path
+	})
 	e.kernel.filters = append(e.kernel.filters, filter)
+	e.kernel.filtersSet = append(e.kernel.filtersSet, perfevent.Now())
+	if e.ring.enabled { // the tracer is stopped and started
+		if e.kernel.onRestart != nil {
+			e.kernel.onRestart(e.ring)
+		}
+		e.ring.publish(0)
+	}
 	return nil
 }
 

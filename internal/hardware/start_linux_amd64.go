@@ -23,8 +23,18 @@ func (s *session) attach() (Result, error) {
 		return Result{}, fmt.Errorf("there is no process %d", s.options.PID)
 	}
 	pid := status.PID
-	if s.plan.filter, err = s.resolveFilters(filesOf(pid)); err == nil {
-		err = s.followRunning(pid)
+	if err = s.prepareFilters(filesOf(pid)); err == nil {
+		s.mu.Lock()
+		if len(s.filterFiles) > 0 {
+			// Where ptrace is refused, most threads still get the filters, and the rest a gap.
+			if awaitRelease, err := s.holdRunning(pid); err == nil {
+				defer awaitRelease()
+			}
+		}
+		if err = s.followRunning(pid); err != nil {
+			s.holder.leave()
+		}
+		s.mu.Unlock()
 	}
 	if err != nil {
 		s.out.discard()
@@ -38,14 +48,26 @@ func (s *session) attach() (Result, error) {
 
 // followRunning starts to trace a process that has loaded its program.
 func (s *session) followRunning(pid int) (err error) {
+	if err := s.placeFilters(pid); err != nil {
+		return err
+	}
 	if err := s.follow(func(visit func(int, bool) error) error { return eachThread(pid, visit) }); err != nil {
 		return err
 	}
 	if s.out, err = s.createOutput(); err != nil {
 		return err
 	}
-	if s.plan.filter != "" {
-		s.out.filters = newFilterWatch(s.plan.filter, pid, !s.plan.perThread)
+	if len(s.filterFiles) > 0 {
+		s.out.filters = newFilterWatch(s.filterFiles, pid, !s.plan.perThread)
+		s.out.filters.fixed = s.placed.fixed
+		if s.options.PID != 0 && s.holder == nil {
+			s.out.filters.released[int32(pid)] = 0
+		} else if s.holder != nil && s.holder.beganUnwatched {
+			s.out.filters.unwatched[int32(pid)] = 0
+		}
+		if s.placed.clipped {
+			s.markGaps()
+		}
 	}
 	// The sideband is on, so that nothing happens between this and its records.
 	s.out.describe(pid)
@@ -88,7 +110,7 @@ func (s *session) launch() (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if s.plan.filter, err = s.resolveFilters([]string{path}); err != nil {
+	if err = s.prepareFilters([]string{path}); err != nil {
 		return Result{}, err
 	}
 	ended, ending, err := os.Pipe()
@@ -99,12 +121,23 @@ func (s *session) launch() (Result, error) {
 	defer ending.Close()
 	relay := standin.NewRelay(s.options.RelaySignals)
 	defer relay.Close()
-	start, release := s.startInheriting, make(chan struct{})
-	if !s.plan.onExec {
-		start = s.startHeld
+	var first tracee.Event
+	start := func() (pid int, err error) {
+		if s.plan.onExec {
+			return s.startInheriting(path)
+		}
+		pid, first, err = s.startHeld(path, relay)
+		return pid, err
+	}
+	held, release := make(chan struct{}), make(chan struct{})
+	hold := func() {
+		defer close(held)
+		if s.holder != nil {
+			s.holder.holdStarted(first)
+		}
 	}
 	defer close(release)
-	pid, err := relay.StandInFor(func() (int, error) { return fromIdleThread(func() (int, error) { return start(path) }, release) })
+	pid, err := relay.StandInFor(func() (int, error) { return fromIdleThread(start, hold, release) })
 	if err != nil {
 		s.close()
 		s.out.discard()
@@ -115,7 +148,11 @@ func (s *session) launch() (Result, error) {
 	var waitErr error
 	waited := make(chan struct{})
 	go func() {
-		status, waitErr = relay.Wait(pid)
+		if s.holder != nil {
+			status, waitErr = s.holder.awaitRoot()
+		} else {
+			status, waitErr = relay.Wait(pid)
+		}
 		close(waited)
 		_ = ending.Close()
 	}()
@@ -134,24 +171,26 @@ func (s *session) launch() (Result, error) {
 	s.out.noteOutcome(pid, outcome)
 	result, err := s.finish(Result{PID: pid})
 	<-waited
+	<-held // or its children would die with us
 	result.Status = uint32(status)
 	return result, cmp.Or(err, waitErr)
 }
 
-// fromIdleThread calls start on a thread that then runs no code until release is
+// fromIdleThread calls start and then hold on a thread that then runs no code until release is
 // closed. It holds events for its child to inherit, and enabling the child's
 // enables those too. Nor may it end, since a child can ask to die with its parent.
-func fromIdleThread(start func() (int, error), release <-chan struct{}) (pid int, err error) {
+func fromIdleThread(start func() (int, error), hold func(), release <-chan struct{}) (pid int, err error) {
 	started := make(chan struct{})
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		pid, err = start()
+		close(started)
+		hold()
 		const standardSignals = 1<<31 - 1
 		var blocked, before unix.Sigset_t
 		blocked.Val[0] = standardSignals
 		_ = unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, &before)
-		close(started)
 		<-release
 		_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
 	}()
@@ -172,23 +211,22 @@ func (s *session) startInheriting(path string) (pid int, err error) {
 	return standin.Spawn(path, s.options.Command, stdio)
 }
 
-// startHeld starts a program under ptrace, and lets go once it has its events.
-// Those of one thread, filters and breakpoints can't be made before it is there.
-func (s *session) startHeld(path string) (int, error) {
+// startHeld starts a program under ptrace: one thread's events, filters and breakpoints
+// can't be made before it is there. It then lets go, or leaves it to a holder at a stop.
+func (s *session) startHeld(path string, relay *standin.Relay) (pid int, event tracee.Event, err error) {
 	tree, err := tracee.Start(path, s.options.Command, s.options.Stdio)
 	if err != nil {
-		return 0, standin.StartError(path, err)
+		return 0, event, standin.StartError(path, err)
 	}
-	defer tree.Close()
-	pid := tree.Root.PID
-	var event tracee.Event
+	pid = tree.Root.PID
 	for tree.Backlog() && err == nil { // it is born, and then paused
 		event, err = tree.Next()
 	}
 	if tree.Untraced != nil {
 		// The kernel ends tracing at such an exec anyway, and the recording says so.
+		tree.Close()
 		s.out, err = s.createOutput()
-		return pid, err
+		return pid, event, err
 	}
 	if err == nil {
 		err = s.followRunning(pid)
@@ -196,14 +234,19 @@ func (s *session) startHeld(path string) (int, error) {
 	if err == nil && s.trigger != nil {
 		event, err = s.armWhileLoading(tree, event)
 	}
+	if err == nil && len(s.filterFiles) > 0 {
+		s.holder = s.newHolder(tree, relay)
+		return pid, event, nil
+	}
+	defer tree.Close()
 	if err == nil {
 		err = event.Thread.Release(event.Signal)
 	}
 	if err != nil {
 		tree.Kill()
-		return 0, err
+		return 0, event, err
 	}
-	return pid, nil
+	return pid, event, nil
 }
 
 // armWhileLoading looks for the trigger's function in each library that the dynamic

@@ -7,7 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -53,6 +56,98 @@ static void in_threads(int count, void *(*run)(void *), long argument, int until
 		pthread_join(threads[i], NULL);
 }
 
+// Tells the test that a thread runs the filter's code now.
+static void *mark(void *unused) {
+	prctl(PR_SET_NAME, "mark");
+	return unused;
+}
+
+static void await_success(pid_t child) {
+	int status;
+	if (waitpid(child, &status, 0) != child || status)
+		exit(1);
+}
+
+// A filter's holder stops at a program's first system calls only.
+static void outlast_start(void) {
+	for (int i = 0; i < 600; i++)
+		getppid();
+}
+
+static void marks(void) {
+	outlast_start();
+	pid_t child = fork();
+	mark(NULL), in_threads(3, mark, 0, 0);
+	if (!child)
+		_exit(0);
+	await_success(child);
+}
+
+static pthread_barrier_t loaded;
+
+static void *mark_once_loaded(void *unused) {
+	pthread_barrier_wait(&loaded);
+	return mark(unused);
+}
+
+// Loads a library beside a thread. With 'w' it first waits for input, and with 'r' it loads it anew.
+static void plugin(const char *path, char how) {
+	pthread_t thread;
+	pthread_barrier_init(&loaded, NULL, 2);
+	outlast_start();
+	pthread_create(&thread, NULL, mark_once_loaded, NULL);
+	if (how == 'w')
+		(void)!write(1, "", 1), getchar();
+	void *library = dlopen(path, RTLD_NOW);
+	if (how == 'r') {
+		char *function = dlsym(library, "library_function");
+		dlclose(library);
+		mmap(function - (long)function % 4096, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+		dlopen(path, RTLD_NOW);
+	}
+	mark_once_loaded(NULL);
+	pthread_join(thread, NULL);
+	in_threads(1, mark, 0, 0);
+}
+
+static void count_signal(int unused) { calls++; }
+
+// Fails if a signal is lost, if an ignored one cuts a call short, or if job control does not work.
+static void signalled(void) {
+	static char bytes[1 << 20];
+	int ends[2], status;
+	calls = 0;
+	signal(SIGUSR1, count_signal), raise(SIGUSR1);
+	(void)!pipe(ends);
+	pid_t child = fork();
+	if (!child) {
+		close(ends[1]);
+		for (int i = 0; i < 2; i++)
+			usleep(30000), kill(getppid(), SIGWINCH), usleep(i * 30000);
+		while (read(ends[0], bytes, sizeof bytes) > 0) {
+		}
+		raise(SIGSTOP);
+		_exit(0);
+	}
+	if (calls != 1 || epoll_wait(epoll_create(1), &(struct epoll_event){0}, 1, 45) || write(ends[1], bytes, sizeof bytes) != sizeof bytes)
+		exit(2);
+	close(ends[1]);
+	if (waitpid(child, &status, WUNTRACED) != child || !WIFSTOPPED(status) || (usleep(20000), waitpid(child, &status, WNOHANG)))
+		exit(3);
+	kill(child, SIGCONT);
+	await_success(child);
+}
+
+// Its child can't be held, and runs the program anew.
+static void debugger(char *self) {
+	int status;
+	pid_t child = fork();
+	if (!child && !ptrace(PTRACE_TRACEME, 0, 0, 0))
+		execl(self, self, "marks", NULL);
+	if (!child || waitpid(child, &status, 0) != child || ptrace(PTRACE_DETACH, child, 0, 0) || waitpid(child, &status, 0) != child)
+		exit(4);
+}
+
 int main(int argc, char **argv) {
 	const char *scene = argv[1];
 	long n = argc > 2 ? atol(argv[2]) : 0;
@@ -78,6 +173,16 @@ int main(int argc, char **argv) {
 		while (access(argv[3], F_OK))
 			function(), usleep(1000);
 	}
+	if (!strcmp(scene, "marks"))
+		marks();
+	if (!strcmp(scene, "plugin"))
+		plugin(argv[2], *argv[3]);
+	if (!strcmp(scene, "signalled"))
+		signalled(), outlast_start(), signalled();
+	if (!strcmp(scene, "debugger"))
+		debugger(argv[0]);
+	if (!strcmp(scene, "daemon") && !fork())
+		usleep(100000), close(creat(argv[2], 0600));
 	if (!strcmp(scene, "loyal")) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		sigset_t blocked;

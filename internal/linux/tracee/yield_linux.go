@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -97,6 +98,15 @@ func (t *Thread) execNeedsRights(dir int, addr uint64) error {
 		path += "/" + string(name)
 	}
 	return needsRights(t.ID, path)
+}
+
+// LostRights says, at an [Exec], which privilege the new program has not gained.
+func (t *Thread) LostRights() error {
+	if keepsRights() {
+		return nil
+	}
+	path, _ := os.Readlink(t.ID.Path("exe"))
+	return needsRights(t.ID, t.ID.Path("root")+path)
 }
 
 // needsRights says which privilege a thread would fail to gain from a program, if it were traced.
