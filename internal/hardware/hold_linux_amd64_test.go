@@ -248,7 +248,7 @@ func TestHeldProgramGetsOurSignal(t *testing.T) {
 	k.onRecord = func(record perfdata.Record) {
 		if fork, ok := record.(*perfdata.Fork); ok && fork.PID != fork.ParentPID {
 			t.Cleanup(func() { _ = unix.Kill(int(fork.PID), unix.SIGKILL) }) // it outlives its parent
-			_ = unix.Kill(os.Getpid(), unix.SIGTERM)
+			terminateRecorder(t)
 		}
 	}
 	result, err := k.run(options)

@@ -327,12 +327,15 @@ func TestProgramIsLeftAlone(t *testing.T) {
 	}
 }
 
+// terminateRecorder sends us SIGTERM from another process, since our own signals are not passed on.
+func terminateRecorder(t *testing.T) { must(t, exec.Command("sh", "-c", "kill $PPID").Run()) }
+
 func TestSignalIsPassedOn(t *testing.T) {
 	k, options := simulate(t, nil), optionsFor(t, testenv.Tool(t, "sleep"), "100")
 	options.RelaySignals = true
 	k.onRecord = func(record perfdata.Record) {
 		if _, ok := record.(*perfdata.Comm); ok {
-			_ = unix.Kill(os.Getpid(), unix.SIGTERM)
+			terminateRecorder(t)
 		}
 	}
 	result, err := k.run(options)
