@@ -151,6 +151,7 @@ func TestStackLeavesA32BitWriteAlone(t *testing.T) {
 	if n := must(io.Copy(io.Discard, s.out))(t); n != 1<<20 {
 		t.Errorf("it wrote %d bytes", n)
 	}
+	check(t, s.Wait())
 }
 
 func TestGivesWayToTheProgramsOwnTracer(t *testing.T) {

@@ -80,6 +80,11 @@ func attach(id int, options uintptr, stopAll bool, limit time.Duration) (*Tree, 
 		return nil, fmt.Errorf("attaching to process %d: %w", first.PID, err)
 	}
 	t.Root.program = openProgram(t.events[0].Thread.ID)
+	for _, s := range t.queue {
+		if thread := t.threads[s.id]; thread != nil && s.kind != Gone {
+			thread.finishWayBack()
+		}
+	}
 	return t, nil
 }
 

@@ -3,7 +3,6 @@ package tracee
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -123,34 +122,6 @@ func (c *Caller) chooseSite(mask signals.Set) (err error) {
 	}
 	c.site, err = p.findSite(t.ID, c.regs.Target)
 	return err
-}
-
-// wayBack returns x86-64 code that makes a system call, and then restores the signal
-// mask and all the registers that calls overwrite.
-func wayBack(regs *regset.Regs, mask signals.Set) []byte {
-	back := regs.Clone()
-	if back.MayRestart() && back.Signed(back.Target.Restart) >= 0 {
-		const restartBlock, sysRestart = -516, 219
-		back.Set(back.Target.Result, back.Get(back.Target.Restart))
-		if back.SetPC(back.PC() - syscallSize); regs.Signed(regs.Target.Result) == restartBlock {
-			back.Set(back.Target.Result, sysRestart)
-		}
-	}
-	code := []byte{
-		0x0f, 0x05, // syscall
-		0xb8, 14, 0, 0, 0, 0xbf, 2, 0, 0, 0, // rt_sigprocmask(SIG_SETMASK,
-		0xba, 0, 0, 0, 0, 0x41, 0xba, 8, 0, 0, 0, // …, nil, 8)
-		0x48, 0x8d, 0x35, 2 + 9*10 + 6 + 8, 0, 0, 0, // lea rsi, [the mask]
-		0x0f, 0x05,
-	}
-	for _, r := range [9]struct {
-		number byte
-		at     regset.Reg
-	}{{0, 10}, {1, amd64RCX}, {2, 12}, {6, 13}, {7, 14}, {8, 9}, {9, 8}, {10, 7}, {11, amd64R11}} {
-		code = binary.LittleEndian.AppendUint64(append(code, 0x48|r.number>>3, 0xb8|r.number&7), back.Get(r.at))
-	}
-	code = binary.LittleEndian.AppendUint64(append(code, 0xff, 0x25, 0, 0, 0, 0), back.PC()) // jmp [rip]
-	return binary.LittleEndian.AppendUint64(code, uint64(mask))
 }
 
 // Preserve restores more registers than the general ones afterwards.

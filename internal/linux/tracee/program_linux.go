@@ -23,6 +23,12 @@ type program struct {
 // RoomSize is how much of the padding after a module's code the tree may write to.
 const RoomSize = 320
 
+// roomAround returns where the room is, if an x86-64 address lies in its page.
+func roomAround(addr uint64) uint64 {
+	const pageSize = 4096
+	return addr&^(pageSize-1) + pageSize - RoomSize
+}
+
 func openProgram(id ptrace.Thread) program {
 	memory, _ := id.OpenMemory() // if it is closed to us, each use fails
 	return program{memory: memory}
@@ -89,7 +95,9 @@ func (p *program) findRoom(id ptrace.Thread) uint64 {
 	const margin = 16
 	isRoom := func(addr uint64) bool {
 		held := p.read(addr-margin, margin+RoomSize)
-		return len(held) == margin+RoomSize && bytes.HasPrefix(held[margin:], finishingStub) || bytes.Equal(held, make([]byte, margin+RoomSize))
+		// A tracer that was killed in Borrow has left its way back.
+		return len(held) == margin+RoomSize && (bytes.Equal(held, make([]byte, len(held))) ||
+			bytes.HasPrefix(held[margin:], finishingStub) || bytes.HasPrefix(held[margin+len(finishingStub):], []byte(wayBackStart)))
 	}
 	if p.room != 0 && isRoom(p.room) {
 		return p.room

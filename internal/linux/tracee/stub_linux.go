@@ -117,8 +117,7 @@ func (t *Thread) enterStub(regs *regset.Regs, r *rest, leaving bool) bool {
 
 // stubOffset returns how far into the stub a thread is, up to the end of its second call.
 func (t *Thread) stubOffset(regs *regset.Regs) (offset uint64, ok bool) {
-	const pageSize = 4096
-	start := regs.PC()&^(pageSize-1) + pageSize - RoomSize
+	start := roomAround(regs.PC())
 	offset = regs.PC() - start
 	return offset, offset <= stubPiece+syscallSize && bytes.Equal(t.Process.read(start, uint64(len(finishingStub))), finishingStub)
 }
