@@ -42,7 +42,7 @@ const (
 type area struct {
 	base   uint64 // the address in the program
 	bytes  []byte // what is filled; its capacity is the whole area
-	points []point
+	points []packedPoint
 }
 
 func (a *area) here() uint64 { return a.base + uint64(len(a.bytes)) }

@@ -45,12 +45,20 @@ func translatable(i *x86.Inst) bool {
 // mayUse reports whether an instruction may name a register. A vector register
 // of the same number counts too, which only costs a little time.
 func mayUse(i *x86.Inst, r register) bool {
+	if r >= r8 && i.Encoding == x86.Legacy && i.Ext&(x86.ExtR|x86.ExtX|x86.ExtB) == 0 {
+		return false
+	}
 	is := func(number uint8) bool { return number&15 == uint8(r) }
 	if i.Encoding != x86.Legacy && is(i.Vector.V) || i.HasModRM && is(i.Reg()) {
 		return true
 	}
-	if m, ok := i.Memory(); ok {
-		return m.Base == uint8(r) || m.Index == uint8(r)
+	// Memory would load the table of vector instructions, which takes milliseconds.
+	if i.HasSIB {
+		low := uint8(r & 7)
+		return i.SIB&7 == low && (i.Ext&x86.ExtB != 0) == (r >= r8) || i.SIB>>3&7 == low && (i.Ext&x86.ExtX != 0) == (r >= r8)
+	}
+	if i.HasModRM && i.ModRM&0xc7 == 5 { // relative to rip
+		return false
 	}
 	return is(i.RM())
 }

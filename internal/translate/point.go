@@ -41,7 +41,6 @@ func slotOf(r register) slot { return 8 * slot(r) }
 // point says what a thread's state means from some translated address on.
 type point struct {
 	pc       uint64 // the program's next instruction, if source is pcFixed or pcLinear
-	offset   uint32 // in the area
 	saved    registerSet
 	outcomes outcomes
 	source   pcSource
@@ -86,7 +85,7 @@ const (
 	pcOfExit
 )
 
-type pointFlags uint16
+type pointFlags uint16 // a packedPoint has room for 13
 
 const (
 	cursorSaved  pointFlags = 1 << iota // the cursor is in its slot, not in r11
@@ -111,32 +110,45 @@ func (p point) with(registers ...register) point {
 	return p
 }
 
+// A packedPoint is a point and its offset in an area. There is one for every few instructions.
+type packedPoint struct {
+	pc    uint64 // if the code is a copy, less the offset, so that neighbours are equal
+	state uint64 // the offset, above all other fields
+}
+
+const offsetShift = 40
+
+func (p packedPoint) offset() uint64 { return p.state >> offsetShift }
+
 // mark says that p holds for what is emitted next.
 func (a *area) mark(p point) {
-	p.offset = uint32(len(a.bytes))
-	if n := len(a.points) - 1; n >= 0 && a.points[n].offset == p.offset {
+	offset, n := uint64(len(a.bytes)), len(a.points)
+	fields := uint64(p.saved) | uint64(p.outcomes)<<16 | uint64(p.source)<<24 | uint64(p.flags)<<27
+	if p.source == pcLinear {
+		p.pc -= offset
+	}
+	if n > 0 && a.points[n-1].offset() == offset {
+		n--
 		a.points = a.points[:n]
 	}
-	if n := len(a.points) - 1; n >= 0 {
-		last := a.points[n]
-		if last.source == pcLinear {
-			last.pc += uint64(p.offset - last.offset)
-		}
-		if last.offset = p.offset; last == p {
-			return
-		}
+	if n > 0 && a.points[n-1].pc == p.pc && a.points[n-1].state&(1<<offsetShift-1) == fields {
+		return
 	}
-	if len(a.points) == cap(a.points) {
-		a.points = slices.Grow(a.points, max(len(a.points), 1<<10)) // append alone grows too slowly
+	if n == cap(a.points) {
+		a.points = slices.Grow(a.points, max(n, 1<<10)) // append alone grows too slowly
 	}
-	a.points = append(a.points, p)
+	a.points = append(a.points, packedPoint{p.pc, offset<<offsetShift | fields})
 }
 
 func (a *area) pointAt(addr uint64) point {
-	offset := uint32(addr - a.base)
-	p := a.points[sort.Search(len(a.points), func(i int) bool { return a.points[i].offset > offset })-1]
+	offset := addr - a.base
+	packed := a.points[sort.Search(len(a.points), func(i int) bool { return a.points[i].offset() > offset })-1]
+	fields := packed.state & (1<<offsetShift - 1)
+	p := point{
+		pc: packed.pc, saved: registerSet(fields), outcomes: outcomes(fields >> 16), source: pcSource(fields >> 24 & 7), flags: pointFlags(fields >> 27),
+	}
 	if p.source == pcLinear {
-		p.pc, p.source = p.pc+uint64(offset-p.offset), pcFixed
+		p.pc, p.source = p.pc+offset, pcFixed
 	}
 	return p
 }

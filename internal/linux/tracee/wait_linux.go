@@ -180,7 +180,7 @@ func (t *Thread) await() error {
 	// If a leader was killed, its end is reported only after those of the other
 	// threads, which wait for us. So we must not block on one.
 	flags := unix.WALL
-	if int(t.ID) == t.Process.PID && len(t.tree.threads)+len(t.tree.strangers) > 1 {
+	if int(t.ID) == t.Process.PID && t.Process.Len() > 1 {
 		flags |= unix.WNOHANG
 	}
 	for pause := 5 * time.Microsecond; ; pause = min(2*pause, time.Millisecond) {

@@ -45,6 +45,7 @@ func TestBorrowedThreadFindsItsWayBack(t *testing.T) {
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
+	defer func() { _ = cmd.Process.Kill() }()
 	pid, lines := cmd.Process.Pid, bufio.NewReader(out)
 	echo := func() {
 		_, _ = io.WriteString(in, "hello\n")
