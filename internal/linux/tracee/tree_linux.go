@@ -222,6 +222,7 @@ func (t *Tree) adopt(id ptrace.Thread, parent *Thread) {
 		}
 	}
 	t.add(id, t.processes[status.PID], parent)
+	t.expect(id)
 	if stopped {
 		t.enqueue(early.stop)
 	}

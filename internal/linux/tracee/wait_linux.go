@@ -38,8 +38,9 @@ type waiter struct {
 	reaped bool
 	queue  []stop
 
-	outlived   bool            // by the tracees, if we die; signal stops are then only peeked at
-	recalled   []ptrace.Thread // they have been interrupted, and are yet to be seen stopping
+	outlived   bool             // by the tracees, if we die; signal stops are then only peeked at
+	recalled   []ptrace.Thread  // they have been interrupted, and are yet to be seen stopping
+	recent     [4]ptrace.Thread // those most likely to stop next
 	sinceSweep int
 	polling    polling
 }
@@ -54,7 +55,7 @@ const anyThread ptrace.Thread = -1
 func (w *waiter) next(threads map[ptrace.Thread]*Thread) (stop, error) {
 	w.recalled = w.collectEach(w.recalled)
 	if len(w.queue) == 0 {
-		if !w.poll() {
+		if !w.pollRecent(len(threads)) && !w.poll() {
 			if _, err := w.collect(anyThread, 0); err != nil {
 				return stop{}, err
 			}
@@ -62,9 +63,41 @@ func (w *waiter) next(threads map[ptrace.Thread]*Thread) (stop, error) {
 		w.beFair(threads)
 	}
 	first := w.queue[0]
+	w.expect(first.id)
 	w.recalled = slices.DeleteFunc(w.recalled, func(id ptrace.Thread) bool { return id == first.id })
 	w.queue = slices.Delete(w.queue, 0, 1)
 	return first, nil
+}
+
+// manyThreads is when it matters that a wait for any thread looks at them all, and a
+// wait for one does not.
+const manyThreads = 64
+
+// expect notes a thread that is about to run.
+func (w *waiter) expect(id ptrace.Thread) {
+	if !slices.Contains(w.recent[:], id) {
+		copy(w.recent[1:], w.recent[:])
+		w.recent[0] = id
+	}
+}
+
+// pollRecent reports whether it has found a stop, in about the time that looking at all threads takes.
+func (w *waiter) pollRecent(threads int) bool {
+	const perThread = 50 * time.Nanosecond
+	if threads < 4*manyThreads {
+		return false
+	}
+	for began := time.Now(); time.Since(began) < time.Duration(threads)*perThread; {
+		for _, id := range w.recent {
+			if id == 0 {
+				break
+			} else if found, _ := w.collect(id, unix.WNOHANG); found {
+				return true
+			}
+		}
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // it may be waiting for this processor
+	}
+	return false
 }
 
 // beFair collects the stops of other threads. The kernel always looks at them in
@@ -72,11 +105,12 @@ func (w *waiter) next(threads map[ptrace.Thread]*Thread) (stop, error) {
 func (w *waiter) beFair(threads map[ptrace.Thread]*Thread) {
 	switch w.sinceSweep++; {
 	case len(threads) == 1:
-	case !w.outlived:
+	case !w.outlived && w.sinceSweep > len(threads)/manyThreads:
+		w.sinceSweep = 0
 		for found := true; found; {
 			found, _ = w.collect(anyThread, unix.WNOHANG) // the next blocking call reports an error
 		}
-	case w.sinceSweep >= len(threads): // a stop that was peeked at hides those behind it
+	case w.outlived && w.sinceSweep >= len(threads): // a stop that was peeked at hides those behind it
 		w.sinceSweep = 0
 		for id := range threads {
 			if id != w.queue[0].id {
