@@ -57,19 +57,20 @@ func DescribeSharing(name string, others []string) string {
 func foldedWith(file *image.File, c Code, isOther func(symbol string) bool) (others []string) {
 	facts := FactsOf(file)
 	var rivals []image.Symbol
+	own := c.Symbol
 	if c.Kind == Variant {
 		all := facts.VariantsIn(c.Start, c.Start+1)
-		own := all[slices.IndexFunc(all, func(v IndirectVariant) bool { return v.Name == c.Name })]
+		own = all[slices.IndexFunc(all, func(v IndirectVariant) bool { return v.Name == c.Name })].symbol()
 		for _, v := range all {
-			if v.Resolver != own.Resolver {
-				rivals = append(rivals, image.Symbol{Start: v.Resolver, End: v.Resolver + 1, Name: v.Name})
+			if v.Resolver != own.Start {
+				rivals = append(rivals, v.symbol())
 			}
 		}
-	} else if first, _ := file.Symbols().At(c.Start); first.Start == c.Start && !facts.isAlias(c.Symbol) {
+	} else if first, _ := file.Symbols().At(c.Start); first.Start == c.Start {
 		rivals = append([]image.Symbol{first}, AliasesIn(file, c.Start, c.Start+1)...)
 	}
 	for _, s := range rivals {
-		if s.Name == c.Name || facts.isAlias(s) || !isOther(s.Name) {
+		if s.Name == c.Name || facts.isOneFunction(own, s) || !isOther(s.Name) {
 			continue
 		}
 		name := SourceName(s.Name)
@@ -83,11 +84,33 @@ func foldedWith(file *image.File, c Code, isOther func(symbol string) bool) (oth
 	return others
 }
 
+func (v IndirectVariant) symbol() image.Symbol {
+	return image.Symbol{Start: v.Resolver, End: v.Resolver + 1, Name: v.Name}
+}
+
+// isOneFunction guesses whether two symbols of the same code were meant as names of one function.
+func (f *Facts) isOneFunction(a, b image.Symbol) bool {
+	isPrivate := func(s image.Symbol) bool { return strings.HasPrefix(s.Name, "_") && !mangled.Is(s.Name) }
+	if f.isAlias(a) || f.isAlias(b) {
+		return true
+	}
+	return (isPrivate(a) || isPrivate(b)) && (hasWordsOf(a.Name, b.Name) || hasWordsOf(b.Name, a.Name))
+}
+
 // isAlias reports whether a symbol is of a kind that libraries give to a function besides its own name.
 func (f *Facts) isAlias(s image.Symbol) bool {
 	isLabel := s.End == s.Start
 	isBSD := s.Name == "index" || s.Name == "rindex" || s.Name == "bcmp" // weak, until a linker makes them local
-	return isLabel || isBSD || s.Name == "" || f.IsWeak(s) || strings.HasPrefix(s.Name, "_") && !mangled.Is(s.Name)
+	return isLabel || isBSD || s.Name == "" || f.IsWeak(s) || strings.HasPrefix(s.Name, "__") || strings.HasPrefix(s.Name, "_IO_")
+}
+
+// hasWordsOf reports whether a name has all the words of another, as _dl_find_object has those of find_object.
+func hasWordsOf(name, other string) bool {
+	words := func(s string) []string {
+		return strings.FieldsFunc(strings.ToLower(SourceName(s)), func(r rune) bool { return r == '_' })
+	}
+	own := words(name)
+	return !slices.ContainsFunc(words(other), func(word string) bool { return !slices.Contains(own, word) })
 }
 
 // UnknownVariant explains why a pattern that has found only a resolver finds no call.

@@ -83,7 +83,7 @@ func (p *Pattern) findName(file *image.File) []Code {
 
 // collect returns the code whose symbols fit best.
 func collect(file *image.File, judge func(symbol string) (title string, fit rank)) (found []Code) {
-	facts, best := FactsOf(file), tailFit
+	facts, best := FactsOf(file), anyInstanceFit
 	consider := func(symbol image.Symbol, kind Kind) {
 		if title, fit := judge(symbol.Name); fit >= best {
 			if fit > best {

@@ -68,6 +68,10 @@ var (
 	unwritten = []string{"(anonymous namespace)", "__cxx11", "__1"}
 	// standard lists those whose many functions a single word does not mean.
 	standard = []string{"std", "__gnu_cxx", "__cxxabiv1", "core", "alloc", "runtime"}
+	// versionScope fits what libraries call their inline namespaces, which a symbol does not mark as such.
+	versionScope = regexp.MustCompile(`^(_*([vV]|ndk)\d+|__\d+|lts_\d+|\w+_abi\w*_v\d+)(_\d+)*$`)
+	// typeParameters fits a list such as <T> or [K, V], as a declaration has it.
+	typeParameters = regexp.MustCompile(`^[<[]([TUKVEN]|'\w+)(, ?([TUKVEN]|'\w+))*[]>]$`)
 )
 
 // rankPath compares from the end. An empty first element, as in ::f, asks for the whole path.
@@ -79,17 +83,21 @@ func rankPath(want, have []element) rank {
 	if len(want) == 0 {
 		return noFit
 	}
+	fit := wholeFit
 	for i := len(want) - 1; len(have) > 0; have = have[:len(have)-1] {
 		switch last := have[len(have)-1]; {
-		case i >= 0 && want[i].fits(last):
+		case i >= 0 && want[i].rank(last) != noFit:
+			fit = min(fit, want[i].rank(last))
 			if i--; i < 0 && !slices.ContainsFunc(have[:len(have)-1], element.isWritten) {
-				return wholeFit
+				return fit
 			}
 		case !last.isWritten():
+		case i >= 0 && i < len(want)-1 && versionScope.MatchString(last.name):
+			fit = min(fit, tailFit)
 		case i >= 0 || rooted || len(want) == 1 && slices.Contains(standard, have[0].name):
 			return noFit
 		default:
-			return tailFit
+			return min(fit, tailFit)
 		}
 	}
 	return noFit
@@ -97,9 +105,16 @@ func rankPath(want, have []element) rank {
 
 func (e element) isWritten() bool { return !slices.Contains(unwritten, e.name) }
 
-func (e element) fits(symbol element) bool {
-	return withoutSpaces(e.name) == withoutSpaces(symbol.name) &&
-		(e.generics == "" || e.generics == "[...]" || sameTypes(e.generics, symbol.generics))
+func (e element) rank(symbol element) rank {
+	switch {
+	case withoutSpaces(e.name) != withoutSpaces(symbol.name):
+		return noFit
+	case e.generics == "" || e.generics == "[...]" || sameTypes(e.generics, symbol.generics):
+		return wholeFit
+	case symbol.generics != "" && typeParameters.MatchString(e.generics):
+		return anyInstanceFit
+	}
+	return noFit
 }
 
 func withoutSpaces(s string) string { return strings.ReplaceAll(s, " ", "") }
@@ -120,7 +135,23 @@ func sameTypes(a, b string) bool {
 	plain := func(list string) string {
 		return spellings.Replace(withoutSpaces(leadingConst.ReplaceAllString(list, "$1$2 const")))
 	}
-	return plain(a) == plain(b)
+	a, b = plain(a), plain(b)
+	return a == b || a == withoutDefaults(b)
+}
+
+// defaultArgument fits the start of a template argument that the standard library fills in.
+var defaultArgument = regexp.MustCompile(`,std::(allocator|char_traits|less|hash|equal_to|default_delete)<`)
+
+// withoutDefaults returns std::vector<int> for std::vector<int,std::allocator<int>>.
+func withoutDefaults(types string) string {
+	for {
+		at := defaultArgument.FindStringIndex(types)
+		if at == nil {
+			return types
+		}
+		_, rest, _ := cutOutside(types[at[1]:], ">")
+		types = types[:at[0]] + rest
+	}
 }
 
 // indexOutside returns where the first of the separators stands outside all brackets, or -1.

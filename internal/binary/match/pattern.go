@@ -60,7 +60,9 @@ type rank uint8
 
 const (
 	noFit rank = iota
-	// tailFit leaves out leading namespaces, or the star of a Go receiver.
+	// anyInstanceFit has a type parameter's name in place of a type.
+	anyInstanceFit
+	// tailFit leaves out leading or inline namespaces, or the star of a Go receiver.
 	tailFit
 	// nearFit leaves out a trait, a method's const, or Go's .abi0.
 	nearFit
