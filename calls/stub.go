@@ -1,11 +1,9 @@
 package calls
 
 import (
-	"strings"
-
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/internal/flow"
-	"github.com/backtrail/backtrail/internal/mangled"
 )
 
 // A stub is a PLT entry or a retpoline thunk: code that only carries out a branch for
@@ -15,7 +13,7 @@ import (
 // isStub reports whether the function with a symbol, or else the code at addr, is a stub.
 func isStub(symbol string, m *image.Mapping, addr uint64) bool {
 	if symbol != "" {
-		return strings.HasSuffix(symbol, mangled.PLTSuffix) || flow.IsThunkName(symbol)
+		return symbolize.IsStub(symbol)
 	}
 	code, _ := m.Code()
 	return addr-m.Start < uint64(len(code)) && flow.StartsStub(code[addr-m.Start:]) && !isGenerated(m.Module)

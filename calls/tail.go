@@ -1,6 +1,6 @@
 package calls
 
-import "encoding/binary"
+import "github.com/backtrail/backtrail/internal/binary/symbolize"
 
 // A function that jumps to another stays on the stack until that one returns. The
 // two are then a chain, of which only the first frame has the return address.
@@ -93,13 +93,16 @@ func (s *stack) tailCall(to *site, indirect bool) {
 // that is the region which returns there. It must then have left by a tail call. This
 // serves frames whose start was not seen, since the machine's stack keeps no trace of that.
 func (s *stack) tailCaller(resume uint64, returning region) *site {
-	const callSize, callOpcode = 5, 0xe8
-	call := s.codeBefore(resume, callSize)
-	if call == nil || call[0] != callOpcode {
+	m := s.space.Find(resume - 1)
+	if m == nil || isGenerated(m.Module) {
 		return nil
 	}
-	called := s.locate(resume + uint64(int32(binary.LittleEndian.Uint32(call[1:]))))
-	if !called.start || !called.named || called.stub || called.region == returning || called.mapping != s.space.Find(resume-1) {
+	callee := symbolize.DirectCallee(m, resume)
+	if callee == 0 {
+		return nil
+	}
+	called := s.locate(callee)
+	if !called.start || !called.named || called.stub || called.region == returning || called.mapping != m {
 		return nil
 	}
 	return &called

@@ -56,7 +56,7 @@ type session struct {
 	info      ptrace.Siginfo
 	unwinder  unwind.Unwinder
 	stack     unwind.Stack
-	frames    map[frameKey]Frame
+	frames    map[frameKey]stackSite
 	window    window
 	spare     []*call
 	serial    uint64
@@ -65,7 +65,7 @@ type session struct {
 func run(ctx context.Context, options Options) (Result, error) {
 	s := &session{
 		Options: options, threads: map[*tracee.Thread]*thread{}, tasks: map[*tracee.Process]*task{}, netted: map[int]bool{},
-		frames: map[frameKey]Frame{}, warned: map[string]bool{}, beganAt: perfevent.Now(), floats: make([]byte, 1024),
+		frames: map[frameKey]stackSite{}, warned: map[string]bool{}, beganAt: perfevent.Now(), floats: make([]byte, 1024),
 	}
 	s.catalog = newCatalog(options.Probes, s.warn)
 	if err := s.kernel.choose(options.Engine); err != nil {

@@ -35,6 +35,8 @@ func TestTailCallsInEveryCommand(t *testing.T) {
 	signatures := []string{"handle(long) long", "relay(long) int", "work(long) long"}
 	expectSame(t, "values", commandOf(program, "100").probed(t, signatures...),
 		[]string{"handle[100]", "relay[200]", "work[201]", "work=1201", "relay=1201", "handle=1201"})
+	expectMatch(t, commandOf(program, "100").under("probe", "-o", "-", "--stack", "work", "handle").succeed(t).stdout,
+		`handle\(\)\n +\w+ main in .*\n(.*\n)+.* work\(\)\n +\w+ handle in .*\n +\w+ main in `)
 	path, _ := commandOf(program, "100").recordWith(t, "--probe", signatures[0])
 	expectMatch(t, output("decode", path, "--show", "calls"), `<- work\n.*<- relay\n.*<- handle = 1201\n`)
 

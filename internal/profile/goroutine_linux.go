@@ -1,11 +1,11 @@
 package profile
 
 import (
-	"encoding/binary"
 	"slices"
 	"strings"
 
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/binary/symbolize"
 	"github.com/backtrail/backtrail/unwind"
 )
 
@@ -81,18 +81,17 @@ func beyond(frames []unwind.Frame, chain []uint64) []uint64 {
 }
 
 func (known goReturns) at(m *image.Mapping, pc uint64) goReturn {
-	const maxKnown, callSize, directCall = 1 << 16, 5, 0xe8
+	const maxKnown = 1 << 16
 	step, ok := known[site{m, pc}]
 	if ok || m == nil || pc <= m.Start || pc > m.End {
 		return step
 	}
-	if file, err := m.Module.File(); err == nil {
+	if _, err := m.Module.File(); err == nil {
 		name := goFuncName(m, pc-1)
 		// What a signal has interrupted may have had no frame at the time.
 		step.linked = name != "" && name != "runtime.asyncPreempt" && !strings.HasPrefix(name, "runtime.sigpanic") && name != "runtime.debugCallV2"
 		step.outermost, step.calledByC = name == "runtime.goexit", name == goCalledByC
-		if code, _ := file.BytesAt(pc-callSize-m.Bias(), callSize); len(code) == callSize && code[0] == directCall {
-			step.callee = pc + uint64(int32(binary.LittleEndian.Uint32(code[1:])))
+		if step.callee = symbolize.DirectCallee(m, pc); step.callee != 0 {
 			step.callsC = goFuncName(m, step.callee) == goCallsC
 		}
 	}
