@@ -11,6 +11,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/binary/match"
 	"github.com/backtrail/backtrail/internal/binary/symbolize"
+	"github.com/backtrail/backtrail/internal/mangled"
 	"github.com/backtrail/backtrail/internal/text"
 )
 
@@ -55,6 +56,20 @@ type pattern struct {
 	met   bool
 	// resolved says that the resolver of an indirect function of that name has run.
 	resolved bool
+	// target stands for the function behind a PLT stub, which takes the stub's place in a stack.
+	target *pattern
+}
+
+func parsePattern(name string) (*pattern, error) {
+	parsed, err := match.Parse(name)
+	if err != nil {
+		return nil, fmt.Errorf("function %q: %w", name, err)
+	}
+	p := &pattern{Pattern: parsed, found: map[*image.Module]map[uint64]match.Code{}}
+	if target, isStub := strings.CutSuffix(name, mangled.PLTSuffix); isStub && !parsed.IsGlob() {
+		p.target, _ = parsePattern(target) // then only the stub itself can match
+	}
+	return p, nil
 }
 
 type verdict struct {
@@ -69,11 +84,11 @@ func (f Filter) Matcher() (*Matcher, error) {
 	m := &Matcher{filter: f, functions: map[*Function]verdict{}, modules: map[*image.Module]bool{}, met: make([]bool, len(f.Modules))}
 	m.families = map[string]int32{}
 	for _, name := range f.Functions {
-		parsed, err := match.Parse(name)
+		p, err := parsePattern(name)
 		if err != nil {
-			return nil, fmt.Errorf("function %q: %w", name, err)
+			return nil, err
 		}
-		m.patterns = append(m.patterns, &pattern{Pattern: parsed, found: map[*image.Module]map[uint64]match.Code{}})
+		m.patterns = append(m.patterns, p)
 	}
 	for _, name := range f.Modules {
 		if err := match.CheckModule(name); err != nil {
@@ -106,7 +121,7 @@ func (m *Matcher) judge(f *Function) verdict {
 	if !known {
 		v = verdict{named: len(m.patterns) == 0, inModule: m.Module(f.Module)}
 		for _, p := range m.patterns {
-			if m.names(p, f) {
+			if m.names(p, f) || p.target != nil && m.names(p.target, f) {
 				v.named, p.met = true, true
 				v.family, v.stage = m.stageOf(f)
 			}

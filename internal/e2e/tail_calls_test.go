@@ -21,6 +21,7 @@ func TestTailCallsInEveryCommand(t *testing.T) {
 
 	expectMatch(t, output("report", small, "--format", "folded"), `;main;handle;relay;work \d+\n`)
 	expectMatch(t, output("report", small, "--function", "relay", "--json"), `"caller":"handle".*\n.*"callee":"work"`)
+	expectMatch(t, output("report", small, "--function", "strtol@plt", "--format", "folded"), `(?m)^\w*strtol\w* \d+$`)
 	expectMatch(t, output("report", small, "--function", "handle", "--format", "callgrind"), `cfn=\(\d+\)`)
 	expectMatch(t, output("report", large, "--function", "handle", "--min-duration", "9999i", "--format", "folded"), `handle;relay;work \d{7}`)
 	expectMatch(t, output("decode", small, "--function", "handle", "--show", "calls", "--json"),
