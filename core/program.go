@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"sort"
-	"strings"
 	"sync"
 
 	"github.com/backtrail/backtrail/abi"
@@ -231,7 +230,7 @@ func (p *Program) find(path string, buildID []byte, check func(*image.File) erro
 	}
 	var rootErr error
 	if p.sysroot != "" {
-		place := regular.InRoot(p.sysroot, strings.TrimSuffix(path, loaded.DeletedSuffix))
+		place := regular.InRoot(p.sysroot, regular.Undeleted(path))
 		file, err := checked(p.finder.FindAt(place, path, buildID))
 		if err == nil {
 			return file, nil

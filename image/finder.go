@@ -77,7 +77,7 @@ func (f *Finder) Find(path string, buildID []byte) (*File, error) {
 				file.Name = baseName(path)
 			}
 			file.debugDirs = f.trees()
-			file.recordedPath = strings.TrimSuffix(path, deletedSuffix)
+			file.recordedPath = regular.Undeleted(path)
 			if buildID == nil && candidate == file.recordedPath && candidate != path {
 				file.warn("identity", errors.New("the recorded file was deleted, and no build ID shows that this is the same"))
 			}
@@ -96,11 +96,8 @@ func (f *Finder) Find(path string, buildID []byte) (*File, error) {
 	return nil, &NotFoundError{path, buildID}
 }
 
-// deletedSuffix is what Linux adds to the path of a file that was unlinked.
-const deletedSuffix = " (deleted)"
-
 func baseName(recorded string) string {
-	return path.Base(filepath.ToSlash(strings.TrimSuffix(recorded, deletedSuffix)))
+	return path.Base(filepath.ToSlash(regular.Undeleted(recorded)))
 }
 
 func isAbsent(err error) bool {
@@ -120,7 +117,7 @@ func (f *Finder) trees() []string { return slices.Concat(f.Dirs, f.cache()) }
 func (f *Finder) candidates(recorded string, buildID []byte) []string {
 	var list []string
 	byID := func(dir string) { list = append(list, buildid.Entries(dir, buildID, "elf", "vdso")...) }
-	live := strings.TrimSuffix(recorded, deletedSuffix)
+	live := regular.Undeleted(recorded)
 	for _, dir := range f.Dirs {
 		if live != "" {
 			list = append(list, under(dir, live), under(dir, baseName(live)))

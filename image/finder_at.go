@@ -1,6 +1,6 @@
 package image
 
-import "strings"
+import "github.com/backtrail/backtrail/internal/regular"
 
 // FindAt is like [Finder.Find] for a binary whose place is known, such as
 // /proc/PID/exe. The file takes its name from the recorded path, and its
@@ -12,6 +12,6 @@ func (f *Finder) FindAt(place, recorded string, buildID []byte) (*File, error) {
 	}
 	file.Name = baseName(recorded)
 	file.debugDirs = f.trees()
-	file.recordedPath = strings.TrimSuffix(recorded, deletedSuffix)
+	file.recordedPath = regular.Undeleted(recorded)
 	return file, nil
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/backtrail/backtrail/internal/mangled"
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
 // Module is a binary that a program mapped. Its file is looked for only when
@@ -40,7 +41,7 @@ func (m *Module) Name() string {
 	case m.Path == "//anon":
 		return "[anon]"
 	}
-	return path.Base(strings.ReplaceAll(strings.TrimSuffix(m.Path, " (deleted)"), `\`, "/"))
+	return path.Base(strings.ReplaceAll(regular.Undeleted(m.Path), `\`, "/"))
 }
 
 // File returns the module's file, or the reason that there is none.

@@ -3,7 +3,6 @@ package record
 import (
 	"slices"
 	"sort"
-	"strings"
 
 	"github.com/backtrail/backtrail/funcs"
 	"github.com/backtrail/backtrail/image"
@@ -12,6 +11,7 @@ import (
 	"github.com/backtrail/backtrail/internal/jitdump"
 	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/regular"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -43,7 +43,7 @@ func (s *space) moduleOf(thread ptrace.Thread, m ptrace.Mapping) *module {
 	if known := s.out.modules[found]; known != nil {
 		return known
 	}
-	file, path := found.File, strings.TrimSuffix(m.Name, loaded.DeletedSuffix)
+	file, path := found.File, regular.Undeleted(m.Name)
 	added := &module{id: uint32(len(s.out.modules) + 1), path: path, file: file, pages: map[uint64][]byte{}}
 	added.hasSequences = slices.ContainsFunc(file.Sections, func(s image.Section) bool { return s.Name == "__rseq_cs" })
 	added.image = image.NewModule(path, file.BuildID, func() (*image.File, error) { return file, nil })

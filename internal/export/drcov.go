@@ -11,6 +11,7 @@ import (
 
 	"github.com/backtrail/backtrail/calls"
 	"github.com/backtrail/backtrail/internal/reach"
+	"github.com/backtrail/backtrail/internal/regular"
 	"github.com/backtrail/backtrail/internal/text"
 	"github.com/backtrail/backtrail/pt"
 )
@@ -83,7 +84,7 @@ func drcovModule(m *reach.Module, id int) string {
 		end = max(end, segment.Addr+segment.Size)
 	}
 	// Importers split the line at every comma, and match the end of the path with the name of the open file.
-	path := strings.ReplaceAll(text.Printable(strings.TrimSuffix(m.Path, " (deleted)")), ",", "_")
+	path := strings.ReplaceAll(text.Printable(regular.Undeleted(m.Path)), ",", "_")
 	return fmt.Sprintf("%3d, 0x%016x, 0x%016x, 0x%016x, %s\n", id, m.Bias+file.Base(), m.Bias+end, m.Bias+max(file.Entry, file.Base()), path)
 }
 

@@ -3,9 +3,9 @@ package hardware
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/backtrail/backtrail/internal/perfevent"
+	"github.com/backtrail/backtrail/internal/regular"
 	"github.com/backtrail/backtrail/perfdata"
 )
 
@@ -58,7 +58,7 @@ func (w *filterWatch) note(record perfdata.Record) {
 			w.threaded[r.PID] = true
 		}
 	case *perfdata.Mmap:
-		if slices.ContainsFunc(w.files, func(f filterFile) bool { return f.path == strings.TrimSuffix(r.Filename, " (deleted)") }) {
+		if slices.ContainsFunc(w.files, func(f filterFile) bool { return f.path == regular.Undeleted(r.Filename) }) {
 			if base, ok := w.fixed[r.Filename]; ok && base != r.Addr-r.FileOffset {
 				w.misplaced = r.Filename
 			}

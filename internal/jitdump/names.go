@@ -3,12 +3,14 @@ package jitdump
 import (
 	"path"
 	"strings"
+
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
 // IsLog reports whether a recorded path is that of a log: jit-PID.dump. A
 // compiler maps its log as code, so that the recording names it.
 func IsLog(recorded string) bool {
-	return isNumbered(strings.TrimSuffix(recorded, " (deleted)"), "jit-", ".dump")
+	return isNumbered(regular.Undeleted(recorded), "jit-", ".dump")
 }
 
 // IsInjected reports whether a recorded path is that of a file which perf inject

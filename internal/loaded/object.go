@@ -10,10 +10,11 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/image"
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
-// DeletedSuffix is what Linux adds to the path of a file that was unlinked.
-const DeletedSuffix = " (deleted)"
+// DeletedSuffix ends the name of a mapping whose file was unlinked.
+const DeletedSuffix = regular.DeletedSuffix
 
 // The names of mappings that have no file.
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/buildid"
 	"github.com/backtrail/backtrail/internal/linux/ptrace"
-	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
 // ErrGone is why the file of an [Event] is not found.
@@ -112,7 +112,7 @@ func (f *Files) stillMapped(e Event) (*File, error) {
 	maps, err := p.CodeMappings(nil)
 	// After a chroot, an event has only the end of the path that the list has.
 	now := mappingAt(maps, e.End-1)
-	if !strings.HasSuffix(keyOf(now).path, strings.TrimSuffix(e.Name, loaded.DeletedSuffix)) || now.Start-now.Offset != e.Start-e.Offset {
+	if !strings.HasSuffix(keyOf(now).path, regular.Undeleted(e.Name)) || now.Start-now.Offset != e.Start-e.Offset {
 		return nil, cmp.Or(err, ErrGone)
 	}
 	if e.BuildID == nil && now.Inode != e.Inode && now.Major == e.Major && now.Minor == e.Minor {

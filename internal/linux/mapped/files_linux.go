@@ -11,7 +11,7 @@ import (
 
 	"github.com/backtrail/backtrail/image"
 	"github.com/backtrail/backtrail/internal/linux/ptrace"
-	"github.com/backtrail/backtrail/internal/loaded"
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
 // Files holds the files that have been found, so that processes which map one
@@ -44,7 +44,7 @@ type fileKey struct {
 }
 
 func keyOf(m ptrace.Mapping) fileKey {
-	return fileKey{path: strings.TrimSuffix(m.Name, loaded.DeletedSuffix), major: m.Major, minor: m.Minor, inode: m.Inode}
+	return fileKey{path: regular.Undeleted(m.Name), major: m.Major, minor: m.Minor, inode: m.Inode}
 }
 
 // An identity tells a file from all others, and from an earlier one that had its inode.

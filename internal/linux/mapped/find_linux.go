@@ -129,7 +129,7 @@ func (p *Process) certainPlaces(thread ptrace.Thread, m ptrace.Mapping, named []
 		for link, isMapping := range p.links(thread, m) {
 			target, _ := os.Readlink(link)
 			id, ok := identify(link)
-			if !ok || strings.TrimSuffix(target, loaded.DeletedSuffix) != keyOf(m).path || id.inode != m.Inode && !isMapping {
+			if !ok || regular.Undeleted(target) != keyOf(m).path || id.inode != m.Inode && !isMapping {
 				continue
 			}
 			at := place{link, id}
