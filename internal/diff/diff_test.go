@@ -132,6 +132,9 @@ func TestNoiseHasALimit(t *testing.T) {
 		{work{instructions: 2300, returns: 100}, true},
 		{work{instructions: 2300, returns: 101}, false},
 		{work{instructions: 20000, returns: 100}, false},
+		{work{instructions: 8000, returns: 100}, true},
+		{work{instructions: 8800, returns: 100}, false},
+		{work{instructions: 300, returns: 100}, false},
 	} {
 		f := function{group: &group{kind: cLibrary}, unsteady: true, work: [2]work{{instructions: 2000, returns: 100}, test.second}}
 		if f.isNoise() != test.noise {

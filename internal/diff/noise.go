@@ -19,6 +19,8 @@ import (
 const (
 	noiseForEachCall = 64
 	noiseInAll       = 512
+	// The worst that was measured is a strcmp of 40 bytes, which takes 3.1 times as many across a page's end.
+	noiseFactor = 4
 )
 
 // work is what one run did in a function.
@@ -110,7 +112,8 @@ func (f *function) isUnsteady(static bool) bool {
 func (f *function) isNoise() bool {
 	a, b := f.work[0], f.work[1]
 	change := max(distance(a.instructions, b.instructions), distance(a.rounds, b.rounds))
-	return f.unsteady && a.returns == b.returns && (f.group.kind == vdso || change <= noiseInAll+noiseForEachCall*a.returns)
+	allowed := noiseInAll + min(noiseForEachCall*a.returns, (noiseFactor-1)*min(a.instructions+a.rounds, b.instructions+b.rounds))
+	return f.unsteady && a.returns == b.returns && (f.group.kind == vdso || change <= allowed)
 }
 
 // isStatic reports whether a module is a program that needs no loader.
