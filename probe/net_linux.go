@@ -23,12 +23,18 @@ func (s *session) wantsNet(t *thread) bool {
 	if s.launched() || t.task.space.target.Arch != abi.AMD64 {
 		return false
 	}
-	status, _ := t.id.Status()
-	if own, _ := ptrace.Thread(unix.Gettid()).Status(); status.Seccomp > own.Seccomp {
+	if hasOwnFilter(t.id) {
 		s.warn("process %d has a seccomp filter, so it will not survive a SIGKILL to bt-guardian", t.task.pid)
 		return false
 	}
 	return true
+}
+
+// hasOwnFilter reports whether a thread may be forbidden system calls that we may make.
+func hasOwnFilter(id ptrace.Thread) bool {
+	status, _ := id.Status()
+	own, _ := ptrace.Thread(unix.Gettid()).Status()
+	return status.Seccomp > own.Seccomp
 }
 
 // spreadNet gives a stopped thread's program an empty net.

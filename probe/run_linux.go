@@ -117,7 +117,7 @@ func (s *session) trace(ctx context.Context) error {
 	}
 	defer s.tree.Close()
 	s.tree.Hurry()
-	s.tree.TimeWaits()
+	s.tree.TimeWaits(s.stillAsleep)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer s.tick(ctx)()
@@ -234,6 +234,20 @@ func (s *session) woken() {
 	}
 }
 
+// stillAsleep watches a thread's call if others keep passing through the kernel's signal
+// delivery, where they would take a signal that has woken this one.
+func (s *session) stillAsleep(traced *tracee.Thread) {
+	t := s.threads[traced]
+	if t == nil || t.task.threads == 1 || t.watched > 0 || t.serialSeen == s.serial || s.leaves(t) {
+		return
+	}
+	t.serialSeen = s.serial
+	if sp := t.task.space; sp != nil && sp.target.Arch == abi.AMD64 && traced.NeedsWatching() && !hasOwnFilter(t.id) {
+		t.watched = 1
+		traced.Recall()
+	}
+}
+
 func (s *session) stopped(t *thread, event tracee.Event) {
 	if event.Signal == unix.SIGSTOP || event.Signal == unix.SIGURG { // most likely a brake, which need not wait
 		defer s.drain(t)
@@ -280,6 +294,9 @@ func (s *session) resume(t *thread) error {
 	}
 	if t.mayBeInCall {
 		if finishing, err := t.traced.FinishCall(); finishing || err != nil {
+			if t.task.threads > 1 { // the next signal that wakes it may be taken by another
+				t.watched = watchedCalls
+			}
 			return err
 		}
 	}

@@ -50,7 +50,8 @@ type thread struct {
 
 	// mayBeInCall says that the stop may have interrupted a system call.
 	mayBeInCall bool
-	watched     int // how many more system calls it stops at
+	watched     int    // how many more system calls it stops at
+	serialSeen  uint64 // the session's, when it was last found asleep
 
 	fresh, exiting, parked bool
 	awaited                bool // it must stop once more before we can leave

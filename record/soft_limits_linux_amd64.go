@@ -46,6 +46,10 @@ func (t *softThread) refusedAddresses() uint64 {
 		return args[1] + pageSize
 	case number == unix.SYS_MREMAP && failed && args[2] > args[1]:
 		return args[2] - args[1] + pageSize
+	case number == unix.SYS_SHMAT && failed:
+		var segment unix.SysvShmDesc
+		_, _ = unix.SysvShmCtl(int(int32(args[0])), unix.IPC_STAT, &segment)
+		return segment.Segsz + pageSize
 	}
 	return 0
 }

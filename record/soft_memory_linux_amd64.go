@@ -169,8 +169,9 @@ func (g guest) Page(start uint64) translate.Page {
 	if m == nil {
 		return translate.Page{}
 	}
-	page := translate.Page{Volatile: g.isVolatile(g.thread, m)}
+	var page translate.Page
 	page.Bytes, page.Generated = space.snapshot(g.thread.id, start)
+	page.Volatile = g.isVolatile(g.thread, m) // it may wait for the reading that the snapshot begins
 	return page
 }
 

@@ -210,11 +210,11 @@ func (s *translator) afterSyscall(t *softThread) (err error) {
 		s.announceName(&t.recorded)
 	case number == unix.SYS_SETRLIMIT, number == unix.SYS_PRLIMIT64:
 		t.watchAddressLimit()
-	case number == unix.SYS_SHMAT, number == unix.SYS_SHMDT, number == unix.SYS_PROCESS_MADVISE:
-		err = s.recheck(t) // none says plainly how much memory it means
 	case t.refusedAddresses() != 0 && (t.memory.takenBack || t.crowdedOut(t.refusedAddresses())):
 		t.regs.Rax, t.regs.Rip, t.regs.Orig_rax = number, t.regs.Rip-syscallLen, noSyscall
 		err = errNeedsAddresses
+	case number == unix.SYS_SHMAT, number == unix.SYS_SHMDT, number == unix.SYS_PROCESS_MADVISE:
+		err = s.recheck(t) // none says plainly how much memory it means
 	default:
 		if spans, makesCode := memoryChange(number, &t.call.args); makesCode || spans != nil {
 			err = s.update(t, spans)

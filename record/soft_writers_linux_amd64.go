@@ -18,9 +18,9 @@ import (
 // the file that it maps, or through /proc/PID/mem. Each of those must be opened for writing
 // first. From then on the code is compared with its translation as it runs, like writable code.
 
-// writers holds, by inode, the process that last opened each file for writing. Layered file
+// writers holds the inodes of the files that have been opened for writing. Layered file
 // systems show one file on two devices, and a false match only costs time.
-type writers map[uint64]ptrace.Thread
+type writers map[uint64]bool
 
 // isVolatile reports whether the code of a mapping can change without our seeing it.
 func (s *translator) isVolatile(t *softThread, m *mapping) bool {
@@ -35,21 +35,41 @@ func (s *translator) isVolatile(t *softThread, m *mapping) bool {
 	}
 	written, known := memory.written[m.Inode]
 	if !known {
-		// A memfd is open for writing from its start.
-		opener, opened := s.writers[m.Inode]
-		if opened || s.options.PID != 0 || strings.HasSuffix(m.Name, loaded.DeletedSuffix) {
-			written = memory.aliases(m.Inode) || opened && canWrite(opener, m.Inode) ||
-				strings.HasSuffix(m.Name, loaded.DeletedSuffix) && canWrite(t.id, m.Inode)
+		switch {
+		case s.writers[m.Inode], strings.HasSuffix(m.Name, loaded.DeletedSuffix): // a memfd is open for writing from its start
+			written = s.anyCanWrite(m.Inode)
+		case s.options.PID != 0:
+			written = memory.aliases(m.Inode)
 		}
-		memory.written[m.Inode] = written
+		if memory.written[m.Inode] = written; written {
+			m.module.awaitLoad()
+		}
 	}
 	return written
 }
 
-// aliases reports whether a file is mapped so that stores can reach it.
+// anyCanWrite asks every process, since descriptors and mappings are inherited and passed on.
+func (s *translator) anyCanWrite(inode uint64) bool {
+	for m := range s.memories {
+		if m.aliases(inode) {
+			return true
+		}
+	}
+	for p := range s.tree.Processes() {
+		for thread := range p.Threads() {
+			if canWrite(thread.ID, inode) {
+				return true
+			}
+			break
+		}
+	}
+	return false
+}
+
+// aliases reports whether a file is mapped so that stores can reach it, if only after mprotect.
 func (m *softMemory) aliases(inode uint64) bool {
 	maps, _ := m.space.view.Mappings()
-	return slices.ContainsFunc(maps, func(m ptrace.Mapping) bool { return m.Inode == inode && m.Perms[1] == 'w' && m.Perms[3] == 's' })
+	return slices.ContainsFunc(maps, func(m ptrace.Mapping) bool { return m.Inode == inode && m.Perms[3] == 's' })
 }
 
 // writableFiles returns the descriptors through which a process can write.
@@ -86,7 +106,7 @@ func (s *translator) noteWriter(t *softThread, path string) {
 			return
 		}
 	}
-	s.writers[stat.Ino] = ptrace.Thread(t.pid())
+	s.writers[stat.Ino] = true
 	for m := range s.memories {
 		if written, known := m.written[stat.Ino]; !known || written {
 			continue

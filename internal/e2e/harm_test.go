@@ -85,6 +85,17 @@ func TestIgnoredSignalsCutNoCallShort(t *testing.T) {
 	}
 }
 
+func TestSignalsThatAnotherThreadTakesCutNoCallShort(t *testing.T) {
+	program := compile(t, "testdata/crowded.c")
+	for _, name := range casesOf(t, program) {
+		t.Run(name, func(t *testing.T) {
+			c := commandOf(program, name)
+			c.expectUnchanged(t, silence, "soft")
+			c.under("probe", "-o", os.DevNull, "churn").succeed(t)
+		})
+	}
+}
+
 func TestAttachingCutsNoCallShort(t *testing.T) {
 	program := compile(t, "testdata/blocked.c")
 	for _, name := range casesOf(t, program) {
@@ -191,6 +202,10 @@ func TestSetUserIDProgramKeepsItsRights(t *testing.T) {
 	}
 	direct.expectUnchanged(t, "is set-user-ID", "soft", "step", "probe")
 	expectMatch(t, direct.under("run").succeed(t).stderr, "is set-user-ID")
+	interpreted := direct
+	interpreted.args = []string{program + ".script"}
+	check(t, os.WriteFile(interpreted.args[0], []byte("#! "+strings.Join(direct.args, " ")+"\n"), 0o755))
+	interpreted.expectUnchanged(t, "is set-user-ID", "soft", "probe")
 	for _, script := range []string{`exec "$@"`, `"$@"; "$@"`} {
 		c := direct
 		c.args = append([]string{"sh", "-c", script, "sh"}, direct.args...)
@@ -207,6 +222,7 @@ func TestOurMemoryCountsAgainstNoLimit(t *testing.T) {
 	for name, message := range map[string]string{
 		"locks_its_memory": silence, "has_many_threads": silence, "forks_with_no_descriptor_left": silence,
 		"maps_up_to_its_limit": "address space|no room", "grows_its_heap_to_its_limit": "address space", "grows_its_stack_to_its_limit": "address space|no room",
+		"attaches_up_to_its_limit": "address space",
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := commandOf(program, name).asOrdinaryUser(t)

@@ -55,7 +55,7 @@ type heldProcess struct {
 
 func (s *session) newHolder(tree *tracee.Tree, relay *standin.Relay) *holder {
 	tree.Hurry()
-	tree.TimeWaits()
+	tree.TimeWaits(nil)
 	return &holder{session: s, tree: tree, relay: relay, processes: map[*tracee.Process]*heldProcess{}, rootLeft: make(chan struct{})}
 }
 

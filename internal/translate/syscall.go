@@ -97,9 +97,9 @@ func (r *routines) writeSyscall(a *area, watches uint64) {
 	a.jumpVia(slotResume)
 }
 
-// checkSlowSyscall stops after a call that has blocked, if the recorder has died meanwhile or
-// the call may have been cut short. A signal that the program ignores can wake one thread
-// and be taken by another, and then the recorder would see no stop of the first.
+// checkSlowSyscall stops after a call that has blocked or failed with EINTR, if the recorder has died
+// meanwhile or the call may have been cut short. A signal that the program ignores can wake one
+// thread and be taken by another, and then the recorder would see no stop of the first.
 func (r *routines) checkSlowSyscall(a *area, p point) {
 	const (
 		slowTicks                          = 8 // times 65,536; few quicker writes have blocked
@@ -115,12 +115,17 @@ func (r *routines) checkSlowSyscall(a *area, p point) {
 	a.store(slotFlags, rcx)
 	a.emit(prefixGS, opLoad, 0x0c, 0x25) // mov ecx, bits 16 to 47 of the ticks
 	a.emit32(uint32(slotFlags + 2))
-	a.emit(opJrcxz, 2, 0xeb, 5, opJmp, 0, 0, 0, 0) // a far jrcxz
+	a.emit(opStore, 0xca)       // mov edx, ecx
+	a.emit(opJrcxz, 2, 0xeb, 0) // jmp, unless it was quick
+	slow := label(len(a.bytes))
+	a.restore(rax)
+	a.emit(rexW, opLea, 0x48, 0x100-interrupted) // lea rcx, [rax+…]
+	a.emit(opJrcxz, 5, opJmp, 0, 0, 0, 0)
 	quick := farLabel(len(a.bytes))
+	a.land(slow)
 
 	a.emit(0x9f, 0x0f, 0x90, 0xc0) // lahf; seto al
 	a.store(slotFlags, rax)
-	a.emit(opStore, 0xca) // mov edx, ecx
 	p.flags |= flagsSaved
 	a.mark(p)
 	var stops, passes []farLabel

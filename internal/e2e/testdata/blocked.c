@@ -4,7 +4,9 @@
 // is over. Otherwise a child sends signals that the program ignores all the while.
 #include "cases.h"
 #include <fcntl.h>
+#include <linux/io_uring.h>
 #include <poll.h>
+#include <pty.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
@@ -148,6 +150,62 @@ CASE(recvmsg_all)
 	finish(peer);
 }
 
+CASE(recv_the_least)
+{
+	pid_t peer = start_sender();
+	CHECK(setsockopt(ends[1], SOL_SOCKET, SO_RCVLOWAT, &(int){100}, sizeof(int)) == 0);
+	long n = recv(ends[1], received, SIZE, 0);
+	CHECK(n >= 100 && recv(ends[1], received + n, SIZE - n, MSG_WAITALL) == SIZE - n && !memcmp(data, received, SIZE));
+	finish(peer);
+}
+
+static void type_the_rest(void) { CHECK(write(ends[0], "cd", 2) == 2); }
+
+CASE(read_the_least_from_a_terminal)
+{
+	struct termios mode = {0};
+	cfmakeraw(&mode);
+	mode.c_cc[VMIN] = 4;
+	CHECK(openpty(&ends[0], &ends[1], NULL, &mode, NULL) == 0 && write(ends[0], "ab", 2) == 2);
+	pid_t peer = start_peer(type_the_rest);
+	CHECK(read(ends[1], received, 100) == 4 && !memcmp(received, "abcd", 4));
+	finish(peer);
+}
+
+CASE(recvmmsg_within_its_limit)
+{
+	struct iovec all = {received, 9};
+	struct mmsghdr list[] = {{{.msg_iov = &all, .msg_iovlen = 1}}, {{.msg_iov = &all, .msg_iovlen = 1}}};
+	CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0 && write(ends[0], "a", 1) == 1);
+	pid_t peer = start_peer(type_the_rest);
+	CHECK(recvmmsg(ends[1], list, 2, 0, &(struct timespec){1000}) == 2 && list[1].msg_len == 2);
+	finish(peer);
+}
+
+// It may return early, but must leave no hole in the stream.
+CASE(sendmmsg_to_a_stream)
+{
+	make_sockets();
+	pid_t peer = start_peer(drain);
+	struct iovec parts[] = {{data, SIZE - 9}, {data + SIZE - 9, 9}};
+	struct mmsghdr list[] = {{{.msg_iov = &parts[0], .msg_iovlen = 1}}, {{.msg_iov = &parts[1], .msg_iovlen = 1}}};
+	int count = sendmmsg(ends[1], list, 2, 0);
+	long sent = list[0].msg_len + list[1].msg_len;
+	CHECK((count == 1 || sent == SIZE) && write(ends[1], data + sent, SIZE - sent) == SIZE - sent);
+	finish(peer);
+}
+
+CASE(splice_to_socket)
+{
+	enum { PART = 1 << 20 };
+	int from[2];
+	make_sockets();
+	pid_t peer = start_peer(drain);
+	CHECK(pipe(from) == 0 && fcntl(from[1], F_SETPIPE_SZ, PART) == PART && write(from[1], data, PART) == PART);
+	CHECK(splice(from[0], NULL, ends[1], NULL, SIZE, 0) == PART && write(ends[1], data + PART, SIZE - PART) == SIZE - PART);
+	finish(peer);
+}
+
 static void give_up(void) {}
 
 CASE(write_to_a_reader_that_leaves)
@@ -217,6 +275,29 @@ CASE(timeout_of_a_socket)
 	struct timeval limit = {timeout() / 1000, timeout() % 1000 * 1000};
 	CHECK(setsockopt(ends[1], SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0);
 	CHECK(checked_call(SYS_read, ends[1], (long)received, 1, 42) == -EAGAIN);
+	expect_timeout(peer);
+}
+
+CASE(timeout_of_splice)
+{
+	int to[2];
+	pid_t peer = start_waiting();
+	struct timeval limit = {timeout() / 1000, timeout() % 1000 * 1000};
+	CHECK(pipe(to) == 0 && setsockopt(ends[1], SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0);
+	CHECK(splice(ends[1], NULL, to[1], NULL, 1, 0) == -1 && errno == EAGAIN);
+	expect_timeout(peer);
+}
+
+CASE(timeout_of_io_uring)
+{
+	int ring = syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
+	pid_t peer = start_waiting();
+	struct timespec limit = {timeout() / 1000, timeout() % 1000 * 1000000};
+	struct io_uring_getevents_arg wait = {.ts = (long)&limit};
+	if (ring < 0) // it may be turned off
+		nap(timeout());
+	else
+		CHECK(syscall(SYS_io_uring_enter, ring, 0, 1, IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG, &wait, sizeof wait) == -1 && errno == ETIME);
 	expect_timeout(peer);
 }
 

@@ -63,21 +63,26 @@ CASE(second_mapping)
 __attribute__((noipa, aligned(16))) int victim(void) { return 0x11223344; }
 extern char __executable_start[];
 
-// with_binary runs change on a mapping of a copy of this program, which nobody has open for writing.
-static void with_binary(void (*change)(const char *path, long offset))
+// with_kept_binary runs change on a mapping of a copy of this program. Nobody has that open for
+// writing, unless keep has seen to it.
+static void with_kept_binary(void (*keep)(int fd, long offset), void (*change)(const char *path, long offset))
 {
 	char path[] = "/tmp/changing-XXXXXX", bytes[PAGE];
 	int from = open("/proc/self/exe", O_RDONLY), to = mkstemp(path);
 	for (long n; (n = read(from, bytes, sizeof bytes)) > 0;)
 		CHECK(write(to, bytes, n) == n);
-	close(to);
 	long offset = (char *)victim - __executable_start;
+	if (keep)
+		keep(to, offset);
+	close(to);
 	char *code = (char *)map_file(open(path, O_RDONLY), RX, MAP_PRIVATE, offset & -PAGE) + offset % PAGE;
 	expect(code, 0x11223344);
 	change(path, offset);
 	unlink(path);
 	expect(code, 2);
 }
+
+static void with_binary(void (*change)(const char *path, long offset)) { with_kept_binary(NULL, change); }
 
 static void by_pwrite(const char *path, long offset) { CHECK(pwrite(open(path, O_WRONLY), returning(2), 6, offset) == 6); }
 
@@ -97,6 +102,33 @@ static void by_store(const char *path, long offset)
 CASE(binary_written) { with_binary(by_pwrite); }
 CASE(binary_written_by_a_child) { with_binary(by_child); }
 CASE(binary_mapped_again) { with_binary(by_store); }
+
+static pid_t keeper;
+static char *alias;
+
+static void keep_in_child(int fd, long offset)
+{
+	if (!(keeper = fork()))
+		_exit(raise(SIGSTOP) || pwrite(fd, returning(2), 6, offset) != 6);
+	CHECK(waitpid(keeper, NULL, WUNTRACED) == keeper);
+}
+
+static void by_keeper(const char *path, long offset)
+{
+	kill(keeper, SIGCONT);
+	await_success(keeper);
+}
+
+static void keep_mapped(int fd, long offset) { alias = map_file(fd, PROT_READ, MAP_SHARED, offset & -PAGE); }
+
+static void by_alias(const char *path, long offset)
+{
+	CHECK(mprotect(alias, PAGE, RW) == 0);
+	memcpy(alias + offset % PAGE, returning(2), 6);
+}
+
+CASE(binary_kept_open_by_a_child) { with_kept_binary(keep_in_child, by_keeper); }
+CASE(binary_kept_mapped) { with_kept_binary(keep_mapped, by_alias); }
 
 CASE(own_memory_file)
 {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/shm.h>
 
 static void *doze(void *unused)
 {
@@ -86,6 +87,14 @@ CASE(grows_its_heap_to_its_limit)
 	while (sbrk(1 << 20) != (void *)-1)
 		count++;
 	CHECK(count > 190);
+}
+
+CASE(attaches_up_to_its_limit)
+{
+	limit_addresses();
+	int id = shmget(IPC_PRIVATE, 190 << 20, 0600);
+	void *segment = shmat(id, NULL, 0);
+	CHECK(shmctl(id, IPC_RMID, NULL) == 0 && segment != (void *)-1);
 }
 
 static int descend(int depth)

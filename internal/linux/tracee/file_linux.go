@@ -18,6 +18,8 @@ type file struct {
 	local       bool // a Unix socket
 	broken      bool // the call would end with an error, which is the next one's to report
 	timeout     time.Duration
+	least       uint64 // how many bytes a read waits for
+	queued      uint64 // in a pipe
 }
 
 // describe looks at a copy of one of the thread's descriptors, which needs Linux 5.6.
@@ -42,17 +44,22 @@ func (t *Thread) describe(number int, events int16) (f file) {
 	f.nonblocking = flags&unix.O_NONBLOCK != 0
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFIFO:
-		f.pipe = true
+		queued, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
+		f.pipe, f.queued = true, uint64(queued)
 	case unix.S_IFCHR:
 		const memoryDevices, zero, random, urandom = 1, 5, 8, 9
 		device := uint64(stat.Rdev) //nolint:unconvert // not on every CPU
-		_, notTerminal := unix.IoctlGetTermios(fd, unix.TCGETS)
-		f.pipe = notTerminal == nil
+		if mode, err := unix.IoctlGetTermios(fd, unix.TCGETS); err == nil {
+			f.pipe, f.least = true, leastOfTerminal(device, mode)
+		}
 		f.endless = unix.Major(device) == memoryDevices && slices.Contains([]uint32{zero, random, urandom}, unix.Minor(device))
 	case unix.S_IFSOCK:
 		kind, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
 		domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
 		f.stream, f.local = kind == unix.SOCK_STREAM, domain == unix.AF_UNIX
+		if least, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT); f.stream {
+			f.least = uint64(least)
+		}
 		option := unix.SO_RCVTIMEO
 		if events == unix.POLLOUT {
 			option = unix.SO_SNDTIMEO
@@ -67,4 +74,13 @@ func (t *Thread) describe(number int, events int16) (f file) {
 	}
 	f.broken = polled[0].Revents&unix.POLLERR != 0 || polled[0].Revents&unix.POLLHUP != 0 && events == unix.POLLOUT
 	return f
+}
+
+func leastOfTerminal(device uint64, mode *unix.Termios) uint64 {
+	// A master shows the mode of its other end, and the kernel waits for one chunk at most.
+	const chunk = 64
+	if isMaster := device == unix.Mkdev(5, 2); isMaster || mode.Lflag&unix.ICANON != 0 || mode.Cc[unix.VTIME] != 0 {
+		return 0
+	}
+	return min(uint64(mode.Cc[unix.VMIN]), chunk)
 }

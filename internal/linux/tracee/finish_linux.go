@@ -26,7 +26,9 @@ type interruption struct {
 	deadline moment
 	// mayBeInStub is also set for a thread that an earlier tracer may have left there.
 	mayBeInStub, entering bool
-	retries               int // since the last signal
+	// retries counts those since its process had taken signalsSeen signals. One that
+	// wakes this thread may be taken by another.
+	retries, signalsSeen int
 }
 
 // FinishCall completes a system call that has been cut short only because the thread is
@@ -81,6 +83,9 @@ func (t *Thread) finishCall(leaving bool) (bool, error) {
 	// Nothing shows that a call which ends at its own stop was woken. It may always fail so.
 	const maxRetries = 8
 	if t.stop.kind == Syscall && result < 0 {
+		if t.signalsSeen != t.Process.signalsTaken {
+			t.retries, t.signalsSeen = 0, t.Process.signalsTaken
+		}
 		if t.retries++; isAMD64 && !known || t.retries > maxRetries && !leaving {
 			return false, nil
 		}
@@ -156,7 +161,7 @@ func (t *Thread) noteStop() Kind {
 	kind := t.stop.kind
 	t.deadline, t.entry = 0, ptrace.Sleep{}
 	if kind == Signal {
-		t.retries = 0
+		t.Process.signalsTaken++
 	}
 	if kind == Syscall && t.entering {
 		t.entering = false

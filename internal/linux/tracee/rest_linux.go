@@ -26,7 +26,11 @@ const (
 type timeoutArg struct {
 	arg          int
 	milliseconds bool // or else it points to a timespec
+	ring         bool // or to a ringWait
 }
+
+// ringWait is the kernel's io_uring_getevents_arg.
+type ringWait struct{ Mask, Sizes, Timespec uint64 }
 
 // A shape says how a call names the data that it moves.
 type shape uint8
@@ -38,6 +42,7 @@ const (
 	message        // a msghdr in argument 1
 	messages       // a list of mmsghdrs, which the result counts
 	fromFile       // a length in argument 3
+	spliced        // two descriptors, in arguments 0 and 2, and a length in argument 4
 	random         // an address and a length, in arguments 0 and 1
 )
 
@@ -50,10 +55,11 @@ type fragileCall struct {
 }
 
 var fragileCalls = [sysTotal]*fragileCall{
-	sysEpollWait: {timeout: timeoutArg{3, true}}, sysEpollPwait: {timeout: timeoutArg{3, true}}, sysEpollPwait2: {timeout: timeoutArg{arg: 3}},
+	sysEpollWait: {timeout: timeoutArg{arg: 3, milliseconds: true}}, sysEpollPwait: {timeout: timeoutArg{arg: 3, milliseconds: true}},
+	sysEpollPwait2: {timeout: timeoutArg{arg: 3}}, sysIOUringEnter: {timeout: timeoutArg{arg: 4, ring: true}},
 	sysSigtimedwait: {timeout: timeoutArg{arg: 2}}, sysSemtimedop: {timeout: timeoutArg{arg: 3}},
 	sysIOGetevents: {timeout: timeoutArg{arg: 4}}, sysIOPgetevents: {timeout: timeoutArg{arg: 4}},
-	sysSemop: {}, sysIOUringEnter: {}, sysSplice: {}, sysGetrandom: {shape: random},
+	sysSemop: {}, sysGetrandom: {shape: random}, sysSplice: {events: unix.POLLIN, shape: spliced},
 
 	sysAccept: {events: unix.POLLIN}, sysAccept4: {events: unix.POLLIN},
 	sysRead: {events: unix.POLLIN, shape: buffer}, sysReadv: {events: unix.POLLIN, shape: iovecs},
@@ -94,7 +100,9 @@ func mayBeCut(regs *regset.Regs) bool {
 
 // A rest is what remains to be done of a call.
 type rest struct {
-	*fragileCall
+	fragileCall
+	fd           int32 // the one that it waits for
+	ring         ringWait
 	done         uint64
 	number       uint64
 	args         [6]uint64
@@ -106,14 +114,24 @@ type rest struct {
 // restOf returns nil if nothing remains of the call, or if it can simply start again.
 func (t *Thread) restOf(regs *regset.Regs) *rest {
 	number := regs.Signed(regs.Target.Restart)
-	r := &rest{fragileCall: fragile(number), number: uint64(number), args: regs.SyscallArgs(), expired: unix.EAGAIN}
+	r := &rest{fragileCall: *fragile(number), number: uint64(number), args: regs.SyscallArgs(), expired: unix.EAGAIN}
 	r.done = uint64(max(regs.Signed(regs.Target.Result), 0))
 	if !bytes.Equal(t.Process.read(regs.PC()-syscallSize, syscallSize), regs.Target.Syscall) {
 		return nil // int 0x80 has other numbers
 	}
 	var file file
-	if r.events != 0 {
-		file = t.describe(int(int32(r.args[0])), r.events)
+	if r.fd = int32(r.args[0]); r.events != 0 {
+		file = t.describe(int(r.fd), r.events)
+	}
+	if r.shape == spliced && file.pipe {
+		// It waits for a pipe only while that is empty, and ends when it has emptied it.
+		if r.done > 0 {
+			r.args[4] = min(r.args[4], r.done+file.queued)
+		}
+		if r.done > 0 || file.queued > 0 {
+			r.fd, r.events = int32(r.args[2]), unix.POLLOUT
+			file = t.describe(int(r.fd), r.events)
+		}
 	}
 	if r.done > 0 && !t.goesOn(r, &file) {
 		return nil
@@ -142,15 +160,28 @@ func (r *rest) flagBits() uint64 {
 }
 
 func (t *Thread) timeoutOf(r *rest) time.Duration {
-	const forever = math.MaxInt32 // seconds
-	var timespec [2]int64
+	const extended, absolute, registered = 1 << 3, 1 << 5, 1 << 6 // flags of io_uring_enter
 	switch arg := r.args[r.timeout.arg]; {
 	case r.timeout.milliseconds:
 		return time.Duration(int32(arg)) * time.Millisecond
-	case r.timeout.arg != 0 && t.Process.load(arg, &timespec) && timespec[0] < forever:
-		return time.Duration(timespec[0])*time.Second + time.Duration(timespec[1])
+	case r.timeout.ring:
+		if r.args[3]&(extended|absolute|registered) == extended && t.Process.load(arg, &r.ring) {
+			return t.durationAt(r.ring.Timespec)
+		}
+	case r.timeout.arg != 0:
+		return t.durationAt(arg)
 	}
 	return 0
+}
+
+// durationAt reads a timespec. It returns 0 if there is none.
+func (t *Thread) durationAt(addr uint64) time.Duration {
+	const forever = math.MaxInt32 // seconds
+	var timespec [2]int64
+	if !t.Process.load(addr, &timespec) || timespec[0] >= forever {
+		return 0
+	}
+	return time.Duration(timespec[0])*time.Second + time.Duration(timespec[1])
 }
 
 // goesOn reports whether a call that has moved some data would have moved more, had
@@ -160,6 +191,10 @@ func (t *Thread) goesOn(r *rest, f *file) bool {
 	switch {
 	case r.shape == random:
 		return true
+	case r.shape == spliced:
+		return r.events == unix.POLLOUT && f.stream && !f.nonblocking && !f.broken
+	case r.number == sysSendmmsg && (f.stream || !f.known) && !t.sentWhole(r):
+		return false // the next message would follow a part of this one
 	case !f.known:
 		// Writing the rest is harmless wherever the call was surely interrupted.
 		return r.events == unix.POLLOUT && r.shape != fromFile && t.stop.kind != Syscall && flags&unix.MSG_DONTWAIT == 0
@@ -167,12 +202,12 @@ func (t *Thread) goesOn(r *rest, f *file) bool {
 		return true
 	case f.nonblocking || flags&unix.MSG_DONTWAIT != 0:
 		return false
-	case r.number == sysRecvmmsg: // an interruption leaves an error in its socket
-		return flags&unix.MSG_WAITFORONE == 0 && r.args[4] == 0
+	case r.number == sysRecvmmsg: // an interruption leaves an error in its socket, and the time that is left
+		return flags&unix.MSG_WAITFORONE == 0 && (r.args[4] == 0 || t.durationAt(r.args[4]) > 0)
 	case f.broken:
 		return false
 	case r.events == unix.POLLIN:
-		return f.stream && flags&(unix.MSG_WAITALL|unix.MSG_TRUNC|unix.MSG_OOB|unix.MSG_ERRQUEUE) == unix.MSG_WAITALL
+		return flags&(unix.MSG_OOB|unix.MSG_ERRQUEUE) == 0 && (f.stream && flags&unix.MSG_WAITALL != 0 || r.done < f.least && flags&unix.MSG_PEEK == 0)
 	}
 	return f.stream || r.shape == messages || f.pipe && r.shape != fromFile
 }
@@ -180,9 +215,39 @@ func (t *Thread) goesOn(r *rest, f *file) bool {
 // msghdr is the kernel's struct.
 type msghdr struct{ _, _, Vector, Count, Control, _, _ uint64 }
 
+type mmsghdr struct {
+	Header    msghdr
+	Length, _ uint32
+}
+
+const mmsghdrSize = 64
+
+type iovec struct{ Addr, Length uint64 }
+
+func (t *Thread) iovecsAt(vector, count uint64) []iovec {
+	const maxCount = 1024
+	list := make([]iovec, min(count, maxCount))
+	if !t.Process.load(vector, list) {
+		return nil
+	}
+	return list
+}
+
+// sentWhole reports whether the last message that sendmmsg has counted was sent to its end.
+func (t *Thread) sentWhole(r *rest) bool {
+	var m mmsghdr
+	if !t.Process.load(r.args[1]+(r.done-1)*mmsghdrSize, &m) {
+		return false
+	}
+	var size uint64
+	for _, v := range t.iovecsAt(m.Header.Vector, m.Header.Count) {
+		size += v.Length
+	}
+	return size == uint64(m.Length)
+}
+
 // advance turns a call into the one that moves its remaining data, if there is any.
 func (t *Thread) advance(r *rest, f *file) bool {
-	const mmsghdrSize = 64
 	skip := func(addr, length int, size uint64) bool {
 		r.args[addr], r.args[length] = r.args[addr]+r.done*size, r.args[length]-r.done
 		return int64(r.args[length]) > 0
@@ -193,6 +258,8 @@ func (t *Thread) advance(r *rest, f *file) bool {
 		return skip(0, 1, 1)
 	case fromFile:
 		return skip(0, 3, 0)
+	case spliced:
+		return skip(0, 4, 0)
 	case messages:
 		return skip(1, 2, mmsghdrSize)
 	case buffer:
@@ -207,6 +274,14 @@ func (t *Thread) advance(r *rest, f *file) bool {
 		// Descriptors that are passed with later data would be lost.
 		var m msghdr
 		if !t.Process.load(r.args[1], &m) || r.events == unix.POLLIN && f.local && m.Control != 0 || !t.skipIovecs(r, m.Vector, m.Count) {
+			return false
+		}
+	}
+	if r.events == unix.POLLIN && !f.endless && flags&unix.MSG_WAITALL == 0 {
+		// Asking for more than is missing would wait for the whole least amount again.
+		if missing := f.least - r.done; missing <= r.args[2] {
+			r.args[2], r.left = missing, 0
+		} else if r.left > 0 {
 			return false
 		}
 	}
@@ -226,12 +301,8 @@ func (t *Thread) advance(r *rest, f *file) bool {
 
 // skipIovecs makes the first buffer that is not full the next piece.
 func (t *Thread) skipIovecs(r *rest, vector, count uint64) bool {
-	const maxCount, size = 1024, 16
-	list := make([]struct{ Addr, Length uint64 }, min(count, maxCount))
-	if !t.Process.load(vector, list) {
-		return false
-	}
-	done := r.done
+	const size = 16
+	list, done := t.iovecsAt(vector, count), r.done
 	for i, v := range list {
 		if done < v.Length {
 			r.args[1], r.args[2] = v.Addr+done, v.Length-done

@@ -21,7 +21,8 @@ type sleep struct {
 	since time.Time // no earlier than its start
 	// call is noted on arm64 alone. There a call's result replaces its first argument,
 	// of which a tracer can get no other copy.
-	call ptrace.Sleep
+	call   ptrace.Sleep
+	judged bool // by NeedsWatching
 }
 
 // noteSleep reports whether the thread is asleep. old says that it may have been so for long.
@@ -68,7 +69,10 @@ func (t *Thread) recallSleep() {
 
 // TimeWaits is for a tracer that doesn't see system calls begin. The tree then looks
 // for sleeping threads now and then, which bounds how much later an interrupted wait times out.
-func (t *Tree) TimeWaits() { t.surveyAt = time.Now() }
+// It tells stillAsleep, unless that is nil, of those that it finds in the same sleep again.
+func (t *Tree) TimeWaits(stillAsleep func(*Thread)) {
+	t.surveyAt, t.stillAsleep = time.Now(), stillAsleep
+}
 
 func (t *Tree) survey() {
 	const share = 100 // of the time
@@ -77,9 +81,38 @@ func (t *Tree) survey() {
 		return
 	}
 	for _, thread := range t.threads {
-		thread.noteSleep(false)
+		if before := thread.sleep.count; thread.noteSleep(false) && thread.sleep.count == before && t.stillAsleep != nil {
+			t.stillAsleep(thread)
+		}
 	}
 	t.surveyAt = began.Add(max(share*time.Since(began), wakePeriod/2))
+}
+
+// NeedsWatching reports, once for each sleep, whether an x86-64 thread should be stopped and
+// then traced to the end of its call. A signal that the program ignores may wake it and be
+// taken by another thread, so that no stop shows the call cut short. The answer is no
+// unless the call can surely be finished after that stop.
+func (t *Thread) NeedsWatching() bool {
+	if t.sleep.judged {
+		return false
+	}
+	t.sleep.judged = true
+	call, asleep := t.ID.Sleep()
+	c := fragile(call.Number)
+	if !asleep || c == nil || c.timeout.ring || c.shape == messages || c.shape == spliced || call.Number == sysRecvmsg || call.Number == sysConnect {
+		return false
+	}
+	if c.events != 0 {
+		f := t.describe(int(int32(call.Args[0])), c.events)
+		partly := f.stream && call.Number == sysRecvfrom && call.Args[c.flags]&unix.MSG_WAITALL != 0 || c.events == unix.POLLOUT && (f.stream || f.pipe)
+		if !partly && f.timeout == 0 {
+			return false
+		}
+	}
+	if since := time.Now().Add(-asleepFor(t.ID)); since.Before(t.sleep.since) {
+		t.sleep.since = since
+	}
+	return t.Process.findRoom(t.ID) != 0
 }
 
 // asleepFor returns how long ago a thread last ran, or 0. The scheduler tells that by

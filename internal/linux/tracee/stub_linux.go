@@ -59,7 +59,7 @@ type stubFrame struct {
 	Done         uint64 // the result so far
 	Left, Vector uint64 // how many buffers follow this piece, and their iovecs
 	Number       uint64
-	Args         [3]uint64 // of the first piece, if poll comes before it
+	Args         [3]uint64 // of the first piece, if poll comes before it; or a ringWait
 	Expired      int64     // the result if poll times out
 	Poll         unix.PollFd
 	Timeout      [2]int64 // a timespec
@@ -72,6 +72,7 @@ type stubFrame struct {
 
 const (
 	frameSize    = 21 * 8
+	frameArgs    = 4 * 8
 	framePoll    = 8 * 8
 	frameTimeout = 9 * 8
 )
@@ -95,8 +96,11 @@ func (t *Thread) enterStub(regs *regset.Regs, r *rest, leaving bool) bool {
 		args[timeout.arg] = milliseconds
 	case timeout.arg != 0:
 		f.Timeout, args[timeout.arg] = [2]int64{int64(left / time.Second), int64(left % time.Second)}, sp+frameTimeout
+		if timeout.ring {
+			f.Args, args[timeout.arg] = [3]uint64{r.ring.Mask, r.ring.Sizes, sp + frameTimeout}, sp+frameArgs
+		}
 	default: // a socket's own timeout would start again
-		f.Poll, f.Expired = unix.PollFd{Fd: int32(args[0]), Events: r.events}, -int64(r.expired)
+		f.Poll, f.Expired = unix.PollFd{Fd: r.fd, Events: r.events}, -int64(r.expired)
 		number, at, args[0], args[1], args[2] = sysPoll, stubPoll, sp+framePoll, 1, milliseconds
 	}
 	frame, _ := binary.Append(nil, binary.LittleEndian, &f)

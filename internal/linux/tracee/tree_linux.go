@@ -49,8 +49,9 @@ type Process struct {
 	// Leaving says that its threads are to be released at their next stop.
 	Leaving bool
 
-	threads map[*Thread]struct{}
-	parked  int
+	threads      map[*Thread]struct{}
+	parked       int
+	signalsTaken int
 	program
 }
 
@@ -89,7 +90,8 @@ type Tree struct {
 
 	waiter
 	alarm
-	surveyAt time.Time // zero unless waits are timed
+	surveyAt    time.Time // zero unless waits are timed
+	stillAsleep func(*Thread)
 }
 
 // A stranger is a new thread that has stopped before its parent has told of it.

@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/backtrail/backtrail/internal/linux/ptrace"
+	"github.com/backtrail/backtrail/internal/regular"
 )
 
 // NeedsUntraced reports whether a system call, which the thread is about to make by its
@@ -100,6 +102,30 @@ func (t *Thread) execNeedsRights(dir int, addr uint64) error {
 	return needsRights(t.ID, path)
 }
 
+// programOf returns the file that the kernel loads when a thread runs path: for a script, its interpreter.
+func programOf(id ptrace.Thread, path string) string {
+	const maxScripts, maxLine = 5, 256
+	for range maxScripts {
+		file, _, err := regular.Open(path)
+		if err != nil {
+			break
+		}
+		head := make([]byte, maxLine)
+		n, _ := file.Read(head)
+		_ = file.Close()
+		line, _, _ := strings.Cut(string(head[:n]), "\n")
+		line, isScript := strings.CutPrefix(line, "#!")
+		words := strings.Fields(line)
+		if !isScript || len(words) == 0 {
+			break
+		}
+		if path = id.Path("cwd") + "/" + words[0]; filepath.IsAbs(words[0]) {
+			path = id.Path("root") + words[0]
+		}
+	}
+	return path
+}
+
 // LostRights says, at an [Exec], which privilege the new program has not gained.
 func (t *Thread) LostRights() error {
 	if keepsRights() {
@@ -112,7 +138,9 @@ func (t *Thread) LostRights() error {
 // needsRights says which privilege a thread would fail to gain from a program, if it were traced.
 func needsRights(id ptrace.Thread, path string) error {
 	var file unix.Stat_t
-	if keepsRights() || unix.Stat(path, &file) != nil {
+	if keepsRights() {
+		return nil
+	} else if path = programOf(id, path); unix.Stat(path, &file) != nil {
 		return nil
 	}
 	const setGroup = unix.S_ISGID | unix.S_IXGRP
