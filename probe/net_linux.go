@@ -10,7 +10,6 @@ import (
 
 	"github.com/backtrail/backtrail/abi"
 	"github.com/backtrail/backtrail/internal/engine/leftover"
-	"github.com/backtrail/backtrail/internal/linux/ptrace"
 	"github.com/backtrail/backtrail/internal/linux/signals"
 	"github.com/backtrail/backtrail/internal/linux/tracee"
 )
@@ -23,18 +22,11 @@ func (s *session) wantsNet(t *thread) bool {
 	if s.launched() || t.task.space.target.Arch != abi.AMD64 {
 		return false
 	}
-	if hasOwnFilter(t.id) {
+	if t.traced.HasOwnFilter() {
 		s.warn("process %d has a seccomp filter, so it will not survive a SIGKILL to bt-guardian", t.task.pid)
 		return false
 	}
 	return true
-}
-
-// hasOwnFilter reports whether a thread may be forbidden system calls that we may make.
-func hasOwnFilter(id ptrace.Thread) bool {
-	status, _ := id.Status()
-	own, _ := ptrace.Thread(unix.Gettid()).Status()
-	return status.Seccomp > own.Seccomp
 }
 
 // spreadNet gives a stopped thread's program an empty net.

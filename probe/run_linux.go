@@ -242,7 +242,7 @@ func (s *session) stillAsleep(traced *tracee.Thread) {
 		return
 	}
 	t.serialSeen = s.serial
-	if sp := t.task.space; sp != nil && sp.target.Arch == abi.AMD64 && traced.NeedsWatching() && !hasOwnFilter(t.id) {
+	if sp := t.task.space; sp != nil && sp.target.Arch == abi.AMD64 && traced.NeedsWatching() {
 		t.watched = 1
 		traced.Recall()
 	}

@@ -120,6 +120,16 @@ func TestAttachingCutsNoCallShort(t *testing.T) {
 	}
 }
 
+func TestFinishingKeepsToASeccompFilter(t *testing.T) {
+	if must(ptrace.Thread(os.Getpid()).Status())(t).Seccomp != 0 {
+		t.Skip("the program's filter can't be told from the one that the tests run under")
+	}
+	s := serve(t, commandOf(compile(t, "testdata/sandboxed.c")))
+	time.Sleep(100 * time.Millisecond)
+	commandOf(backtrail, "stack", "-p", strconv.Itoa(s.Process.Pid)).succeed(t)
+	s.expectRight(t)
+}
+
 func TestPendingSignalsAllCome(t *testing.T) {
 	program := compile(t, "testdata/pending.c")
 	for _, name := range casesOf(t, program) {

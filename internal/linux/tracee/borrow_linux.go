@@ -31,6 +31,13 @@ func (t *Thread) SetRegs(regs *regset.Regs) error {
 	return t.ID.SetRegset(uint32(abi.General), regs.Raw)
 }
 
+// HasOwnFilter reports whether seccomp may forbid the thread system calls that we may make.
+func (t *Thread) HasOwnFilter() bool {
+	status, _ := t.ID.Status()
+	own, _ := ptrace.Thread(unix.Gettid()).Status()
+	return status.Seccomp != 0 && status.Seccomp != own.Seccomp
+}
+
 // A Caller makes calls in a borrowed thread.
 type Caller struct {
 	thread *Thread

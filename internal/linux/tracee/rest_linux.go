@@ -108,6 +108,7 @@ type rest struct {
 	args         [6]uint64
 	left, vector uint64 // the iovecs of further pieces, which take the place of arguments 1 and 2
 	deadline     moment
+	filtered     bool
 	expired      unix.Errno
 }
 
@@ -139,6 +140,10 @@ func (t *Thread) restOf(regs *regset.Regs) *rest {
 	if r.done > 0 && r.flagBits()&unix.MSG_PEEK != 0 { // nothing has been taken
 		r.done = 0
 		regs.Set(regs.Target.Result, ^uint64(unix.EINTR-1))
+	}
+	// A filter may kill it for a call of another sort than its own, such as poll.
+	if r.filtered = (file.stream || file.timeout > 0) && t.HasOwnFilter(); r.filtered {
+		file.timeout = 0
 	}
 	if timeout := max(t.timeoutOf(r), file.timeout); timeout > 0 {
 		r.deadline = t.deadlineOf(timeout)
@@ -285,7 +290,7 @@ func (t *Thread) advance(r *rest, f *file) bool {
 			return false
 		}
 	}
-	switch isSocket := f.stream || r.flags != 0; {
+	switch isSocket := f.stream && !r.filtered || r.flags != 0; {
 	case r.events == unix.POLLIN && isSocket:
 		r.number = sysRecvfrom
 	case r.events == unix.POLLIN:

@@ -112,7 +112,7 @@ func (t *Thread) NeedsWatching() bool {
 	if since := time.Now().Add(-asleepFor(t.ID)); since.Before(t.sleep.since) {
 		t.sleep.since = since
 	}
-	return t.Process.findRoom(t.ID) != 0
+	return !t.HasOwnFilter() && t.Process.findRoom(t.ID) != 0
 }
 
 // asleepFor returns how long ago a thread last ran, or 0. The scheduler tells that by
