@@ -77,7 +77,7 @@ func runOnThread(options Options) (_ Result, err error) {
 	stopTicking := s.startTicking()
 	var failure error
 	if options.Engine == EngineStep {
-		failure = s.drive(newStepper(s))
+		failure = s.drive(newStepper(s).handle)
 	} else {
 		failure = newTranslator(s).run()
 	}

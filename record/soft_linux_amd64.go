@@ -51,7 +51,7 @@ func (s *translator) run() error {
 	s.mutex.Lock()
 	s.onTick, s.lookAround = s.collectAll, s.recheckAll
 	s.mutex.Unlock()
-	return s.drive(s)
+	return s.drive(s.handle)
 }
 
 func (s *translator) handle(event tracee.Event) {

@@ -73,9 +73,7 @@ func (t *softThread) settleDebts() {
 func (s *translator) afterHandler(t *softThread) error {
 	p := &t.pace
 	if p.returnedAt = time.Now(); !p.starved || s.recalled(t) || t.regs.CodeBits() != 64 {
-		if !s.recalled(t) {
-			t.settleDebts()
-		}
+		t.settleDebts()
 		return s.goOn(t)
 	}
 	if p.owed == nil {

@@ -84,7 +84,7 @@ func (s *translator) deliver(t *softThread, signal unix.Signal, info *ptrace.Sig
 		if s.crashing[p] == nil {
 			s.crashing[p] = t
 			for other := range p.Threads() {
-				s.recall(other)
+				other.Recall()
 			}
 		}
 		t.park(func() bool { return s.crashing[p] == nil || s.crashing[p] == t && p.AllParked() }, func() error { return t.id.Deliver(signal) })
@@ -108,13 +108,8 @@ func (s *translator) holdForCrash(t *softThread) (bool, error) {
 		delete(s.crashing, p)
 	}
 	if s.crashing[p] == nil {
-		if t.log != nil && t.held {
-			t.log.Dismiss()
-		}
-		t.held = false
 		return false, nil
 	}
-	t.held = true
 	t.park(func() bool { return s.crashing[p] == nil }, func() error { return s.goOn(t) })
 	return true, t.id.WriteRegs(&t.regs)
 }

@@ -50,13 +50,13 @@ func (s *translator) onTrigger(t *softThread, ticks uint64) {
 	t.log.Remark(remark.Trigger, t.regs.Rip, uint64(took))
 	s.snapshots++
 	if s.snapshots == s.options.Trigger.Snapshots {
-		s.leaveAll(s)
+		s.leaveAll()
 		return
 	}
 	for _, other := range s.threads {
 		other.owesSnapshot = true
 		if s.snapshotsOwed++; other != t {
-			s.recall(other.traced)
+			other.traced.Recall()
 		}
 	}
 	s.armAll()
@@ -68,7 +68,6 @@ func (s *translator) saveSnapshot(t *softThread) {
 	s.collect(t)
 	s.out.saveRing(t.stream)
 	t.log.Restart(s.out.ticks())
-	t.log.Dismiss()
 	s.excuseSnapshot(t)
 }
 

@@ -17,7 +17,7 @@ var watchedSyscalls = func() map[uint16]translate.Watch {
 	watches := map[uint16]translate.Watch{unix.SYS_OPEN: translate.IfWritableRSI, unix.SYS_OPENAT: translate.IfWritableRDX}
 	for _, number := range []uint16{
 		unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MREMAP, unix.SYS_MPROTECT, unix.SYS_PKEY_MPROTECT, unix.SYS_SHMAT, unix.SYS_SHMDT,
-		unix.SYS_MADVISE, unix.SYS_PROCESS_MADVISE, unix.SYS_REMAP_FILE_PAGES, unix.SYS_CREAT, unix.SYS_OPENAT2,
+		unix.SYS_MADVISE, unix.SYS_PROCESS_MADVISE, unix.SYS_REMAP_FILE_PAGES, unix.SYS_CREAT, unix.SYS_OPENAT2, unix.SYS_TRUNCATE,
 		unix.SYS_CLONE, unix.SYS_CLONE3, unix.SYS_FORK, unix.SYS_VFORK, unix.SYS_EXECVE, unix.SYS_EXECVEAT,
 		unix.SYS_RT_SIGRETURN, unix.SYS_ARCH_PRCTL, unix.SYS_PRCTL, unix.SYS_SECCOMP, unix.SYS_RSEQ,
 		unix.SYS_PTRACE, unix.SYS_MLOCKALL, unix.SYS_SETRLIMIT, unix.SYS_PRLIMIT64,
@@ -79,7 +79,7 @@ func memoryChange(number uint64, args *[6]uint64) (spans []span, makesCode bool)
 func (s *translator) beforeSyscall(t *softThread) error {
 	r := &t.regs
 	number, request, args := uint64(uint32(r.Rax)), uint32(r.Rdi), syscallArgs(r)
-	if s.giveWay(s, &t.recorded, number, args, func() error { return s.goOn(t) }) {
+	if s.giveWay(&t.recorded, number, args, func() error { return s.goOn(t) }) {
 		return nil
 	}
 	spans, native := memoryChange(number, &args)
@@ -213,7 +213,7 @@ func (s *translator) afterSyscall(t *softThread) (err error) {
 	case t.refusedAddresses() != 0 && (t.memory.takenBack || t.crowdedOut(t.refusedAddresses())):
 		t.regs.Rax, t.regs.Rip, t.regs.Orig_rax = number, t.regs.Rip-syscallLen, noSyscall
 		err = errNeedsAddresses
-	case number == unix.SYS_SHMAT, number == unix.SYS_SHMDT, number == unix.SYS_PROCESS_MADVISE:
+	case number == unix.SYS_SHMAT, number == unix.SYS_SHMDT, number == unix.SYS_PROCESS_MADVISE, number == unix.SYS_TRUNCATE:
 		err = s.recheck(t) // none says plainly how much memory it means
 	default:
 		if spans, makesCode := memoryChange(number, &t.call.args); makesCode || spans != nil {

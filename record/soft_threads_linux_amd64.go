@@ -23,7 +23,6 @@ type softThread struct {
 	attached     bool   // it was running before, and has yet to be equipped
 	knownSP      uint64 // if it starts with this stack pointer, its stack has frames already
 	owesSnapshot bool
-	held         bool // for another thread's core dump
 
 	errand errand
 	regs   ptrace.Regs
@@ -121,13 +120,6 @@ func (s *translator) recalled(t *softThread) bool {
 	return t.releasing() || t.owesSnapshot || s.crashing[t.traced.Process] != nil
 }
 
-func (s *translator) recall(thread *tracee.Thread) {
-	if t := s.threads[thread]; t != nil && t.log != nil {
-		t.log.Summon()
-	}
-	thread.Recall()
-}
-
 // release lets a thread that has left translated code, and is not inside a system
 // call, run on natively. The last to leave an address space leaves nothing of ours in it.
 func (s *translator) release(t *softThread) error {
@@ -150,7 +142,7 @@ func (s *translator) detach(t *softThread) error {
 // abandon lets go of a stopped thread's process. The thread goes last, since what it
 // does next may not suit translated code.
 func (s *translator) abandon(t *softThread) {
-	dismiss(s, t.traced.Process, t.traced)
+	t.traced.Process.Dismiss(t.traced)
 	t.park(t.traced.Process.AllParked, func() error {
 		_ = s.release(t) // nothing more can be done for it
 		return nil

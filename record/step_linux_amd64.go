@@ -63,15 +63,13 @@ func (s *stepper) handle(event tracee.Event) {
 	}
 }
 
-func (s *stepper) recall(thread *tracee.Thread) { thread.Recall() }
-
 // check gives up on a process that cannot be recorded, and lets it run on.
 func (s *stepper) check(t *thread, err error) {
 	if err == nil || ptrace.IsGone(err) || s.threads[t.traced] != t {
 		return // a killed thread has a last stop to come
 	}
 	s.giveUp(t.traced.Process, err, "")
-	dismiss(s, t.traced.Process, t.traced)
+	t.traced.Process.Dismiss(t.traced)
 	_ = s.release(t, 0)
 }
 

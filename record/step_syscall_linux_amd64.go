@@ -24,7 +24,7 @@ func (s *stepper) onSyscall(t *thread) error {
 		}
 	}
 	proceed := func() error { return s.continueSyscall(t) }
-	if !t.call.i386 && s.giveWay(s, &t.recorded, uint64(t.call.number), t.call.args, proceed) {
+	if !t.call.i386 && s.giveWay(&t.recorded, uint64(t.call.number), t.call.args, proceed) {
 		return nil
 	}
 	return proceed()

@@ -11,14 +11,6 @@ import (
 	"github.com/backtrail/backtrail/perfdata"
 )
 
-// An engine records the threads of a tree.
-type engine interface {
-	// handle serves an event, and leaves no thread stopped that is not parked.
-	handle(tracee.Event)
-	// recall makes a thread stop soon, wherever it is.
-	recall(*tracee.Thread)
-}
-
 // A recorded is what every engine keeps of a thread.
 type recorded struct {
 	traced *tracee.Thread
@@ -31,8 +23,8 @@ type recorded struct {
 
 func (t *recorded) pid() int { return t.traced.Process.PID }
 
-// drive records until nothing is traced any more.
-func (s *session) drive(e engine) error {
+// drive records until nothing is traced any more. handle must leave no thread stopped that is not parked.
+func (s *session) drive(handle func(tracee.Event)) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if s.tree.Untraced != nil {
@@ -41,7 +33,7 @@ func (s *session) drive(e engine) error {
 	getUnderway := sync.OnceFunc(func() { close(s.underway) })
 	for {
 		if !s.leaving && (s.stopping || s.failure != nil || s.out.err != nil || s.tree.Root.Len() == 0) {
-			s.leaveAll(e)
+			s.leaveAll()
 		}
 		s.mutex.Unlock()
 		event, err := s.tree.Next()
@@ -58,7 +50,7 @@ func (s *session) drive(e engine) error {
 		case event.Kind == tracee.Born && s.leaving:
 			event.Thread.Process.Leaving = true
 		}
-		if e.handle(event); event.Kind != tracee.Born {
+		if handle(event); event.Kind != tracee.Born {
 			getUnderway()
 		}
 	}
@@ -66,28 +58,15 @@ func (s *session) drive(e engine) error {
 
 // leaveAll ends the recording. A daemon that the program started must neither
 // die nor keep us waiting.
-func (s *session) leaveAll(e engine) {
+func (s *session) leaveAll() {
 	s.leaving = true
 	children := 0
 	for p := range s.tree.Processes() {
 		children++
-		dismiss(e, p, nil)
+		p.Dismiss(nil)
 	}
 	if children > 0 && s.tree.Root.Len() == 0 && s.failure == nil {
 		s.warn("the program left child processes running (%d); they go on unrecorded", children)
-	}
-}
-
-// dismiss has each thread of a process released at its next stop. One of them may be stopped already.
-func dismiss(e engine, p *tracee.Process, stopped *tracee.Thread) {
-	if p.Leaving {
-		return
-	}
-	p.Leaving = true
-	for thread := range p.Threads() {
-		if thread != stopped {
-			e.recall(thread)
-		}
 	}
 }
 
@@ -114,13 +93,13 @@ func (s *session) giveUp(p *tracee.Process, reason error, remedy string) {
 
 // giveWay lets go of the process, if any, that must be untraced for the system call
 // which a thread is about to make. It reports whether the thread has to wait for that.
-func (s *session) giveWay(e engine, t *recorded, number uint64, args [6]uint64, then func() error) bool {
+func (s *session) giveWay(t *recorded, number uint64, args [6]uint64, then func() error) bool {
 	p, reason := t.traced.NeedsUntraced(number, args)
 	if p == nil {
 		return false
 	}
 	s.giveUp(p, yield{reason}, "")
-	dismiss(e, p, t.traced)
+	p.Dismiss(t.traced)
 	t.park(p.AllParked, then)
 	return true
 }

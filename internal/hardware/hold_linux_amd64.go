@@ -179,7 +179,7 @@ func (h *holder) handle(event tracee.Event) {
 	case tracee.Woken:
 		if h.session.options.PID == 0 {
 			for p := range h.tree.Processes() {
-				dismiss(p, nil)
+				p.Dismiss(nil)
 			}
 		}
 		return
@@ -191,19 +191,6 @@ func (h *holder) handle(event tracee.Event) {
 	}
 	if t.Process.Len() == 0 {
 		delete(h.processes, t.Process)
-	}
-}
-
-// dismiss has each thread of a process released at its next stop. One of them may be stopped already.
-func dismiss(p *tracee.Process, stopped *tracee.Thread) {
-	if p.Leaving {
-		return
-	}
-	p.Leaving = true
-	for thread := range p.Threads() {
-		if thread != stopped {
-			thread.Recall()
-		}
 	}
 }
 
@@ -321,7 +308,7 @@ func (h *holder) giveWay(t *tracee.Thread, regs *ptrace.Regs) bool {
 		return false
 	}
 	h.locked(func(s *session) { s.out.filters.released[int32(p.PID)] = s.now() })
-	dismiss(p, t)
+	p.Dismiss(t)
 	t.Park(p.AllParked)
 	return true
 }

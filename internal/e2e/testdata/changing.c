@@ -178,6 +178,19 @@ CASE(guard_region)
 		expect(code, -1);
 }
 
+static void by_truncation(const char *path, long offset)
+{
+	nap(50); // a recorder reads the file's names meanwhile
+	CHECK(truncate(path, 0) == 0);
+}
+
+CASE(binary_truncated)
+{
+	handle(SIGBUS, leave, 0);
+	if (!sigsetjmp(escape, 1))
+		with_binary(by_truncation);
+}
+
 CASE(userfaultfd_copy)
 {
 	int fd = syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);

@@ -61,6 +61,19 @@ func (p *Process) Threads() iter.Seq[*Thread] { return maps.Keys(p.threads) }
 // Len returns how many those are.
 func (p *Process) Len() int { return len(p.threads) }
 
+// Dismiss sets Leaving, and recalls each thread but one that is stopped already, which may be nil.
+func (p *Process) Dismiss(stopped *Thread) {
+	if p.Leaving {
+		return
+	}
+	p.Leaving = true
+	for thread := range p.threads {
+		if thread != stopped {
+			thread.Recall()
+		}
+	}
+}
+
 // A Thread is a traced thread.
 type Thread struct {
 	ID      ptrace.Thread
