@@ -90,7 +90,7 @@ func (s *stack) arrivePlainly(p *piece) bool {
 		} else {
 			s.charge()
 			top.kind = functionFrame
-			s.callPlainly(top, top.path, p)
+			s.callPlainly(top, top.path, p.function, p.region)
 		}
 	case top.kind != functionFrame:
 		return false
@@ -115,7 +115,7 @@ func (s *stack) arrivePlainly(p *piece) bool {
 		s.frames = append(s.frames, frame{})
 		callee := &s.frames[n]
 		callee.resume, callee.entry = s.resume, s.sp
-		s.callPlainly(callee, top.path, p)
+		s.callPlainly(callee, top.path, p.function, p.region)
 	case starts && s.last <= jumps && s.sp <= top.entry:
 		s.tailCall(&p.site, s.last == jumps)
 	default:
@@ -124,9 +124,9 @@ func (s *stack) arrivePlainly(p *piece) bool {
 	return true
 }
 
-// callPlainly makes the top frame that of a piece's function.
-func (s *stack) callPlainly(top *frame, caller pathID, p *piece) {
-	top.path, top.region = s.paths.child(caller, p.function), p.region
+// callPlainly makes the top frame that of a function.
+func (s *stack) callPlainly(top *frame, caller pathID, function functionID, in region) {
+	top.path, top.region = s.paths.child(caller, function), in
 	s.paths.all[top.path].calls++
 	s.history.called(top.path, s.depth, s.instructions)
 	if s.OnChange != nil {

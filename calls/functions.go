@@ -65,7 +65,7 @@ type catalog struct {
 	functions []*Function
 	byAddr    map[functionKey]functionID
 	regions   map[functionKey]region
-	imports   map[region]functionID // the PLT entries that have a name
+	imports   []functionID // by region: its function, if it is a PLT entry that has a name
 }
 
 // unnamedAddr stands for all of a module's code that is in no known function.
@@ -76,7 +76,7 @@ func newCatalog() catalog {
 		functions: []*Function{noFunction: nil, gapFunction: {Symbol: GapName}, hiddenFunction: hidden},
 		byAddr:    map[functionKey]functionID{},
 		regions:   map[functionKey]region{},
-		imports:   map[region]functionID{},
+		imports:   []functionID{noFunction},
 	}
 }
 
@@ -98,7 +98,7 @@ func (c *catalog) locate(m *image.Mapping, addr uint64) site {
 	}
 	if s.region = c.regions[key]; s.region == 0 {
 		s.region = region(len(c.regions) + 1)
-		c.regions[key] = s.region
+		c.regions[key], c.imports = s.region, append(c.imports, noFunction)
 		if strings.HasSuffix(symbol, mangled.PLTSuffix) {
 			c.imports[s.region] = s.function
 		}

@@ -74,9 +74,16 @@ func (s *stack) loseStub() {
 	if i == 0 || s.last != jumps && s.last != returns {
 		return
 	}
+	function := s.catalog.imports[s.frames[i].region]
+	if top := s.top(); function != noFunction && top.kind == stubFrame && !top.tail && s.journal == nil && s.OnChange == nil {
+		// Under an address filter, every call of a library goes this way.
+		s.charge()
+		top.kind, s.last = functionFrame, jumps
+		s.callPlainly(top, top.path, function, top.region)
+		return
+	}
 	f := s.frames[i]
-	s.cut(i)
-	if function := s.catalog.imports[f.region]; function != noFunction {
+	if s.cut(i); function != noFunction {
 		f.kind, s.last = functionFrame, jumps
 		s.enter(&site{region: f.region, function: function}, f, true)
 	} else if !f.tail && f.resume != 0 {
