@@ -22,6 +22,11 @@ type role struct {
 	loops  uint8 // how often long chains of tail calls have gone back to it
 }
 
+// set is for hot loops: a literal would be built apart, and copying it would wait for those stores.
+func (r *role) set(path pathID, in region, kind frameKind, tail bool) {
+	r.path, r.region, r.kind, r.probe, r.tail, r.loops = path, in, kind, 0, tail, 0
+}
+
 type frameKind uint8
 
 const (

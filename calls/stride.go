@@ -64,7 +64,8 @@ strides:
 					}
 					s.frames = s.frames[:n+1]
 					top = &s.frames[n]
-					top.resume, top.entry, top.role = s.resume, sp, role{path: callee, region: p.region, kind: kind}
+					top.resume, top.entry = s.resume, sp
+					top.set(callee, p.region, kind, false)
 				} else if next := s.strideJump(p, last, sp, instructions); next != nil {
 					top = next
 				} else {
@@ -129,7 +130,8 @@ func (s *stack) strideJump(p *piece, last transfer, sp, instructions uint64) *fr
 		if at == n {
 			f.resume = resume
 		}
-		f.entry, f.role = top.entry, role{path: callee, region: p.region, tail: true}
+		f.entry = top.entry
+		f.set(callee, p.region, functionFrame, true)
 	}
 	s.frames, s.depth = s.frames[:at+1], s.depth+at+1-n
 	s.paths.all[f.path].calls++
