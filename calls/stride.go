@@ -16,7 +16,8 @@ func (s *stack) stride(runs []pt.RunID, first []piece) (done int, stuck *piece) 
 	last, sp, instructions := s.last, s.sp, s.instructions
 	if p := &first[runs[0]]; !s.exact && p.strides {
 		// The usual ends of a call of untraced code, as comeBack takes them.
-		if below := &s.frames[len(s.frames)-2]; last == departed && top.resumesAt(p.addr) && top.kind == functionFrame && below.region == p.region && below.kind == functionFrame {
+		i := max(chainStart(s.frames), 1)
+		if below := &s.frames[i-1]; last == departed && s.frames[i].resumesAt(p.addr) && below.region == p.region && below.kind|top.kind == functionFrame {
 			last = returns
 		} else if last == suspended && s.resume == p.addr && top.region == p.region && s.awaySP != s.word {
 			last, sp = flows, s.awaySP
