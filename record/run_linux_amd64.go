@@ -73,6 +73,10 @@ func runOnThread(options Options) (_ Result, err error) {
 		return Result{}, err
 	}
 
+	if options.PID != 0 {
+		// A thread that was the last to need our memory may have ended before it could unmap it.
+		defer leftover.RemoveFromTree(options.PID)
+	}
 	defer s.tree.Close()
 	stopTicking := s.startTicking()
 	var failure error
