@@ -23,7 +23,8 @@ func (s *stack) pushStub(to *site, resume, entry uint64, tail bool) {
 	path := s.top().path
 	s.frames = append(s.frames, frame{})
 	top := s.top()
-	top.resume, top.entry, top.path, top.region, top.kind, top.tail = resume, entry, path, to.region, stubFrame, tail
+	top.resume, top.entry = resume, entry
+	top.set(path, to.region, stubFrame, tail)
 }
 
 // runningStub returns the index of the frame of the stub that is running, or 0.

@@ -36,6 +36,12 @@ func (t *softThread) crowdedOut(more uint64) bool {
 	return more < limit && size > limit && size-t.memory.size <= limit
 }
 
+// refusedForOurSake reports whether the call that has just ended may succeed without our memory.
+func (t *softThread) refusedForOurSake() bool {
+	refused := t.refusedAddresses()
+	return refused != 0 && (t.memory.takenBack || t.crowdedOut(refused))
+}
+
 // refusedAddresses returns how many addresses the call that has just ended has asked for in vain.
 func (t *softThread) refusedAddresses() uint64 {
 	args, failed := &t.call.args, t.regs.SyscallError() == unix.ENOMEM

@@ -248,8 +248,11 @@ func (s *translator) finishCall(t *softThread) (bool, error) {
 	if err := t.id.WriteRegs(&t.regs); err != nil {
 		return false, err
 	}
-	if now := s.out.ticks(); t.log != nil && t.log.DisabledAt(now) != 0 {
-		t.traced.Entered = time.Now().Add(-time.Duration(s.out.conversion.Time(now) - s.out.conversion.Time(t.log.DisabledAt(now))))
+	if t.log != nil {
+		now := s.out.ticks()
+		if entered := t.log.DisabledAt(now); entered != 0 {
+			t.traced.Entered = time.Now().Add(-time.Duration(s.out.conversion.Time(now) - s.out.conversion.Time(entered)))
+		}
 	}
 	return t.traced.FinishCall()
 }

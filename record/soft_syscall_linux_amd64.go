@@ -210,7 +210,7 @@ func (s *translator) afterSyscall(t *softThread) (err error) {
 		s.announceName(&t.recorded)
 	case number == unix.SYS_SETRLIMIT, number == unix.SYS_PRLIMIT64:
 		t.watchAddressLimit()
-	case t.refusedAddresses() != 0 && (t.memory.takenBack || t.crowdedOut(t.refusedAddresses())):
+	case t.refusedForOurSake():
 		t.regs.Rax, t.regs.Rip, t.regs.Orig_rax = number, t.regs.Rip-syscallLen, noSyscall
 		err = errNeedsAddresses
 	case number == unix.SYS_SHMAT, number == unix.SYS_SHMDT, number == unix.SYS_PROCESS_MADVISE, number == unix.SYS_TRUNCATE:
